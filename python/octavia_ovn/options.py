@@ -1,0 +1,65 @@
+"""Describes the agent's options to oslo-config-generator.
+
+They are never registered: the agent reads the files itself, and Neutron registers some of the same names differently.
+"""
+
+from oslo_config import cfg, types
+
+
+def _database(prefix: str, name: str, port: int) -> list[cfg.Opt]:
+    return [
+        cfg.ListOpt(
+            f"{prefix}_connection",
+            default=[f"tcp:127.0.0.1:{port}"],
+            item_type=types.String(regex=r"^(tcp|ssl|unix):.+"),
+            help=f"Where OVN's {name} database listens: tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. For a cluster, "
+            "list every member. An ssl: remote needs this database's private key, certificate and CA certificate.",
+        ),
+        cfg.StrOpt(f"{prefix}_private_key", default="", help=f"Path of the client key (PEM) for {name}."),
+        cfg.StrOpt(f"{prefix}_certificate", default="", help=f"Path of the client certificate (PEM) for {name}."),
+        cfg.StrOpt(f"{prefix}_ca_cert", default="", help=f"Path of the CA (PEM) that signed {name}'s certificate."),
+    ]
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    options = [
+        *_database("ovn_nb", "Northbound", 6641),
+        *_database("ovn_sb", "Southbound", 6642),
+        cfg.IntOpt("ovsdb_connection_timeout", default=180, help="Seconds to wait for a database to answer a request."),
+        cfg.IntOpt(
+            "ovsdb_retry_max_interval", default=180, help="Longest pause, in seconds, between attempts to connect."
+        ),
+        cfg.IntOpt(
+            "ovsdb_probe_interval",
+            default=60000,
+            min=0,
+            help="Milliseconds of silence after which a database connection is probed. 0 turns probes off; "
+            "other values below 1000 count as 1000.",
+        ),
+        cfg.IntOpt(
+            "ovsdb_max_frame_size",
+            default=1024,
+            min=1,
+            help="Largest message, in MiB, to accept from a database. The largest is the snapshot sent on connecting.",
+        ),
+        cfg.BoolOpt(
+            "allow_round_robin",
+            default=False,
+            help="Accept ROUND_ROBIN pools and serve them as SOURCE_IP_PORT. Connections are then spread evenly, "
+            "but by hash and not in turn.",
+        ),
+        cfg.BoolOpt(
+            "attach_to_provider_networks",
+            default=False,
+            help="Also attach load balancers to the switches of provider networks, which have a localnet port.",
+        ),
+        cfg.IntOpt(
+            "maintenance_interval",
+            default=600,
+            min=1,
+            help="Seconds between attempts at the maintenance tasks that have not finished.",
+        ),
+        cfg.PortOpt("metrics_port", help="Port of the Prometheus metrics and the health endpoints. Unset: off."),
+        cfg.StrOpt("metrics_host", default="127.0.0.1", help="Address on which metrics_port is opened."),
+    ]
+    return [("ovn", options)]
