@@ -1,0 +1,142 @@
+//! One HTTP exchange, bounded in time and size.
+
+use std::error::Error;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use reqwest::header::{ACCEPT, HeaderMap, HeaderValue, LOCATION};
+use reqwest::{Client, Method, StatusCode, Url};
+
+use super::{HttpError, tls};
+use crate::config::service::Https;
+
+pub(super) const MAX_REPLY_MIB: usize = 128;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Request<'a> {
+    /// The service's name, for messages.
+    pub peer: &'static str,
+    pub method: Method,
+    pub url: Url,
+    pub body: Option<&'a serde_json::Value>,
+}
+
+impl Request<'_> {
+    pub fn unavailable(&self, cause: impl std::fmt::Display) -> HttpError {
+        // Without the query, so that one fault reads the same for every call.
+        let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
+        HttpError::Unavailable(format!("{}: {} {place}: {cause}", self.peer, self.method))
+    }
+}
+
+pub(super) struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    /// The status in words, with the target of a redirect.
+    pub fn describe(&self) -> String {
+        match self.headers.get(LOCATION).and_then(|location| location.to_str().ok()) {
+            Some(location) => format!("HTTP {} to {}; redirects are not followed", self.status, excerpt(location)),
+            None => format!("HTTP {}", self.status),
+        }
+    }
+}
+
+/// As much of a peer's text as belongs in a message.
+pub(super) fn excerpt(text: &str) -> String {
+    text.trim().chars().take(1000).collect()
+}
+
+/// A pool of connections.
+pub(super) struct Http {
+    tls: Https,
+    timeout: Duration,
+    client: Mutex<Option<(tls::Stamp, Client)>>,
+}
+
+impl Http {
+    pub fn new(tls: Https, timeout: Duration) -> Self {
+        Self { tls, timeout, client: Mutex::new(None) }
+    }
+
+    /// Built at first use, and again when a certificate or key has been replaced.
+    fn client(&self) -> Result<Client, String> {
+        let stamp = tls::stamp(&self.tls);
+        let mut slot = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, client)) = slot.as_ref().filter(|(built_from, _)| *built_from == stamp) {
+            return Ok(client.clone());
+        }
+        let builder = Client::builder()
+            .tls_backend_preconfigured(tls::client_config(&self.tls)?)
+            .user_agent(concat!("octavia-ovn-agent/", env!("CARGO_PKG_VERSION")))
+            // A redirect could carry the token or the password to another host.
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(self.timeout);
+        let builder = if cfg!(test) { builder.no_proxy() } else { builder };
+        let client = builder.build().map_err(|error| causes(&error))?;
+        *slot = Some((stamp, client.clone()));
+        Ok(client)
+    }
+
+    pub async fn send(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, HttpError> {
+        let client = self.client().map_err(|cause| request.unavailable(cause))?;
+        let attempt = || {
+            let mut builder = client.request(request.method.clone(), request.url.clone());
+            builder = builder.header(ACCEPT, "application/json");
+            if let Some(token) = token {
+                builder = builder.header("X-Auth-Token", token);
+            }
+            if let Some(body) = request.body {
+                builder = builder.json(body);
+            }
+            builder.send()
+        };
+        let failed = |error: reqwest::Error| {
+            let timed_out = error.is_timeout() && !error.is_connect();
+            request.unavailable(if timed_out { format!("no answer within {:?}", self.timeout) } else { causes(&error) })
+        };
+
+        let started = Instant::now();
+        let mut outcome = attempt().await;
+        // A server may close an idle connection just as we use it.
+        if request.method.is_idempotent() && outcome.as_ref().is_err_and(|e| !e.is_timeout() && !e.is_connect()) {
+            outcome = attempt().await;
+        }
+        let mut response = outcome.map_err(failed)?;
+
+        let limit = MAX_REPLY_MIB << 20;
+        let too_large = || request.unavailable(format!("the reply is larger than {MAX_REPLY_MIB} MiB"));
+        if response.content_length().is_some_and(|length| length > limit as u64) {
+            return Err(too_large());
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > limit {
+                return Err(too_large());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let status = response.status();
+        tracing::debug!("{} {}: {status} in {:.0?}", request.method, request.url, started.elapsed());
+        Ok(Reply { status, headers: std::mem::take(response.headers_mut()), body })
+    }
+}
+
+/// reqwest's own text only repeats the URL; the reason is further down the chain.
+fn causes(error: &reqwest::Error) -> String {
+    let chain: Vec<_> = std::iter::successors(error.source(), |&cause| cause.source()).map(|c| c.to_string()).collect();
+    if chain.is_empty() { error.to_string() } else { chain.join(": ") }
+}
+
+/// `base` with `version` as its last segment, unless it ends in one of `accepted` already.
+pub(super) fn versioned(base: &Url, version: &str, accepted: &[&str]) -> Url {
+    let path = base.path().trim_end_matches('/');
+    let present = path.rsplit('/').next().is_some_and(|last| last == version || accepted.contains(&last));
+    let mut url = base.clone();
+    url.set_path(&if present { path.to_owned() } else { format!("{path}/{version}") });
+    url
+}

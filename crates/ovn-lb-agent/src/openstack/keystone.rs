@@ -1,0 +1,228 @@
+//! Tokens and the catalog.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::header::HeaderValue;
+use reqwest::{Method, Url};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::HttpError;
+use super::http::{Http, Request, excerpt, versioned};
+use crate::config::service::{Credentials, Domain, Login, Named, Scope};
+
+const RENEW_BEFORE: Duration = Duration::from_secs(120);
+/// How long a failed login answers for later ones, so that callers in a queue do not each wait out a timeout.
+const FAILURE_STANDS: Duration = Duration::from_secs(1);
+const MAX_LIFETIME: Duration = Duration::from_secs(86_400);
+
+/// A token, and what came with it.
+pub(super) struct Session {
+    pub token: Option<HeaderValue>,
+    pub endpoint: Url,
+    pub roles: Vec<String>,
+    pub project_id: Option<String>,
+}
+
+struct Lease {
+    session: Arc<Session>,
+    renew_at: Instant,
+    expires_at: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    lease: Option<Lease>,
+    failure: Option<(Instant, HttpError)>,
+}
+
+pub(super) struct Keystone {
+    login: Login,
+    service_type: &'static str,
+    /// Held during a login, so that there is one at a time.
+    state: Mutex<State>,
+}
+
+impl Keystone {
+    pub fn new(login: Login, service_type: &'static str) -> Self {
+        Self { login, service_type, state: Mutex::default() }
+    }
+
+    /// A live session other than `rejected`.
+    pub async fn session(&self, http: &Http, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, HttpError> {
+        let mut state = self.state.lock().await;
+        state.lease.take_if(|lease| rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, &lease.session)));
+        if let Some(lease) = state.lease.as_ref().filter(|lease| Instant::now() < lease.renew_at) {
+            return Ok(lease.session.clone());
+        }
+        let error = match state.failure.as_ref().filter(|(when, _)| when.elapsed() < FAILURE_STANDS) {
+            Some((_, error)) => error.clone(),
+            None => match self.log_in(http).await {
+                Ok(lease) => return Ok(state.lease.insert(lease).session.clone()),
+                Err(error) => state.failure.insert((Instant::now(), error)).1.clone(),
+            },
+        };
+        // The old token serves for as long as it lasts.
+        let lease = state.lease.as_ref().filter(|lease| Instant::now() < lease.expires_at);
+        lease.map(|lease| lease.session.clone()).ok_or(error)
+    }
+
+    async fn log_in(&self, http: &Http) -> Result<Lease, HttpError> {
+        let mut url = versioned(&self.login.auth_url, "v3", &[]);
+        url.set_path(&format!("{}/auth/tokens", url.path()));
+        let body = token_request(&self.login.credentials);
+        let request = Request { peer: "Keystone", method: Method::POST, url, body: Some(&body) };
+        let asked_at = Instant::now();
+        let reply = http.send(&request, None).await?;
+        if !reply.status.is_success() {
+            let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+            let said = match (reply.status.as_u16(), body["error"]["message"].as_str()) {
+                (401, _) => ": check the credentials, and the user's role on the project".to_owned(),
+                // A complaint about the request's form may quote the request, in any escaping.
+                (400, _) => ": check the user, project and domain options".to_owned(),
+                (_, Some(message)) => format!(": {}", excerpt(&message.replace(self.secret(), "***"))),
+                (_, None) => String::new(),
+            };
+            return Err(request.unavailable(reply.describe() + &said));
+        }
+        let mut header = reply.headers.get("X-Subject-Token").ok_or_else(|| request.unavailable("no token"))?.clone();
+        header.set_sensitive(true);
+        let TokenReply { token } = serde_json::from_slice(&reply.body)
+            .map_err(|error| request.unavailable(format!("unreadable reply: {}", excerpt(&error.to_string()))))?;
+
+        let lifetime = token.lifetime().ok_or_else(|| request.unavailable("the token's expiry is unreadable"))?;
+        let endpoint = self.login.endpoint.clone().map_or_else(|| self.find_endpoint(&token.catalog), Ok)?;
+        let session = Session {
+            token: Some(header),
+            endpoint,
+            roles: token.roles.into_iter().map(|role| role.name).collect(),
+            project_id: token.project.map(|project| project.id),
+        };
+        let expires_at = asked_at + lifetime;
+        Ok(Lease { session: Arc::new(session), renew_at: expires_at - RENEW_BEFORE.min(lifetime / 2), expires_at })
+    }
+
+    fn secret(&self) -> &str {
+        match &self.login.credentials {
+            Credentials::Password { password: secret, .. }
+            | Credentials::ApplicationId { secret, .. }
+            | Credentials::ApplicationName { secret, .. } => &secret.0,
+        }
+    }
+
+    fn find_endpoint(&self, catalog: &[CatalogEntry]) -> Result<Url, HttpError> {
+        let Login { interface, region, .. } = &self.login;
+        let kind = self.service_type;
+        let endpoints = || catalog.iter().filter(|entry| entry.r#type == kind).flat_map(|entry| &entry.endpoints);
+        let found =
+            endpoints().find(|e| e.interface == *interface && (region.is_none() || e.region() == region.as_deref()));
+        let Some(found) = found else {
+            let offered: Vec<_> =
+                endpoints().map(|e| format!("{} in {}", e.interface, e.region().unwrap_or("no region"))).collect();
+            return Err(HttpError::Unavailable(format!(
+                "Keystone's catalog has no {interface} {kind} endpoint in {} (it has: {}); check region_name, \
+                 valid_interfaces and the project",
+                region.as_deref().unwrap_or("any region"),
+                if offered.is_empty() { "none".to_owned() } else { excerpt(&offered.join(", ")) },
+            )));
+        };
+        let url = Url::parse(&found.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| HttpError::Unavailable(format!("the {kind} endpoint in Keystone's catalog is no HTTP URL")))
+    }
+}
+
+fn token_request(credentials: &Credentials) -> Value {
+    let domain = |domain: &Domain| match domain {
+        Domain::Id(id) => json!({"id": id}),
+        Domain::Name(name) => json!({"name": name}),
+    };
+    let named = |named: &Named| match named {
+        Named::Id(id) => json!({"id": id}),
+        Named::Name(name, within) => json!({"name": name, "domain": domain(within)}),
+    };
+    let auth = |method: &str, proof: Value| json!({"auth": {"identity": {"methods": [method], method: proof}}});
+    match credentials {
+        Credentials::ApplicationId { id, secret } => {
+            auth("application_credential", json!({"id": id, "secret": secret.0}))
+        }
+        Credentials::ApplicationName { name, user, secret } => {
+            auth("application_credential", json!({"name": name, "user": named(user), "secret": secret.0}))
+        }
+        Credentials::Password { user, password, scope } => {
+            let mut user = named(user);
+            user["password"] = json!(password.0);
+            let mut request = auth("password", json!({"user": user}));
+            request["auth"]["scope"] = match scope {
+                Scope::Default => return request,
+                Scope::Project(project) => json!({"project": named(project)}),
+                Scope::Domain(within) => json!({"domain": domain(within)}),
+                Scope::Trust(id) => json!({"OS-TRUST:trust": {"id": id}}),
+                Scope::System => json!({"system": {"all": true}}),
+            };
+            request
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct TokenReply {
+    token: Token,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    issued_at: Option<String>,
+    expires_at: String,
+    #[serde(default)]
+    catalog: Vec<CatalogEntry>,
+    #[serde(default)]
+    roles: Vec<Role>,
+    project: Option<Project>,
+}
+
+impl Token {
+    /// By Keystone's clock where possible, since ours may differ.
+    fn lifetime(&self) -> Option<Duration> {
+        // An application credential's own expiry comes without a zone.
+        let parse = |text: &str| text.parse::<Timestamp>().or_else(|_| format!("{text}Z").parse()).ok();
+        let issued = self.issued_at.as_deref().and_then(parse).unwrap_or_else(Timestamp::now);
+        let lifetime = Duration::try_from(parse(&self.expires_at)?.duration_since(issued)).unwrap_or_default();
+        Some(lifetime.min(MAX_LIFETIME))
+    }
+}
+
+#[derive(Deserialize)]
+struct Role {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    id: String,
+}
+
+#[derive(Deserialize)]
+struct CatalogEntry {
+    #[serde(default)]
+    r#type: String,
+    #[serde(default)]
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    interface: String,
+    url: String,
+    region_id: Option<String>,
+    region: Option<String>,
+}
+
+impl Endpoint {
+    fn region(&self) -> Option<&str> {
+        self.region_id.as_deref().or(self.region.as_deref())
+    }
+}

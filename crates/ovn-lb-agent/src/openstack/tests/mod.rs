@@ -1,0 +1,4 @@
+mod https;
+mod mock;
+mod rest;
+mod socket;
