@@ -1,0 +1,1 @@
+"""What `./dev` runs once it has set things up."""

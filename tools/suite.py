@@ -1,0 +1,87 @@
+"""What `./dev test` and `./dev acceptance` run: python -m tools.suite quick|full|acceptance [FILE...]."""
+
+import os
+import sys
+from pathlib import Path
+
+from .jobs import Job, Runner
+from .packages import ROOT, built_wheel
+
+LAB = str(ROOT / "lab" / "lab")
+ACCEPTANCE = ROOT / "acceptance"
+UPGRADE, TEMPEST = "upgrade.py", "tempest"
+# Two labs finish soonest when the long jobs start first. Files that are not named here follow.
+LONGEST_FIRST = ("test_faults.py", UPGRADE, "test_health.py", "test_sync.py", "test_topology.py", "test_requests.py")
+
+
+def _module(name: str, *arguments: str) -> Job:
+    return Job(" ".join([name, *arguments]), [sys.executable, "-m", name, *arguments])
+
+
+def _cargo(*arguments: str) -> Job:
+    return Job(f"cargo {arguments[0]}", ["cargo", *arguments], {"OSLO_PYTHON": sys.executable})
+
+
+QUICK = (
+    _cargo("fmt", "--all", "--check"),
+    _module("ruff", "check"),
+    _module("ruff", "format", "--check"),
+    _module("mypy"),
+    _module("pytest", "-q", "--disable-warnings"),
+    _cargo("clippy", "--quiet", "--workspace", "--all-targets", "--", "-D", "warnings"),
+    _cargo("test", "--quiet", "--workspace", "--no-fail-fast"),
+)
+PACKAGES = (
+    # The sdist shows that the sources compile elsewhere, so the crates need not be built once more.
+    _cargo("package", "--quiet", "--workspace", "--no-verify", "--allow-dirty"),
+    _module("tools.packages", "try-wheel"),
+    _module("tools.packages", "try-sdist"),
+)
+
+
+def _lab_job(number: int, name: str) -> Job:
+    lab, wheel = f"{os.environ.get('LAB_NAME', 'test')}-{number}", str(built_wheel())
+    if name == UPGRADE:  # It starts a lab of its own.
+        cleanup = ["env", f"LAB_NAME=upgrade-{lab}", LAB, "down"]
+        return Job(name, [sys.executable, str(ACCEPTANCE / name), wheel], {"LAB_NAME": lab}, cleanup=cleanup)
+    inside = [str(ROOT / "tempest" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{name}"]
+    script = '"$0" up "$1" && echo "logs: $("$0" dir)/log" && shift && "$0" run "$@"'
+    return Job(name, ["sh", "-c", script, LAB, wheel, *inside], {"LAB_NAME": lab}, cleanup=[LAB, "down"])
+
+
+def _all_acceptance() -> list[str]:
+    return [UPGRADE, *sorted(path.name for path in ACCEPTANCE.glob("test_*.py"))]
+
+
+def _prepare(runner: Runner) -> bool:
+    # Installing the lab mostly waits for the network and the database, so it goes beside the compiler.
+    return runner.run(_module("tools.packages", "wheel"), Job("lab install", [LAB, "install"]), at_once=2)
+
+
+def _run_in_labs(runner: Runner, names: list[str]) -> None:
+    names = sorted(names, key=lambda name: (*LONGEST_FIRST, name).index(name))
+    runner.run(*(_lab_job(number, name) for number, name in enumerate(names, 1)), at_once=2)
+
+
+def _acceptance_name(argument: str) -> str:
+    path, separator, test = argument.partition("::")
+    if Path(path).name not in _all_acceptance():
+        sys.exit(f"dev: {path} is not one of: {', '.join(_all_acceptance())}")
+    return Path(path).name + separator + test
+
+
+def main(mode: str, *files: str) -> int:
+    names = [_acceptance_name(file) for file in files] or _all_acceptance()
+    runner = Runner()
+    if mode != "acceptance":
+        runner.run(*QUICK)
+    if mode != "quick" and _prepare(runner):
+        if mode == "full":
+            runner.run(*PACKAGES)
+            names.append(TEMPEST)
+        _run_in_labs(runner, names)
+    return runner.summarise()
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
