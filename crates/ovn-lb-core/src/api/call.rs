@@ -1,0 +1,168 @@
+//! A call to the provider driver, as a typed change.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Refusal;
+use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields, required};
+use super::models::{ListenerModel, LoadBalancerModel, MemberModel, MonitorModel, PoolModel};
+use crate::{Change, LoadBalancerId, PoolId, PortId, Settings};
+
+/// How a call names its load balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// By its id.
+    LoadBalancer(LoadBalancerId),
+    /// By one of its pools: Octavia gives no more for members and monitors.
+    Pool(PoolId),
+}
+
+/// A driver call that asks for nothing unsupported. [`admit`](super::admit) checks it against its load balancer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Call {
+    /// The load balancer.
+    pub target: Target,
+    /// What is to change.
+    pub change: Change,
+    /// The VIP ports that the deletion of a load balancer names.
+    pub ports: BTreeSet<PortId>,
+}
+
+#[derive(Deserialize)]
+struct One<T> {
+    #[serde(rename = "loadbalancer", alias = "listener", alias = "pool", alias = "member", alias = "healthmonitor")]
+    model: T,
+}
+
+#[derive(Deserialize)]
+struct Update<Old, New> {
+    old: Old,
+    new: New,
+}
+
+#[derive(Deserialize)]
+struct Failover {
+    loadbalancer_id: LoadBalancerId,
+}
+
+#[derive(Deserialize)]
+struct Batch {
+    pool_id: PoolId,
+    members: Vec<MemberModel>,
+}
+
+fn read<T: DeserializeOwned>(arguments: &str) -> Result<T, Refusal> {
+    serde_json::from_str(arguments).map_err(|error| Refusal::Malformed(error.to_string()))
+}
+
+fn one<T: DeserializeOwned>(arguments: &str) -> Result<T, Refusal> {
+    read(arguments).map(|One { model }| model)
+}
+
+impl Call {
+    /// Parses and validates a call, given the driver method's name and its arguments as a JSON object.
+    ///
+    /// ```
+    /// use ovn_lb_core::{Settings, api::Call};
+    ///
+    /// let id = "5a1d0c1e-0000-4000-8000-000000000001";
+    /// let arguments = format!(r#"{{"listener": {{"listener_id": "{id}", "loadbalancer_id": "{id}",
+    ///     "protocol": "HTTP", "protocol_port": 80}}}}"#);
+    /// let refusal = Call::parse("listener_create", &arguments, Settings::default()).unwrap_err();
+    /// assert!(refusal.to_string().contains("the protocol HTTP"));
+    /// ```
+    pub fn parse(method: &str, arguments: &str, settings: Settings) -> Result<Self, Refusal> {
+        let call = |target, change| Ok(Self { target, change, ports: BTreeSet::new() });
+        let on = |id, change| call(Target::LoadBalancer(required(id, "loadbalancer_id")?), change);
+        let in_pool = |pool, change: &dyn Fn(PoolId) -> Change| {
+            let pool = required(pool, "pool_id")?;
+            call(Target::Pool(pool), change(pool))
+        };
+        match method {
+            "loadbalancer_create" => {
+                let model: LoadBalancerModel = one(arguments)?;
+                let spec = model.spec()?;
+                model.vet(settings)?;
+                on(Some(spec.id), Change::CreateLoadBalancer(Box::new(spec)))
+            }
+            "loadbalancer_update" => {
+                let Update::<LoadBalancerModel, LoadBalancerFields> { old, new } = read(arguments)?;
+                on(Some(old.loadbalancer_id), Change::UpdateLoadBalancer { enabled: new.admin_state_up })
+            }
+            "loadbalancer_delete" => {
+                let model: LoadBalancerModel = one(arguments)?;
+                let call = on(Some(model.loadbalancer_id), Change::DeleteLoadBalancer(model.descendants()))?;
+                Ok(Self { ports: model.ports(), ..call })
+            }
+            "loadbalancer_failover" => on(Some(read::<Failover>(arguments)?.loadbalancer_id), Change::Failover),
+            "listener_create" => {
+                let model: ListenerModel = one(arguments)?;
+                let listener = model.build()?;
+                model.fields.vet()?;
+                on(model.loadbalancer_id, Change::CreateListener(model.listener_id, listener))
+            }
+            "listener_update" => {
+                let Update::<ListenerModel, ListenerFields> { old, new } = read(arguments)?;
+                on(old.loadbalancer_id, Change::UpdateListener(old.listener_id, new.update()?))
+            }
+            "listener_delete" => {
+                let model: ListenerModel = one(arguments)?;
+                on(model.loadbalancer_id, Change::DeleteListener(model.listener_id))
+            }
+            "pool_create" => {
+                let model: PoolModel = one(arguments)?;
+                let pool = model.build()?;
+                model.vet(settings)?;
+                on(model.loadbalancer_id, Change::CreatePool(model.pool_id, pool, model.listener_id))
+            }
+            "pool_update" => {
+                let Update::<PoolModel, PoolFields> { old, new } = read(arguments)?;
+                new.vet(settings)?;
+                on(old.loadbalancer_id, Change::UpdatePool(old.pool_id, new.update()?))
+            }
+            "pool_delete" => {
+                let model: PoolModel = one(arguments)?;
+                on(model.loadbalancer_id, Change::DeletePool(model.pool_id, model.children().collect()))
+            }
+            "member_create" => {
+                let model: MemberModel = one(arguments)?;
+                model.fields.vet()?;
+                let member = model.fields.build()?;
+                in_pool(model.pool_id, &|pool| Change::CreateMember(pool, model.member_id, member.clone()))
+            }
+            "member_update" => {
+                let Update::<MemberModel, MemberFields> { old, new } = read(arguments)?;
+                new.vet()?;
+                in_pool(old.pool_id, &|pool| Change::UpdateMember(pool, old.member_id, new.update()))
+            }
+            "member_delete" => {
+                let model: MemberModel = one(arguments)?;
+                in_pool(model.pool_id, &|pool| Change::DeleteMember(pool, model.member_id))
+            }
+            "member_batch_update" => {
+                let Batch { pool_id, members } = read(arguments)?;
+                let build = |model: &MemberModel| model.fields.vet().and(Ok((model.member_id, model.fields.build()?)));
+                let members = members.iter().map(build).collect::<Result<_, _>>()?;
+                call(Target::Pool(pool_id), Change::ReplaceMembers(pool_id, members))
+            }
+            "health_monitor_create" => {
+                let model: MonitorModel = one(arguments)?;
+                model.fields.vet()?;
+                in_pool(model.pool_id, &|pool| Change::SetMonitor(pool, model.fields.build(model.healthmonitor_id)))
+            }
+            "health_monitor_update" => {
+                let Update::<MonitorModel, MonitorFields> { old, new } = read(arguments)?;
+                let monitor = new.over(old.fields.build(old.healthmonitor_id));
+                in_pool(old.pool_id, &|pool| Change::SetMonitor(pool, monitor))
+            }
+            "health_monitor_delete" => {
+                let model: MonitorModel = one(arguments)?;
+                in_pool(model.pool_id, &|pool| Change::DeleteMonitor(pool, model.healthmonitor_id))
+            }
+            _ => Err(Refusal::Unsupported(format!("the call {method:?}"))),
+        }
+    }
+}

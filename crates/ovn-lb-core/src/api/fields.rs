@@ -1,0 +1,254 @@
+//! The fields of each kind of object, which have the same names in driver calls, the get socket and the REST API.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+use super::Refusal;
+use crate::{
+    Algorithm, Listener, ListenerUpdate, LoadBalancer, LoadBalancerId, Member, MemberUpdate, Monitor, MonitorId,
+    NetworkId, Persistence, Pool, PoolId, PoolUpdate, PortId, Protocol, Settings, SubnetId, Timing, Vip,
+};
+
+const MAX_WEIGHT: u16 = 256;
+
+/// Keeps an absent field (`None`) apart from a null (`Some(None)`).
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}
+
+pub fn required<T>(value: Option<T>, field: &str) -> Result<T, Refusal> {
+    value.ok_or_else(|| Refusal::Malformed(format!("{field} is missing")))
+}
+
+fn refuse<T>(what: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::Unsupported(what.into()))
+}
+
+fn protocol(text: Option<&str>) -> Result<Protocol, Refusal> {
+    let text = required(text, "protocol")?;
+    Protocol::parse(text).map_or_else(|| refuse(format!("the protocol {text}; it has TCP, UDP and SCTP")), Ok)
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct AdditionalVip {
+    ip_address: Option<IpAddr>,
+    port_id: Option<PortId>,
+    subnet_id: Option<SubnetId>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct LoadBalancerFields {
+    pub admin_state_up: Option<bool>,
+    vip_address: Option<IpAddr>,
+    pub vip_port_id: Option<PortId>,
+    vip_subnet_id: Option<SubnetId>,
+    vip_network_id: Option<NetworkId>,
+    additional_vips: Option<Vec<AdditionalVip>>,
+    flavor: Option<IgnoredAny>,
+    availability_zone: Option<IgnoredAny>,
+}
+
+impl LoadBalancerFields {
+    pub fn vet(&self) -> Result<(), Refusal> {
+        match self {
+            Self { flavor: Some(_), .. } => refuse("a flavor"),
+            Self { availability_zone: Some(_), .. } => refuse("an availability_zone"),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn ports(&self) -> BTreeSet<PortId> {
+        self.additional_vips.iter().flatten().filter_map(|vip| vip.port_id).chain(self.vip_port_id).collect()
+    }
+
+    pub fn build(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
+        let vip = |address, port, subnet| {
+            Ok(Vip { address: required(address, "a VIP's address")?, port, subnet, network: self.vip_network_id })
+        };
+        let additional = self.additional_vips.iter().flatten().map(|it| vip(it.ip_address, it.port_id, it.subnet_id));
+        Ok(LoadBalancer {
+            enabled: self.admin_state_up.unwrap_or(true),
+            additional_vips: additional.collect::<Result<_, _>>()?,
+            ..LoadBalancer::new(id, vip(self.vip_address, self.vip_port_id, self.vip_subnet_id)?)
+        })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ListenerFields {
+    admin_state_up: Option<bool>,
+    protocol: Option<String>,
+    protocol_port: Option<u16>,
+    #[serde(default, deserialize_with = "nullable")]
+    default_pool_id: Option<Option<PoolId>>,
+    #[serde(default, deserialize_with = "nullable")]
+    allowed_cidrs: Option<Option<Vec<String>>>,
+    l7policies: Option<Vec<IgnoredAny>>,
+}
+
+impl ListenerFields {
+    pub fn vet(&self) -> Result<(), Refusal> {
+        if self.l7policies.as_ref().is_some_and(|policies| !policies.is_empty()) {
+            refuse("l7policies")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn update(&self) -> Result<ListenerUpdate, Refusal> {
+        let parse = |text: &String| match (text.parse::<IpNet>(), text.parse::<IpAddr>()) {
+            (Ok(net), _) => Ok(net.trunc()),
+            (_, Ok(address)) => Ok(address.into()),
+            _ => refuse(format!("{text:?} in allowed_cidrs; write address/prefix length")),
+        };
+        let cidrs = self.allowed_cidrs.as_ref().map(|cidrs| cidrs.iter().flatten().map(parse).collect());
+        let (enabled, default_pool) = (self.admin_state_up, self.default_pool_id);
+        Ok(ListenerUpdate { enabled, default_pool, allowed_cidrs: cidrs.transpose()? })
+    }
+
+    pub fn build(&self) -> Result<Listener, Refusal> {
+        let (protocol, update) = (protocol(self.protocol.as_deref())?, self.update()?);
+        Ok(Listener {
+            enabled: update.enabled.unwrap_or(true),
+            allowed_cidrs: update.allowed_cidrs.unwrap_or_default(),
+            ..Listener::new(protocol, required(self.protocol_port, "protocol_port")?, update.default_pool.flatten())
+        })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct SessionPersistence {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    persistence_timeout: Option<i64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PoolFields {
+    admin_state_up: Option<bool>,
+    protocol: Option<String>,
+    lb_algorithm: Option<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    session_persistence: Option<Option<SessionPersistence>>,
+}
+
+impl PoolFields {
+    pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {
+        if self.lb_algorithm.as_deref() == Some("ROUND_ROBIN") && !settings.allow_round_robin {
+            return refuse(
+                "the lb_algorithm ROUND_ROBIN; use SOURCE_IP_PORT, which also spreads connections evenly, \
+                 or ask the operator to set [ovn] allow_round_robin",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn update(&self) -> Result<PoolUpdate, Refusal> {
+        let algorithm = match self.lb_algorithm.as_deref() {
+            None => None,
+            Some("SOURCE_IP_PORT" | "ROUND_ROBIN") => Some(Algorithm::SourceIpPort),
+            Some("SOURCE_IP") => Some(Algorithm::SourceIp),
+            Some(other) => return refuse(format!("the lb_algorithm {other}; it has SOURCE_IP_PORT and SOURCE_IP")),
+        };
+        let persistence = match &self.session_persistence {
+            Some(Some(SessionPersistence { kind: Some(kind), .. })) if kind != "SOURCE_IP" => {
+                return refuse(format!("the session_persistence {kind}; it has SOURCE_IP"));
+            }
+            Some(Some(persistence)) => {
+                let seconds = persistence.persistence_timeout.filter(|seconds| *seconds > 0);
+                Some(Some(Persistence { timeout: seconds.map(|seconds| seconds.try_into().unwrap_or(u32::MAX)) }))
+            }
+            Some(None) => Some(None),
+            None => None,
+        };
+        Ok(PoolUpdate { enabled: self.admin_state_up, algorithm, persistence })
+    }
+
+    pub fn build(&self) -> Result<Pool, Refusal> {
+        let (protocol, update) = (protocol(self.protocol.as_deref())?, self.update()?);
+        Ok(Pool {
+            enabled: update.enabled.unwrap_or(true),
+            algorithm: update.algorithm.unwrap_or_default(),
+            persistence: update.persistence.flatten(),
+            ..Pool::new(protocol)
+        })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct MemberFields {
+    admin_state_up: Option<bool>,
+    address: Option<String>,
+    protocol_port: Option<u16>,
+    subnet_id: Option<SubnetId>,
+    weight: Option<u16>,
+    backup: Option<bool>,
+    monitor_address: Option<IgnoredAny>,
+    monitor_port: Option<IgnoredAny>,
+}
+
+impl MemberFields {
+    pub fn vet(&self) -> Result<(), Refusal> {
+        match self {
+            Self { monitor_address: Some(_), .. } => refuse("a member's own monitor_address"),
+            Self { monitor_port: Some(_), .. } => refuse("a member's own monitor_port"),
+            Self { weight: Some(weight), .. } if *weight > MAX_WEIGHT => refuse(format!("a weight above {MAX_WEIGHT}")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn update(&self) -> MemberUpdate {
+        MemberUpdate { enabled: self.admin_state_up, weight: self.weight, backup: self.backup }
+    }
+
+    pub fn build(&self) -> Result<Member, Refusal> {
+        let text = required(self.address.as_deref(), "address")?;
+        Ok(Member {
+            address: text.parse().or_else(|_| refuse(format!("the member address {text:?}")))?,
+            port: required(self.protocol_port, "protocol_port")?,
+            subnet: self.subnet_id,
+            enabled: self.admin_state_up.unwrap_or(true),
+            weight: self.weight.unwrap_or(1),
+            backup: self.backup.unwrap_or(false),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct MonitorFields {
+    admin_state_up: Option<bool>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    delay: Option<u32>,
+    timeout: Option<u32>,
+    max_retries: Option<u32>,
+    max_retries_down: Option<u32>,
+}
+
+impl MonitorFields {
+    pub fn vet(&self) -> Result<(), Refusal> {
+        match self.kind.as_deref() {
+            None | Some("TCP" | "UDP-CONNECT") => Ok(()),
+            Some(other) => refuse(format!("the health monitor type {other}; it has TCP and UDP-CONNECT")),
+        }
+    }
+
+    pub fn build(&self, id: MonitorId) -> Monitor {
+        self.over(Monitor::new(id, Timing::default()))
+    }
+
+    /// The monitor with the values that are given here.
+    pub fn over(&self, old: Monitor) -> Monitor {
+        let timing = Timing {
+            interval: self.delay.unwrap_or(old.timing.interval),
+            timeout: self.timeout.unwrap_or(old.timing.timeout),
+            success_count: self.max_retries.unwrap_or(old.timing.success_count),
+            failure_count: self.max_retries_down.unwrap_or(old.timing.failure_count),
+        };
+        Monitor { id: old.id, enabled: self.admin_state_up.unwrap_or(old.enabled), timing }
+    }
+}

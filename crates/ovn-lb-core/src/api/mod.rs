@@ -1,0 +1,24 @@
+//! Octavia's JSON, parsed into typed values: driver calls, and load balancers as its get socket and REST API show them.
+
+mod admit;
+mod call;
+mod fields;
+mod graph;
+mod models;
+
+pub use self::admit::{Admission, admit};
+pub use self::call::{Call, Target};
+pub use self::graph::{Graph, Listed, ListedListener, ListedLoadBalancer, ListedMember, ListedMonitor, ListedPool};
+pub use self::models::LoadBalancerModel;
+
+/// Why a call or a load balancer cannot be served. The text is meant for the tenant.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// It asks for something that OVN cannot do.
+    #[error("the OVN provider does not support {0}")]
+    Unsupported(String),
+    /// It is not what Octavia sends.
+    #[error("the OVN provider cannot read the request: {0}")]
+    Malformed(String),
+}

@@ -1,0 +1,140 @@
+//! Everything besides the spec that rendering reads.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::{LoadBalancer, NetworkId, Northbound, Southbound, Statuses, SubnetId, Vip};
+
+/// The operator's choices, and what the live schema offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Accept `ROUND_ROBIN`, and serve it as `SOURCE_IP_PORT`.
+    pub allow_round_robin: bool,
+    /// Attach load balancers to switches with a `localnet` port too.
+    pub attach_to_provider_networks: bool,
+    /// `selection_fields` may hold `ipv6_src` and `ipv6_dst`, as from OVN 25.03.
+    pub hash_ipv6: bool,
+}
+
+/// A subnet as Neutron describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+pub struct Subnet {
+    /// Its network.
+    #[serde(rename = "network_id")]
+    pub network: NetworkId,
+    /// Its range.
+    pub cidr: IpNet,
+}
+
+/// Neutron's answers about subnets that Northbound does not show. `None` means that the subnet is gone.
+pub type Subnets = HashMap<SubnetId, Option<Subnet>>;
+
+/// The addresses of probe ports that Northbound does not show yet. `None` means that Neutron refused to make the port.
+pub type ProbeSources = BTreeMap<SubnetId, Option<IpAddr>>;
+
+/// A fact that must be fetched from Neutron before planning.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// An entry of [`Context::subnets`].
+    Subnet(SubnetId),
+    /// An entry of [`Context::probe_sources`]: find the port, or make it.
+    ProbePort {
+        /// The subnet to probe.
+        subnet: SubnetId,
+        /// Its network.
+        network: NetworkId,
+        /// The project of a member's port, which is to own the probe port.
+        project: String,
+    },
+}
+
+/// Where a spec came from, which decides how much of the rows it may rewrite.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Authority {
+    /// A request, or marked rows: everything is written, the marker too.
+    #[default]
+    Full,
+    /// Octavia, outside a request: the marker comes only with a repair, or if the spec needs it.
+    Repair,
+    /// Unmarked rows: only what is derived may change.
+    Rows,
+}
+
+/// The world around one load balancer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Context<'a> {
+    /// Rows and topology.
+    pub northbound: &'a Northbound,
+    /// Probe results. Without them, members stay as they were.
+    pub southbound: Option<&'a Southbound>,
+    /// Subnets fetched for a [`Need::Subnet`].
+    pub subnets: Option<&'a Subnets>,
+    /// Addresses fetched for a [`Need::ProbePort`].
+    pub probe_sources: Option<&'a ProbeSources>,
+    /// The statuses that Octavia shows. Without them, those stored in the rows stand in.
+    pub shown: Option<&'a Statuses>,
+    /// Whether the caller has been following this load balancer, and so has seen any port go that is gone now.
+    pub watched: bool,
+    /// The operator's choices.
+    pub settings: Settings,
+    /// Where the spec came from.
+    pub authority: Authority,
+    /// Also detach from switches and routers that are connected but not called for.
+    pub prune: bool,
+    /// The time, on any clock that never goes back.
+    pub now: Duration,
+}
+
+impl<'a> Context<'a> {
+    /// A context that knows Northbound alone.
+    pub fn new(northbound: &'a Northbound) -> Self {
+        Self {
+            northbound,
+            southbound: None,
+            subnets: None,
+            probe_sources: None,
+            shown: None,
+            watched: false,
+            settings: Settings::default(),
+            authority: Authority::default(),
+            prune: false,
+            now: Duration::ZERO,
+        }
+    }
+
+    fn fetched(&self, subnet: SubnetId) -> Result<Option<Subnet>, Need> {
+        self.subnets.and_then(|subnets| subnets.get(&subnet)).copied().ok_or(Need::Subnet(subnet))
+    }
+
+    pub(crate) fn network_of(&self, subnet: SubnetId) -> Result<Option<NetworkId>, Need> {
+        match self.northbound.network_of(subnet) {
+            Some(network) => Ok(Some(network)),
+            None => Ok(self.fetched(subnet)?.map(|subnet| subnet.network)),
+        }
+    }
+
+    /// All VIPs are on one network.
+    pub(crate) fn vip_network(&self, spec: &LoadBalancer) -> Option<NetworkId> {
+        let of_port = |vip: &Vip| self.northbound.port(vip.port?)?.1.network();
+        spec.vips().find_map(|vip| vip.network).or_else(|| spec.vips().find_map(of_port))
+    }
+
+    /// The subnet of a VIP whose range holds the address.
+    pub(crate) fn vip_subnet_for(&self, spec: &LoadBalancer, address: IpAddr) -> Result<Option<SubnetId>, Need> {
+        for subnet in spec.vips().filter_map(|vip| vip.subnet) {
+            let cidr = match self.northbound.cidr_of(subnet) {
+                Some(cidr) => Some(cidr),
+                None => self.fetched(subnet)?.map(|subnet| subnet.cidr),
+            };
+            if cidr.is_some_and(|cidr| cidr.contains(&address)) {
+                return Ok(Some(subnet));
+            }
+        }
+        Ok(None)
+    }
+}

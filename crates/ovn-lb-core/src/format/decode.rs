@@ -1,0 +1,187 @@
+//! From rows back to the spec.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use super::keys::{self, Key};
+use super::marker::{Marker, Reading};
+use crate::northbound::StoredRow;
+use crate::replica::TextMap;
+use crate::{Listener, LoadBalancer, LoadBalancerId, Monitor, Northbound, Operating, Pool, Protocol, Vip};
+
+/// What Northbound says about a load balancer, and how far that can be trusted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stored {
+    /// There are no rows.
+    Absent,
+    /// The rows are as this crate wrote them, and hold the whole spec.
+    Marked(LoadBalancer),
+    /// The rows are the Python provider's: good for keeping traffic as it is, but without weights and the like.
+    Unmarked(LoadBalancer),
+    /// Someone else has changed what the rows ask for. Only Octavia knows whether rightly.
+    Edited(LoadBalancer),
+    /// The rows cannot be decoded.
+    Damaged(Damage),
+    /// A later release wrote the rows, in this version of the marker.
+    Newer(u32),
+}
+
+impl Stored {
+    /// The spec that the rows describe, trustworthy or not.
+    pub fn spec(&self) -> Option<&LoadBalancer> {
+        match self {
+            Self::Marked(spec) | Self::Unmarked(spec) | Self::Edited(spec) => Some(spec),
+            Self::Absent | Self::Damaged(_) | Self::Newer(_) => None,
+        }
+    }
+}
+
+/// Why rows cannot be decoded.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Damage {
+    /// A key of `external_ids`.
+    #[error("the key {0:?} is missing or malformed")]
+    Key(String),
+    /// A health check row.
+    #[error("a health check is missing, or has malformed ids or options")]
+    Check,
+    /// What is there twice, or differs between the rows.
+    #[error("the rows disagree about {0}")]
+    Contradiction(&'static str),
+}
+
+/// Reads a load balancer's rows. No content makes it fail or panic.
+pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
+    let rows = northbound.rows_of(id);
+    let readings: Vec<_> = rows.iter().map(|row| Marker::read(row.row, row.checks.iter().map(|c| c.1))).collect();
+    if let Some(Reading::Newer(version)) = readings.iter().find(|reading| matches!(reading, Reading::Newer(_))) {
+        return Stored::Newer(*version);
+    }
+    let spec = match whole(id, &rows, &readings) {
+        Ok(Some(spec)) => spec,
+        Ok(None) => return Stored::Absent,
+        Err(damage) => return Stored::Damaged(damage),
+    };
+    // An ACL is never removed on the rows' word alone.
+    let has_unexplained_acls = northbound.groups_of(id).next().is_some()
+        && spec.listeners.values().all(|listener| listener.allowed_cidrs.is_empty());
+    let protocols = spec.protocols();
+    let is_current = |reading: &Reading| matches!(reading, Reading::Current(marker) if marker.protocols == protocols);
+    if has_unexplained_acls {
+        Stored::Edited(spec)
+    } else if readings.iter().all(|reading| matches!(reading, Reading::Absent)) {
+        Stored::Unmarked(spec)
+    } else if readings.iter().all(is_current) {
+        Stored::Marked(spec)
+    } else {
+        Stored::Edited(spec)
+    }
+}
+
+fn whole(id: LoadBalancerId, rows: &[StoredRow<'_>], readings: &[Reading]) -> Result<Option<LoadBalancer>, Damage> {
+    let mut whole: Option<LoadBalancer> = None;
+    for (row, reading) in rows.iter().zip(readings) {
+        let mut part = part(id, row)?;
+        match reading {
+            Reading::Current(marker) | Reading::Stale(marker) => marker.restore(&mut part),
+            Reading::Malformed => return Err(Damage::Key(keys::MARKER.into())),
+            Reading::Absent | Reading::Newer(_) => {}
+        }
+        match &mut whole {
+            Some(whole) => join(whole, part)?,
+            None => whole = Some(part),
+        }
+    }
+    Ok(whole)
+}
+
+fn join(whole: &mut LoadBalancer, part: LoadBalancer) -> Result<(), Damage> {
+    let addresses = |spec: &LoadBalancer| spec.vips().map(|vip| vip.address).collect::<Vec<_>>();
+    let contradiction = if whole.enabled != part.enabled {
+        "the administrative state"
+    } else if addresses(whole) != addresses(&part) {
+        "the VIPs"
+    } else if !whole.protocols().is_disjoint(&part.protocols()) {
+        "which of them serves a protocol"
+    } else if part.listeners.keys().any(|id| whole.listeners.contains_key(id))
+        || part.pools.keys().any(|id| whole.pools.contains_key(id))
+    {
+        "the protocol of a listener or pool"
+    } else {
+        whole.listeners.extend(part.listeners);
+        whole.pools.extend(part.pools);
+        return Ok(());
+    };
+    Err(Damage::Contradiction(contradiction))
+}
+
+fn bad(key: &str) -> Damage {
+    Damage::Key(key.chars().take(80).collect())
+}
+
+fn values<T: FromStr>(ids: &TextMap, key: &str) -> Result<Vec<T>, Damage> {
+    keys::items(ids.get(key).map_or("", String::as_str)).map(|item| item.parse().map_err(|_| bad(key))).collect()
+}
+
+/// What one row says in the Python provider's format.
+fn part(id: LoadBalancerId, stored: &StoredRow<'_>) -> Result<LoadBalancer, Damage> {
+    let ids = &stored.row.external_ids;
+    let vip = |address, port| Vip { address, port, subnet: None, network: None };
+    let address = values(ids, keys::VIP)?.pop().ok_or_else(|| bad(keys::VIP))?;
+    let mut part = LoadBalancer::new(id, vip(address, values(ids, keys::VIP_PORT)?.pop()));
+    let mut ports = values(ids, keys::ADDITIONAL_PORTS)?.into_iter();
+    part.additional_vips = values(ids, keys::ADDITIONAL_VIPS)?.into_iter().map(|ip| vip(ip, ports.next())).collect();
+    part.enabled = ids.get(keys::ENABLED).and_then(|text| keys::parse_bool(text)).ok_or_else(|| bad(keys::ENABLED))?;
+
+    // OVN reads a row without a protocol as TCP.
+    let protocol = Protocol::parse(&stored.row.protocol).unwrap_or(Protocol::Tcp);
+    let statuses = keys::member_statuses(ids).ok_or_else(|| bad(keys::MEMBER_STATUS))?;
+    for (key, value) in ids {
+        let is_repeat = match Key::parse(key) {
+            Some(Ok(Key::Listener(id, enabled))) => {
+                let (port, pool) = keys::parse_listener(value).ok_or_else(|| bad(key))?;
+                part.listeners.insert(id, Listener { enabled, ..Listener::new(protocol, port, pool) }).is_some()
+            }
+            Some(Ok(Key::Pool(id, enabled))) => {
+                let members = keys::parse_members(value).collect::<Option<_>>().ok_or_else(|| bad(key))?;
+                let mut pool = Pool { enabled, members, ..Pool::new(protocol) };
+                for (id, member) in &mut pool.members {
+                    member.enabled = statuses.get(id) != Some(&Operating::Offline);
+                }
+                part.pools.insert(id, pool).is_some()
+            }
+            Some(Err(_)) | None => false,
+        };
+        if is_repeat {
+            return Err(Damage::Contradiction("whether a listener or pool is enabled"));
+        }
+    }
+    for listener in part.listeners.values_mut() {
+        listener.default_pool.take_if(|pool| !part.pools.contains_key(pool));
+    }
+    add_monitors(&mut part, stored)?;
+    Ok(part)
+}
+
+fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), Damage> {
+    let mut unseen: BTreeSet<_> = keys::monitors(&stored.row.external_ids).ok_or_else(|| bad(keys::MONITORS))?;
+    for (_, check) in &stored.checks {
+        let id = |key| check.external_ids.get(key).map_or("", String::as_str);
+        let (Ok(monitor), Ok(pool), Some(timing)) =
+            (id(keys::CHECK_MONITOR).parse(), id(keys::CHECK_POOL).parse(), keys::parse_timing(&check.options))
+        else {
+            return Err(Damage::Check);
+        };
+        unseen.remove(&monitor);
+        let probes_if_it_can = !check.vip.is_empty() || part.listeners_of(pool).next().is_none();
+        let slot = &mut part.pools.get_mut(&pool).ok_or(Damage::Check)?.monitor;
+        let known = slot.get_or_insert(Monitor { id: monitor, enabled: false, timing });
+        if (known.id, known.timing) != (monitor, timing) {
+            return Err(Damage::Contradiction("a pool's health monitor"));
+        }
+        known.enabled |= probes_if_it_can;
+    }
+    if unseen.is_empty() { Ok(()) } else { Err(Damage::Check) }
+}

@@ -1,0 +1,171 @@
+//! The one key that holds what the Python provider's format cannot, with a digest that shows others' edits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::keys::{self, Role};
+use crate::northbound::rows::{BalancerRow, CheckRow};
+use crate::{
+    Algorithm, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, Operating, Persistence, PoolId, Protocol,
+    SubnetId, Vip,
+};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    version: u32,
+    digest: &'a str,
+    #[serde(borrow)]
+    intent: &'a RawValue,
+}
+
+/// One row's share of the spec. Only what differs from the default is listed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marker {
+    /// Of all the load balancer's rows, so that the loss of one shows in the others.
+    pub protocols: BTreeSet<Protocol>,
+    /// The primary VIP's, then the others' by address.
+    vips: Vec<(Option<SubnetId>, Option<NetworkId>)>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    allowed_cidrs: BTreeMap<ListenerId, BTreeSet<IpNet>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    algorithms: BTreeMap<PoolId, Algorithm>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    persistence: BTreeMap<PoolId, Persistence>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    weights: BTreeMap<MemberId, u16>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    backups: BTreeSet<MemberId>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    disabled_members: BTreeSet<MemberId>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    disabled_monitors: BTreeSet<MonitorId>,
+}
+
+/// What a row's marker key holds.
+pub enum Reading {
+    Absent,
+    Current(Marker),
+    /// The row was edited after the marker was written.
+    Stale(Marker),
+    Malformed,
+    Newer(u32),
+}
+
+impl Marker {
+    pub fn of(spec: &LoadBalancer, protocol: Option<Protocol>) -> Self {
+        let vips = spec.vips().map(|vip| (vip.subnet, vip.network)).collect();
+        let mut marker = Self { protocols: spec.protocols(), vips, ..Self::default() };
+        for (id, listener) in spec.listeners.iter().filter(|(_, listener)| Some(listener.protocol) == protocol) {
+            if !listener.allowed_cidrs.is_empty() {
+                marker.allowed_cidrs.insert(*id, listener.allowed_cidrs.clone());
+            }
+        }
+        for (id, pool) in spec.pools.iter().filter(|(_, pool)| Some(pool.protocol) == protocol) {
+            marker.algorithms.extend((pool.algorithm != Algorithm::default()).then_some((*id, pool.algorithm)));
+            marker.persistence.extend(pool.persistence.map(|persistence| (*id, persistence)));
+            marker.disabled_monitors.extend(pool.monitor.filter(|monitor| !monitor.enabled).map(|monitor| monitor.id));
+            for (id, member) in &pool.members {
+                marker.weights.extend((member.weight != 1).then_some((*id, member.weight)));
+                marker.backups.extend(member.backup.then_some(*id));
+                marker.disabled_members.extend((!member.enabled).then_some(*id));
+            }
+        }
+        marker
+    }
+
+    /// Whether rows without this marker would mean something else. A disabled member shows as `OFFLINE` anyway.
+    pub fn is_needed(&self) -> bool {
+        !(self.allowed_cidrs.is_empty()
+            && self.algorithms.is_empty()
+            && self.persistence.is_empty()
+            && self.weights.is_empty()
+            && self.backups.is_empty()
+            && self.disabled_monitors.is_empty())
+    }
+
+    /// Completes the part of a spec that was decoded from this marker's row.
+    pub fn restore(&self, part: &mut LoadBalancer) {
+        let locate = |number: usize, vip: &Vip| {
+            let (subnet, network) = self.vips.get(number).copied().unwrap_or_default();
+            Vip { subnet, network, ..*vip }
+        };
+        part.vip = locate(0, &part.vip);
+        part.additional_vips = part.additional_vips.iter().zip(1..).map(|(vip, number)| locate(number, vip)).collect();
+        for (id, listener) in &mut part.listeners {
+            listener.allowed_cidrs = self.allowed_cidrs.get(id).cloned().unwrap_or_default();
+        }
+        for (id, pool) in &mut part.pools {
+            pool.algorithm = self.algorithms.get(id).copied().unwrap_or_default();
+            pool.persistence = self.persistence.get(id).copied();
+            if let Some(monitor) = &mut pool.monitor {
+                monitor.enabled = !self.disabled_monitors.contains(&monitor.id);
+            }
+            for (id, member) in &mut pool.members {
+                member.weight = self.weights.get(id).copied().unwrap_or(1);
+                member.backup = self.backups.contains(id);
+                member.enabled = !self.disabled_members.contains(id);
+            }
+        }
+    }
+
+    /// The key's value for a row that is otherwise complete.
+    pub fn seal<'a>(&self, row: &BalancerRow, checks: impl Iterator<Item = &'a CheckRow>) -> String {
+        let intent = keys::json(self);
+        format!(r#"{{"version":{VERSION},"digest":"{}","intent":{intent}}}"#, digest(&intent, row, checks))
+    }
+
+    pub fn read<'a>(row: &BalancerRow, checks: impl Iterator<Item = &'a CheckRow>) -> Reading {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let Some(text) = row.external_ids.get(keys::MARKER) else { return Reading::Absent };
+        if let Ok(Versioned { version }) = serde_json::from_str(text)
+            && version > VERSION
+        {
+            return Reading::Newer(version);
+        }
+        let Ok(envelope) = serde_json::from_str::<Envelope<'_>>(text) else { return Reading::Malformed };
+        match serde_json::from_str(envelope.intent.get()) {
+            Ok(marker) if envelope.digest == digest(envelope.intent.get(), row, checks) => Reading::Current(marker),
+            Ok(marker) => Reading::Stale(marker),
+            Err(_) => Reading::Malformed,
+        }
+    }
+}
+
+/// Covers all that the Python provider edits as intent, and nothing that it derives. It is part of the stored format.
+fn digest<'a>(intent: &str, row: &BalancerRow, checks: impl Iterator<Item = &'a CheckRow>) -> String {
+    let mut hasher = Xxh3::new();
+    let mut add = |parts: &[&str]| {
+        for part in parts {
+            hasher.update(part.as_bytes());
+            hasher.update(&[0]);
+        }
+    };
+    let affinity = row.options.get(keys::AFFINITY).map_or("", String::as_str);
+    add(&[intent, &row.name, &row.protocol, &row.selection_fields.join(","), affinity]);
+    for (key, value) in row.external_ids.iter().filter(|(key, _)| keys::role(key) == Role::Intent) {
+        match keys::canonical(key, value) {
+            value if value.is_empty() => {}
+            value => add(&[key, &value]),
+        }
+    }
+    let statuses = keys::member_statuses(&row.external_ids).unwrap_or_default();
+    add(&[&keys::list(statuses.iter().filter(|(_, status)| **status == Operating::Offline).map(|(id, _)| id))]);
+    let settings = |check: &'a CheckRow| {
+        let id = |key| check.external_ids.get(key).map_or("", String::as_str);
+        (id(keys::CHECK_MONITOR), id(keys::CHECK_POOL), keys::parse_timing(&check.options))
+    };
+    for (monitor, pool, timing) in checks.map(settings).collect::<BTreeSet<_>>() {
+        add(&[monitor, pool, &keys::json(&timing.map(keys::timing_options))]);
+    }
+    format!("{:016x}", hasher.digest())
+}

@@ -1,0 +1,123 @@
+//! The model of OVN's Northbound database, with its indexes.
+
+mod query;
+pub(crate) mod rows;
+mod update;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ovsdb_proto::{Condition, Datum, Monitor};
+
+pub use self::query::Fingerprint;
+pub(crate) use self::query::{Link, StoredRow};
+use self::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GroupRow, NatRow, PortRow, RouterPortRow};
+use crate::format::keys;
+use crate::replica::{Index, References, Table, monitor};
+use crate::{LoadBalancerId, NetworkId, PoolId, PortId, SubnetId};
+
+/// Neutron removes and re-adds a floating IP's NAT row on any update, so its absence counts only after this long.
+pub(crate) const FLOATING_IP_GRACE: Duration = Duration::from_secs(5);
+
+/// A replica of the tables that load balancers depend on.
+///
+/// Every lookup goes through an index, so planning one load balancer costs the same in any cloud.
+///
+/// ```
+/// use ovn_lb_core::Northbound;
+/// use ovsdb_proto::Updates;
+///
+/// let snapshot = r#"{"Load_Balancer": {"11111111-1111-4111-8111-111111111111":
+///     {"initial": {"name": "5a1d0c1e-0000-4000-8000-000000000001"}}}}"#;
+/// assert_eq!(Northbound::load(Updates::from_json(snapshot))?.load_balancers().len(), 1);
+/// # Ok::<(), ovn_lb_core::UpdateError>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Northbound {
+    tables: Tables,
+    columns: ReferenceColumns,
+    by: Indexes,
+    /// Floating IPs whose NAT row went lately, by port, fixed address and floating address.
+    departed: BTreeMap<(PortId, IpAddr, IpAddr), Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Tables {
+    balancers: Table<BalancerRow>,
+    checks: Table<CheckRow>,
+    switches: Table<CarrierRow>,
+    routers: Table<CarrierRow>,
+    ports: Table<PortRow>,
+    router_ports: Table<RouterPortRow>,
+    nats: Table<NatRow>,
+    dhcp: Table<DhcpRow>,
+    groups: Table<GroupRow>,
+    acls: Table<AclRow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct ReferenceColumns {
+    checks: References,
+    /// `load_balancer` of both switches and routers.
+    carried: References,
+    switch_ports: References,
+    router_ports: References,
+    group_ports: References,
+    group_acls: References,
+}
+
+/// Each index but `localnet` is a function of single rows, so the order of a notification's tables does not matter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Indexes {
+    balancer_id: Index<LoadBalancerId>,
+    balancer_pool: Index<PoolId>,
+    balancer_member: Index<(SubnetId, IpAddr)>,
+    balancer_probed_subnet: Index<SubnetId>,
+    switch_network: Index<NetworkId>,
+    /// The part of `switch_ports` that leads to physical networks.
+    localnet: References,
+    port_id: Index<PortId>,
+    port_address: Index<(NetworkId, IpAddr)>,
+    port_probed_subnet: Index<SubnetId>,
+    router_port_id: Index<PortId>,
+    /// Without known gateways, of which an external network may have thousands.
+    router_port_network: Index<NetworkId>,
+    router_port_subnet: Index<SubnetId>,
+    nat_port: Index<PortId>,
+    nat_external_ip: Index<IpAddr>,
+    dhcp_subnet: Index<SubnetId>,
+    group_balancer: Index<LoadBalancerId>,
+}
+
+impl Northbound {
+    /// The tables and columns to monitor.
+    pub fn monitors() -> Vec<Monitor> {
+        let ours = |monitor| {
+            let owned = Condition::includes("external_ids", Datum::map([keys::OWNER]));
+            Monitor { conditions: vec![owned], ..monitor }
+        };
+        let balancer = [
+            "name",
+            "protocol",
+            "vips",
+            "ip_port_mappings",
+            "external_ids",
+            "options",
+            "selection_fields",
+            "health_check",
+        ];
+        vec![
+            monitor(rows::BALANCER, &balancer),
+            monitor(rows::CHECK, &["vip", "options", "external_ids"]),
+            monitor(rows::SWITCH, &["name", "ports", "load_balancer"]),
+            monitor(rows::ROUTER, &["name", "ports", "load_balancer"]),
+            monitor(rows::SWITCH_PORT, &["name", "type", "enabled", "addresses", "external_ids"]),
+            monitor(rows::ROUTER_PORT, &["name", "networks", "external_ids"]),
+            monitor(rows::NAT, &["type", "external_ip", "logical_ip", "logical_port", "external_mac", "external_ids"]),
+            monitor(rows::DHCP, &["cidr", "external_ids"]),
+            ours(monitor(rows::GROUP, &["name", "ports", "acls", "external_ids"])),
+            ours(monitor(rows::ACL, &["direction", "action", "match", "priority", "tier"])),
+        ]
+    }
+}

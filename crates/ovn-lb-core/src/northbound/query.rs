@@ -1,0 +1,198 @@
+//! Questions that the model answers, each through an index.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use uuid::Uuid;
+
+use super::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, NatRow, PortRow, PortType, RouterPortRow};
+use super::{FLOATING_IP_GRACE, Northbound};
+use crate::format::keys;
+use crate::replica::Table;
+use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, SubnetId};
+
+/// Stands for a load balancer's rows at one moment. The default stands for no rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fingerprint(Option<u64>);
+
+/// A `Load_Balancer` row with its checks.
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct StoredRow<'a> {
+    pub uuid: Uuid,
+    pub row: &'a BalancerRow,
+    pub checks: Vec<(Uuid, &'a CheckRow)>,
+}
+
+/// A port that joins a router to a network.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link<'a> {
+    pub router: Uuid,
+    pub network: NetworkId,
+    /// The port's counterpart on the switch.
+    pub peer: Option<Uuid>,
+    /// False for a gateway, and for a port that cannot be told from one.
+    pub is_interface: bool,
+    pub row: &'a RouterPortRow,
+}
+
+fn rows<T>(table: &Table<T>, uuids: impl Iterator<Item = Uuid>) -> impl Iterator<Item = (Uuid, &T)> {
+    uuids.filter_map(|uuid| Some((uuid, table.get(&uuid)?)))
+}
+
+impl Northbound {
+    /// Every load balancer that has rows or ACLs. A row that is merely named like one is included.
+    pub fn load_balancers(&self) -> BTreeSet<LoadBalancerId> {
+        self.by.balancer_id.keys().chain(self.by.group_balancer.keys()).collect()
+    }
+
+    /// The load balancer whose rows hold this pool.
+    pub fn load_balancer_of(&self, pool: PoolId) -> Option<LoadBalancerId> {
+        rows(&self.tables.balancers, self.by.balancer_pool.get(pool)).find_map(|(_, row)| row.id())
+    }
+
+    /// Whether there are rows of this name that a provider wrote, as opposed to none or a stranger's.
+    pub fn has_provider_rows(&self, id: LoadBalancerId) -> bool {
+        let is_ours =
+            |row: &BalancerRow| [keys::VIP, keys::MARKER].iter().any(|key| row.external_ids.contains_key(*key));
+        self.rows_of(id).iter().any(|stored| is_ours(stored.row))
+    }
+
+    /// Changes whenever the load balancer's rows or checks do.
+    pub fn fingerprint(&self, id: LoadBalancerId) -> Fingerprint {
+        let (rows, mut hasher) = (self.rows_of(id), DefaultHasher::new());
+        rows.hash(&mut hasher);
+        Fingerprint((!rows.is_empty()).then(|| hasher.finish()))
+    }
+
+    /// The labels of a Neutron port, as its switch port has them.
+    pub fn port_labels(&self, id: PortId) -> Option<PortLabels> {
+        self.port(id).map(|(_, row)| row.labels())
+    }
+
+    /// Whether the port's type is `localport`; `None` if there is no such port.
+    pub fn is_localport(&self, id: PortId) -> Option<bool> {
+        self.port(id).map(|(_, row)| row.kind == PortType::Localport)
+    }
+
+    /// The subnets that have a probe port.
+    pub fn probed_subnets(&self) -> BTreeSet<SubnetId> {
+        self.by.port_probed_subnet.keys().collect()
+    }
+
+    /// The subnet's probe ports that no row needs: all if no member is probed there, else all but the lowest id.
+    pub fn spare_probe_ports(&self, subnet: SubnetId) -> Vec<PortId> {
+        let ports = rows(&self.tables.ports, self.by.port_probed_subnet.get(subnet));
+        let mut ports: Vec<_> = ports.filter_map(|(_, row)| Some((row.id?, row.network()))).collect();
+        ports.sort_unstable();
+        if self.by.balancer_probed_subnet.contains(subnet) {
+            // Anyone can give a port these labels on another network, so each network keeps one.
+            let mut networks = BTreeSet::new();
+            ports.retain(|(_, network)| !networks.insert(*network));
+        }
+        ports.into_iter().map(|(id, _)| id).collect()
+    }
+
+    pub(crate) fn rows_of(&self, id: LoadBalancerId) -> Vec<StoredRow<'_>> {
+        let checks = |uuid| rows(&self.tables.checks, self.columns.checks.children.get(uuid)).collect();
+        let stored = rows(&self.tables.balancers, self.by.balancer_id.get(id));
+        stored.map(|(uuid, row)| StoredRow { uuid, row, checks: checks(uuid) }).collect()
+    }
+
+    pub(crate) fn is_member(&self, subnet: SubnetId, address: IpAddr) -> bool {
+        self.by.balancer_member.contains((subnet, address))
+    }
+
+    pub(crate) fn port(&self, id: PortId) -> Option<(Uuid, &PortRow)> {
+        rows(&self.tables.ports, self.by.port_id.get(id)).next()
+    }
+
+    pub(crate) fn port_at(&self, network: NetworkId, address: IpAddr) -> Option<(PortId, &PortRow)> {
+        let ports = rows(&self.tables.ports, self.by.port_address.get((network, address)));
+        ports.filter_map(|(_, row)| Some((row.id?, row))).min_by_key(|(id, _)| *id)
+    }
+
+    /// The port with the lowest address, which tends to be one that lasts.
+    pub(crate) fn first_port_on(&self, network: NetworkId) -> Option<Uuid> {
+        let (lowest, highest) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::from_bits(u128::MAX).into());
+        self.by.port_address.within((network, lowest)..=(network, highest)).next()
+    }
+
+    pub(crate) fn probe_port(&self, subnet: SubnetId, network: NetworkId) -> Option<&PortRow> {
+        let ports = rows(&self.tables.ports, self.by.port_probed_subnet.get(subnet)).map(|(_, row)| row);
+        ports.filter(|row| row.network() == Some(network)).min_by_key(|row| row.id)
+    }
+
+    pub(crate) fn network_of(&self, subnet: SubnetId) -> Option<NetworkId> {
+        let from_dhcp = rows(&self.tables.dhcp, self.by.dhcp_subnet.get(subnet)).find_map(|(_, row)| row.network());
+        from_dhcp.or_else(|| {
+            rows(&self.tables.router_ports, self.by.router_port_subnet.get(subnet)).find_map(|(_, row)| row.network())
+        })
+    }
+
+    pub(crate) fn cidr_of(&self, subnet: SubnetId) -> Option<IpNet> {
+        rows(&self.tables.dhcp, self.by.dhcp_subnet.get(subnet)).find_map(|(_, row)| row.cidr)
+    }
+
+    pub(crate) fn switch_of(&self, network: NetworkId) -> Option<Uuid> {
+        self.by.switch_network.get(network).next()
+    }
+
+    pub(crate) fn switch(&self, uuid: Uuid) -> Option<&CarrierRow> {
+        self.tables.switches.get(&uuid)
+    }
+
+    pub(crate) fn router(&self, uuid: Uuid) -> Option<&CarrierRow> {
+        self.tables.routers.get(&uuid)
+    }
+
+    pub(crate) fn is_physical(&self, switch: Uuid) -> bool {
+        self.by.localnet.children.contains(switch)
+    }
+
+    pub(crate) fn carriers_of(&self, row: Uuid) -> impl Iterator<Item = Uuid> {
+        self.columns.carried.parents.get(row)
+    }
+
+    pub(crate) fn interfaces_on(&self, network: NetworkId) -> impl Iterator<Item = Link<'_>> {
+        self.by.router_port_network.get(network).filter_map(|port| self.link(port)).filter(|link| link.is_interface)
+    }
+
+    pub(crate) fn links_of(&self, router: Uuid) -> impl Iterator<Item = Link<'_>> {
+        self.columns.router_ports.children.get(router).filter_map(|port| self.link(port))
+    }
+
+    fn link(&self, port: Uuid) -> Option<Link<'_>> {
+        let row = self.tables.router_ports.get(&port)?;
+        let peer = row.port.and_then(|id| self.port(id));
+        let is_interface = match (row.is_gateway(), peer) {
+            (Some(true), _) | (None, None) => false,
+            (_, peer) => peer.is_none_or(|(_, peer)| !peer.is_gateway()),
+        };
+        let router = self.columns.router_ports.parents.get(port).next()?;
+        Some(Link { router, network: row.network()?, peer: peer.map(|(uuid, _)| uuid), is_interface, row })
+    }
+
+    pub(crate) fn nats_of(&self, port: PortId, fixed: IpAddr) -> impl Iterator<Item = (Uuid, &NatRow)> {
+        rows(&self.tables.nats, self.by.nat_port.get(port)).filter(move |(_, row)| row.logical_ip == Some(fixed))
+    }
+
+    /// Until when a floating IP without a NAT row may still come back to this address.
+    pub(crate) fn lingers_until(&self, port: PortId, fixed: IpAddr, floating: IpAddr) -> Option<Duration> {
+        let since = self.departed.get(&(port, fixed, floating))?;
+        (!self.by.nat_external_ip.contains(floating)).then(|| *since + FLOATING_IP_GRACE)
+    }
+
+    /// The names, ports and ACLs of a load balancer's port groups. An ACL that is not ours is `None`.
+    pub(crate) fn groups_of(
+        &self,
+        id: LoadBalancerId,
+    ) -> impl Iterator<Item = (&str, BTreeSet<Uuid>, BTreeSet<Option<&AclRow>>)> {
+        rows(&self.tables.groups, self.by.group_balancer.get(id)).map(|(uuid, row)| {
+            let acls = self.columns.group_acls.children.get(uuid).map(|acl| self.tables.acls.get(&acl)).collect();
+            (row.name.as_str(), self.columns.group_ports.children.get(uuid).collect(), acls)
+        })
+    }
+}

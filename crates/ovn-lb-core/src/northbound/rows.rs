@@ -1,0 +1,322 @@
+//! The columns of each Northbound table that matter here. Columns of references are kept apart, in `References`.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use ovsdb_proto::{Atom, Datum};
+
+use crate::format::keys;
+use crate::ports::probed_subnet;
+use crate::replica::{Columns, Picked, TextMap, merge_map, text, toggle_texts};
+use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
+
+pub(crate) const BALANCER: &str = "Load_Balancer";
+pub(crate) const CHECK: &str = "Load_Balancer_Health_Check";
+pub(crate) const SWITCH: &str = "Logical_Switch";
+pub(crate) const SWITCH_PORT: &str = "Logical_Switch_Port";
+pub(crate) const ROUTER: &str = "Logical_Router";
+pub(crate) const ROUTER_PORT: &str = "Logical_Router_Port";
+pub(crate) const NAT: &str = "NAT";
+pub(crate) const DHCP: &str = "DHCP_Options";
+pub(crate) const GROUP: &str = "Port_Group";
+pub(crate) const ACL: &str = "ACL";
+
+fn network_named(name: &str) -> Option<NetworkId> {
+    name.strip_prefix("neutron-")?.parse().ok()
+}
+
+fn address_of(cidr: &str) -> Option<IpAddr> {
+    cidr.split('/').next()?.parse().ok()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct BalancerRow {
+    pub name: String,
+    pub protocol: String,
+    pub vips: TextMap,
+    pub ip_port_mappings: TextMap,
+    pub external_ids: TextMap,
+    pub options: TextMap,
+    pub selection_fields: Vec<String>,
+}
+
+impl Columns for BalancerRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "name" => self.name = text(diff).into(),
+            "protocol" => self.protocol = text(diff).into(),
+            "vips" => merge_map(&mut self.vips, diff),
+            "ip_port_mappings" => merge_map(&mut self.ip_port_mappings, diff),
+            "external_ids" => merge_map(&mut self.external_ids, diff),
+            "options" => merge_map(&mut self.options, diff),
+            "selection_fields" => toggle_texts(&mut self.selection_fields, diff),
+            _ => {}
+        }
+    }
+}
+
+impl BalancerRow {
+    /// Only the exact text counts, since guards select rows by it.
+    pub fn id(&self) -> Option<LoadBalancerId> {
+        self.name.parse().ok().filter(|id: &LoadBalancerId| id.to_string() == self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct CheckRow {
+    pub vip: String,
+    pub options: TextMap,
+    pub external_ids: TextMap,
+}
+
+impl Columns for CheckRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "vip" => self.vip = text(diff).into(),
+            "options" => merge_map(&mut self.options, diff),
+            "external_ids" => merge_map(&mut self.external_ids, diff),
+            _ => {}
+        }
+    }
+}
+
+/// A switch or a router.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CarrierRow {
+    pub name: String,
+}
+
+impl Columns for CarrierRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        if column == "name" {
+            self.name = text(diff).into();
+        }
+    }
+}
+
+impl CarrierRow {
+    pub fn network(&self) -> Option<NetworkId> {
+        network_named(&self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum PortType {
+    Localnet,
+    Localport,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PortRow {
+    pub id: Option<PortId>,
+    pub kind: PortType,
+    pub disabled: bool,
+    addresses: Vec<String>,
+    ids: Picked<6>,
+}
+
+impl Columns for PortRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        const KEYS: [&str; 6] = [
+            "neutron:network_name",
+            "neutron:cidrs",
+            "neutron:port_name",
+            "neutron:device_owner",
+            "neutron:device_id",
+            "neutron:project_id",
+        ];
+        match column {
+            "name" => self.id = text(diff).parse().ok(),
+            "type" => {
+                self.kind = match text(diff) {
+                    "localnet" => PortType::Localnet,
+                    "localport" => PortType::Localport,
+                    _ => PortType::Other,
+                }
+            }
+            "enabled" => self.disabled = diff.atoms().first().and_then(Atom::as_bool) == Some(false),
+            "addresses" => toggle_texts(&mut self.addresses, diff),
+            "external_ids" => self.ids.merge(KEYS, diff),
+            _ => {}
+        }
+    }
+}
+
+impl PortRow {
+    pub fn network(&self) -> Option<NetworkId> {
+        network_named(&self.ids.0[0])
+    }
+
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.ids.0[1].split_whitespace().filter_map(address_of)
+    }
+
+    pub fn labels(&self) -> PortLabels {
+        let [_, _, name, device_owner, device_id, _] = &self.ids.0;
+        PortLabels { name: name.to_string(), device_owner: device_owner.to_string(), device_id: device_id.to_string() }
+    }
+
+    pub fn probe_of(&self) -> Option<SubnetId> {
+        let [_, _, name, device_owner, device_id, _] = &self.ids.0;
+        probed_subnet(name, device_owner, device_id)
+    }
+
+    pub fn is_gateway(&self) -> bool {
+        &*self.ids.0[3] == "network:router_gateway"
+    }
+
+    pub fn project(&self) -> &str {
+        &self.ids.0[5]
+    }
+
+    /// OVN needs a MAC address to send a probe to.
+    pub fn can_be_probed(&self) -> bool {
+        self.addresses.iter().any(|address| address != "unknown")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct RouterPortRow {
+    /// The Neutron port, whose switch port is this one's peer.
+    pub port: Option<PortId>,
+    networks: Vec<String>,
+    ids: Picked<3>,
+}
+
+impl Columns for RouterPortRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "name" => self.port = text(diff).strip_prefix("lrp-").and_then(|id| id.parse().ok()),
+            "networks" => toggle_texts(&mut self.networks, diff),
+            "external_ids" => self.ids.merge(["neutron:network_name", "neutron:subnet_ids", "neutron:is_ext_gw"], diff),
+            _ => {}
+        }
+    }
+}
+
+impl RouterPortRow {
+    pub fn network(&self) -> Option<NetworkId> {
+        network_named(&self.ids.0[0])
+    }
+
+    pub fn subnets(&self) -> impl Iterator<Item = SubnetId> {
+        self.ids.0[1].split_whitespace().filter_map(|id| id.parse().ok())
+    }
+
+    /// Neutron says so only from release 24.
+    pub fn is_gateway(&self) -> Option<bool> {
+        keys::parse_bool(&self.ids.0[2])
+    }
+
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.networks.iter().filter_map(|cidr| address_of(cidr))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct NatRow {
+    is_floating_ip: bool,
+    pub external_ip: Option<IpAddr>,
+    pub logical_ip: Option<IpAddr>,
+    pub has_logical_port: bool,
+    pub has_external_mac: bool,
+    ids: Picked<2>,
+}
+
+impl Columns for NatRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "type" => self.is_floating_ip = text(diff) == "dnat_and_snat",
+            "external_ip" => self.external_ip = text(diff).parse().ok(),
+            "logical_ip" => self.logical_ip = text(diff).parse().ok(),
+            "logical_port" => self.has_logical_port = !text(diff).is_empty(),
+            "external_mac" => self.has_external_mac = !text(diff).is_empty(),
+            "external_ids" => self.ids.merge(["neutron:fip_port_id", "neutron:fip_id"], diff),
+            _ => {}
+        }
+    }
+}
+
+impl NatRow {
+    /// The internal port, if this is a floating IP.
+    pub fn port(&self) -> Option<PortId> {
+        self.ids.0[0].parse().ok().filter(|_| self.is_floating_ip)
+    }
+
+    pub fn floating_ip(&self) -> Option<FloatingIpId> {
+        self.ids.0[1].parse().ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct DhcpRow {
+    pub cidr: Option<IpNet>,
+    ids: Picked<2>,
+}
+
+impl Columns for DhcpRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "cidr" => self.cidr = text(diff).parse().ok(),
+            "external_ids" => self.ids.merge(["subnet_id", "neutron:network_id"], diff),
+            _ => {}
+        }
+    }
+}
+
+impl DhcpRow {
+    pub fn subnet(&self) -> Option<SubnetId> {
+        self.ids.0[0].parse().ok()
+    }
+
+    pub fn network(&self) -> Option<NetworkId> {
+        self.ids.0[1].parse().ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct GroupRow {
+    pub name: String,
+    ids: Picked<1>,
+}
+
+impl Columns for GroupRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "name" => self.name = text(diff).into(),
+            "external_ids" => self.ids.merge([keys::GROUP_BALANCER], diff),
+            _ => {}
+        }
+    }
+}
+
+impl GroupRow {
+    pub fn balancer(&self) -> Option<LoadBalancerId> {
+        self.ids.0[0].parse().ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AclRow {
+    pub direction: String,
+    pub action: String,
+    pub condition: String,
+    pub priority: i64,
+    pub tier: i64,
+}
+
+impl Columns for AclRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        let number = || diff.atoms().first().and_then(Atom::as_integer).unwrap_or_default();
+        match column {
+            "direction" => self.direction = text(diff).into(),
+            "action" => self.action = text(diff).into(),
+            "match" => self.condition = text(diff).into(),
+            "priority" => self.priority = number(),
+            "tier" => self.tier = number(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Keeps the model and its indexes in step with a monitor, and works out what each change concerns.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ovsdb_proto::{RowUpdate, Updates};
+use uuid::Uuid;
+
+use super::rows::{self, BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, PortRow, PortType, RouterPortRow};
+use super::{FLOATING_IP_GRACE, Indexes, Northbound};
+use crate::format::keys::{self, Key};
+use crate::replica::{About, Columns, Table, each_row, take_row};
+use crate::{Changes, LoadBalancerId, Topic, UpdateError};
+
+/// What a notification touched. References are followed only when all of it is applied.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Touch {
+    About(About),
+    Edited(LoadBalancerId),
+    Marked(LoadBalancerId),
+    Access(LoadBalancerId),
+    Check(Uuid),
+    Carried(Uuid),
+    Switch(Uuid),
+    RouterPort(Uuid),
+    Group(Uuid),
+    Acl(Uuid),
+}
+
+/// `None` while a snapshot loads, when everything is new anyway.
+struct Touches(Option<BTreeSet<Touch>>);
+
+impl Touches {
+    fn add(&mut self, touch: Touch) {
+        if let Some(touches) = &mut self.0 {
+            touches.insert(touch);
+        }
+    }
+
+    fn about(&mut self, about: About) {
+        self.add(Touch::About(about));
+    }
+}
+
+/// Updates one row. If that changes it, `visit` gets the old row with `false`, then the new one with `true`.
+fn follow<T: Columns>(
+    table: &mut Table<T>,
+    uuid: Uuid,
+    update: &RowUpdate,
+    mut visit: impl FnMut(&T, bool),
+) -> Result<(), UpdateError> {
+    let (old, new) = take_row(table, uuid, update)?;
+    if old != new {
+        old.iter().for_each(|row| visit(row, false));
+        new.iter().for_each(|row| visit(row, true));
+    }
+    table.extend(new.map(|row| (uuid, row)));
+    Ok(())
+}
+
+impl Northbound {
+    /// Builds the model from a monitor's first reply.
+    pub fn load(snapshot: Updates<'_>) -> Result<Self, UpdateError> {
+        let (mut model, mut touches) = (Self::default(), Touches(None));
+        each_row(snapshot, |table, uuid, update| model.apply(table, uuid, update, Duration::ZERO, &mut touches))?;
+        Ok(model)
+    }
+
+    /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
+    pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Changes, UpdateError> {
+        let mut touches = Touches(Some(BTreeSet::new()));
+        self.departed.retain(|_, since| now < *since + FLOATING_IP_GRACE);
+        each_row(updates, |table, uuid, update| self.apply(table, uuid, update, now, &mut touches))?;
+        Ok(self.resolve(touches.0.unwrap_or_default()))
+    }
+
+    fn apply(
+        &mut self,
+        table: &str,
+        uuid: Uuid,
+        update: &RowUpdate,
+        now: Duration,
+        touches: &mut Touches,
+    ) -> Result<(), UpdateError> {
+        let Self { tables, columns, by, departed } = self;
+        match table {
+            rows::BALANCER => {
+                let mut marker = None;
+                follow(&mut tables.balancers, uuid, update, |row, present| {
+                    let Some(id) = by.balancer(uuid, row, present) else { return };
+                    touches.add(Touch::Edited(id));
+                    let own = row.external_ids.get(keys::MARKER);
+                    if present && own.is_some() && own != marker.as_ref() {
+                        touches.add(Touch::Marked(id));
+                    }
+                    marker = own.filter(|_| !present).cloned();
+                })?;
+                if !columns.checks.follow(uuid, "health_check", update).is_empty()
+                    && let Some(id) = tables.balancers.get(&uuid).and_then(BalancerRow::id)
+                {
+                    touches.add(Touch::Edited(id));
+                }
+            }
+            rows::CHECK => follow(&mut tables.checks, uuid, update, |_, _| touches.add(Touch::Check(uuid)))?,
+            rows::SWITCH => {
+                follow(&mut tables.switches, uuid, update, |row, present| by.switch(uuid, row, present, touches))?;
+                for row in columns.carried.follow(uuid, "load_balancer", update) {
+                    touches.add(Touch::Carried(row));
+                }
+                for port in columns.switch_ports.follow(uuid, "ports", update) {
+                    self.index_localnet(uuid, port, touches);
+                }
+            }
+            rows::ROUTER => {
+                follow(&mut tables.routers, uuid, update, |_, _| touches.about(About::Router(uuid)))?;
+                for row in columns.carried.follow(uuid, "load_balancer", update) {
+                    touches.add(Touch::Carried(row));
+                }
+                for port in columns.router_ports.follow(uuid, "ports", update) {
+                    touches.about(About::Router(uuid));
+                    touches.add(Touch::RouterPort(port));
+                }
+            }
+            rows::SWITCH_PORT => {
+                follow(&mut tables.ports, uuid, update, |row, present| by.port(uuid, row, present, touches))?;
+                for switch in columns.switch_ports.parents.get(uuid).collect::<Vec<_>>() {
+                    self.index_localnet(switch, uuid, touches);
+                }
+            }
+            rows::ROUTER_PORT => follow(&mut tables.router_ports, uuid, update, |row, present| {
+                by.router_port(uuid, row, present, touches);
+            })?,
+            rows::NAT => follow(&mut tables.nats, uuid, update, |row, present| {
+                by.nat(uuid, row, present, touches);
+                if let (false, Some(port), Some(fixed), Some(floating)) =
+                    (present, row.port(), row.logical_ip, row.external_ip)
+                {
+                    departed.insert((port, fixed, floating), now);
+                }
+            })?,
+            rows::DHCP => follow(&mut tables.dhcp, uuid, update, |row, present| by.dhcp(uuid, row, present, touches))?,
+            rows::GROUP => {
+                follow(&mut tables.groups, uuid, update, |row, present| by.group(uuid, row, present, touches))?;
+                columns.group_ports.follow(uuid, "ports", update);
+                columns.group_acls.follow(uuid, "acls", update);
+                touches.add(Touch::Group(uuid));
+            }
+            rows::ACL => follow(&mut tables.acls, uuid, update, |_, _| touches.add(Touch::Acl(uuid)))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Called for a change on either side, so the last call sees both as they end up.
+    fn index_localnet(&mut self, switch: Uuid, port: Uuid, touches: &mut Touches) {
+        let is_localnet = self.tables.ports.get(&port).is_some_and(|row| row.kind == PortType::Localnet);
+        let present = is_localnet && self.columns.switch_ports.has(switch, port);
+        if present != self.by.localnet.has(switch, port) {
+            self.by.localnet.set(switch, port, present);
+            touches.add(Touch::Switch(switch));
+        }
+    }
+
+    fn resolve(&self, touches: BTreeSet<Touch>) -> Changes {
+        let Self { tables, columns, by, .. } = self;
+        let balancer = |row: Uuid| tables.balancers.get(&row).and_then(BalancerRow::id);
+        let owner = |group: Uuid| tables.groups.get(&group).and_then(GroupRow::balancer);
+        let routers = |port: Uuid| columns.router_ports.parents.get(port).map(About::Router);
+        let (mut changes, mut topics, mut marked) = (Changes::default(), Vec::new(), Vec::new());
+        for touch in touches {
+            match touch {
+                Touch::About(about) => topics.push(about),
+                Touch::Edited(id) => changes.edited.extend([id]),
+                Touch::Marked(id) => marked.push(id),
+                Touch::Access(id) => changes.touched.extend([id]),
+                Touch::Check(check) => changes.edited.extend(columns.checks.parents.get(check).filter_map(balancer)),
+                Touch::Carried(row) => changes.touched.extend(balancer(row)),
+                Touch::Group(group) => changes.touched.extend(owner(group)),
+                Touch::Acl(acl) => changes.touched.extend(columns.group_acls.parents.get(acl).filter_map(owner)),
+                Touch::Switch(switch) => {
+                    if let Some(network) = tables.switches.get(&switch).and_then(CarrierRow::network) {
+                        topics.push(About::Network(network));
+                        topics.extend(by.router_port_network.get(network).flat_map(routers));
+                    }
+                }
+                Touch::RouterPort(port) => {
+                    let interface = tables.router_ports.get(&port).filter(|row| row.is_gateway() != Some(true));
+                    topics.extend(interface.and_then(RouterPortRow::network).map(About::Network));
+                    topics.extend(routers(port));
+                }
+            }
+        }
+        changes.topics = topics.into_iter().map(Topic).collect();
+        changes.touched.extend(&changes.edited);
+        for id in marked {
+            changes.edited.remove(&id);
+        }
+        changes
+    }
+}
+
+impl Indexes {
+    fn balancer(&mut self, uuid: Uuid, row: &BalancerRow, present: bool) -> Option<LoadBalancerId> {
+        let id = row.id()?;
+        self.balancer_id.set(id, uuid, present);
+        for (key, value) in &row.external_ids {
+            let Some(Ok(Key::Pool(pool, _))) = Key::parse(key) else { continue };
+            self.balancer_pool.set(pool, uuid, present);
+            for (_, member) in keys::parse_members(value).flatten() {
+                let Some(subnet) = member.subnet else { continue };
+                self.balancer_member.set((subnet, member.address.ip()), uuid, present);
+                if row.ip_port_mappings.contains_key(&keys::host(member.address.ip())) {
+                    self.balancer_probed_subnet.set(subnet, uuid, present);
+                }
+            }
+        }
+        Some(id)
+    }
+
+    fn switch(&mut self, uuid: Uuid, row: &CarrierRow, present: bool, touches: &mut Touches) {
+        if let Some(network) = row.network() {
+            self.switch_network.set(network, uuid, present);
+            touches.about(About::Network(network));
+            touches.add(Touch::Switch(uuid));
+        }
+    }
+
+    fn port(&mut self, uuid: Uuid, row: &PortRow, present: bool, touches: &mut Touches) {
+        let Some(id) = row.id else { return };
+        self.port_id.set(id, uuid, present);
+        touches.about(About::Port(id));
+        self.router_port_id.get(id).for_each(|peer| touches.add(Touch::RouterPort(peer)));
+        if let Some(subnet) = row.probe_of() {
+            self.port_probed_subnet.set(subnet, uuid, present);
+            touches.about(About::Subnet(subnet));
+        }
+        let Some(network) = row.network() else { return };
+        touches.about(About::AnyPortOn(network));
+        for address in row.ips() {
+            self.port_address.set((network, address), uuid, present);
+            touches.about(About::Address(network, address));
+        }
+    }
+
+    fn router_port(&mut self, uuid: Uuid, row: &RouterPortRow, present: bool, touches: &mut Touches) {
+        touches.add(Touch::RouterPort(uuid));
+        if let Some(port) = row.port {
+            self.router_port_id.set(port, uuid, present);
+        }
+        if let Some(network) = row.network().filter(|_| row.is_gateway() != Some(true)) {
+            self.router_port_network.set(network, uuid, present);
+            touches.about(About::Network(network));
+        }
+        row.subnets().for_each(|subnet| self.router_port_subnet.set(subnet, uuid, present));
+    }
+
+    fn nat(&mut self, uuid: Uuid, row: &NatRow, present: bool, touches: &mut Touches) {
+        if let (Some(port), Some(address)) = (row.port(), row.external_ip) {
+            self.nat_port.set(port, uuid, present);
+            self.nat_external_ip.set(address, uuid, present);
+            touches.about(About::Port(port));
+            touches.about(About::FloatingIp(address));
+        }
+    }
+
+    fn dhcp(&mut self, uuid: Uuid, row: &DhcpRow, present: bool, touches: &mut Touches) {
+        if let Some(subnet) = row.subnet() {
+            self.dhcp_subnet.set(subnet, uuid, present);
+            touches.about(About::Subnet(subnet));
+        }
+    }
+
+    fn group(&mut self, uuid: Uuid, row: &GroupRow, present: bool, touches: &mut Touches) {
+        if let Some(id) = row.balancer() {
+            self.group_balancer.set(id, uuid, present);
+            touches.add(Touch::Access(id));
+        }
+    }
+}

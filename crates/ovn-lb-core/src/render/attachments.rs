@@ -1,0 +1,120 @@
+//! Which switches and routers carry a load balancer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use uuid::Uuid;
+
+use crate::assess::Assessment;
+use crate::northbound::Link;
+use crate::replica::About;
+use crate::{Context, LoadBalancer, NetworkId, Northbound};
+
+/// A switch or router that carries a load balancer.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Attachment {
+    /// Its name in Northbound.
+    pub name: String,
+    /// Whether it is a router, and not a switch.
+    pub is_router: bool,
+    /// Why it carries the load balancer.
+    pub reason: Reason,
+    #[serde(skip)]
+    pub(crate) uuid: Uuid,
+}
+
+/// Why a load balancer is attached somewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The VIPs are on this switch.
+    Vip,
+    /// A member is on this switch.
+    Member,
+    /// This router has an interface on the switch of a VIP or member.
+    Router,
+    /// This switch is on such a router.
+    Routed,
+    /// Someone else attached it. It stays while routers connect it to a VIP or member.
+    Extra,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vip => "the VIP's network",
+            Self::Member => "a member's network",
+            Self::Router => "has an interface on the network of the VIP or a member",
+            Self::Routed => "a network of such a router",
+            Self::Extra => "not needed, but kept since routers connect it",
+        })
+    }
+}
+
+pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: &Context<'_>) -> Vec<Attachment> {
+    let northbound = context.northbound;
+    let mut homes: BTreeMap<_, _> = assessment.members().filter_map(|m| Some((m.network?, Reason::Member))).collect();
+    homes.extend(assessment.vip_network.map(|network| (network, Reason::Vip)));
+    assessment.topics.extend(homes.keys().copied().map(About::Network));
+
+    let (mut networks, mut carriers) = (homes.clone(), BTreeMap::new());
+    for is_ipv4 in spec.vips().map(|vip| vip.address.is_ipv4()).collect::<BTreeSet<_>>() {
+        let routes = |link: &Link<'_>| link.is_interface && link.row.ips().any(|ip| ip.is_ipv4() == is_ipv4);
+        let interfaces = homes.keys().flat_map(|network| northbound.interfaces_on(*network)).filter(routes);
+        for router in interfaces.map(|link| link.router).collect::<BTreeSet<_>>() {
+            carriers.insert(router, Reason::Router);
+            assessment.topics.push(About::Router(router));
+            for link in northbound.links_of(router).filter(routes) {
+                networks.entry(link.network).or_insert(Reason::Routed);
+            }
+        }
+    }
+    let switches = networks.into_iter().filter_map(|(network, reason)| Some((northbound.switch_of(network)?, reason)));
+    let may_carry = |switch| context.settings.attach_to_provider_networks || !northbound.is_physical(switch);
+    carriers.extend(switches.filter(|(switch, _)| may_carry(*switch)));
+
+    let present = assessment.rows.iter().flat_map(|row| northbound.carriers_of(row.uuid));
+    let mut extras: BTreeSet<_> = present.filter(|carrier| !carriers.contains_key(carrier)).collect();
+    // Without the VIP's network, nothing can be shown to be cut off from it.
+    if !extras.is_empty() && assessment.vip_network.is_some() {
+        let kept = if context.prune { BTreeSet::new() } else { connected(&homes, northbound, &mut assessment.topics) };
+        extras.retain(|carrier| kept.contains(carrier));
+    }
+    carriers.extend(extras.into_iter().map(|carrier| (carrier, Reason::Extra)));
+
+    let attachment = |(uuid, reason)| {
+        let (row, is_router) =
+            northbound.router(uuid).map(|row| (row, true)).or(northbound.switch(uuid).zip(Some(false)))?;
+        Some(Attachment { name: row.name.clone(), is_router, reason, uuid })
+    };
+    let mut attachments: Vec<_> = carriers.into_iter().filter_map(attachment).collect();
+    attachments.sort_by(|a, b| (a.reason, &a.name).cmp(&(b.reason, &b.name)));
+    attachments
+}
+
+/// The switches and routers that interfaces lead to from `homes`, and those routers' gateway switches.
+///
+/// The Python provider attaches load balancers to the latter. Nothing is followed beyond them.
+fn connected(homes: &BTreeMap<NetworkId, Reason>, northbound: &Northbound, topics: &mut Vec<About>) -> BTreeSet<Uuid> {
+    let mut seen: BTreeSet<_> = homes.keys().copied().collect();
+    let (mut unvisited, mut carriers): (Vec<_>, _) = (seen.iter().copied().collect(), BTreeSet::new());
+    while let Some(network) = unvisited.pop() {
+        topics.push(About::Network(network));
+        carriers.extend(northbound.switch_of(network));
+        for router in northbound.interfaces_on(network).map(|link| link.router) {
+            if !carriers.insert(router) {
+                continue;
+            }
+            topics.push(About::Router(router));
+            for link in northbound.links_of(router) {
+                carriers.extend(northbound.switch_of(link.network));
+                if link.is_interface && seen.insert(link.network) {
+                    unvisited.push(link.network);
+                }
+            }
+        }
+    }
+    carriers
+}

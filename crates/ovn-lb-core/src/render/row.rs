@@ -1,0 +1,163 @@
+//! One `Load_Balancer` row with its checks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use super::floating::Floating;
+use super::{Attachment, weights};
+use crate::assess::{AssessedPool, Assessment};
+use crate::format::keys::{self, Key};
+use crate::format::marker::Marker;
+use crate::northbound::rows::{BalancerRow, CheckRow};
+use crate::replica::TextMap;
+use crate::spec::same_family;
+use crate::{LoadBalancer, Pool, PoolId, Protocol, Settings};
+
+/// The longest `affinity_timeout` that OVN takes.
+const MAX_AFFINITY: u32 = 65_535;
+
+/// Holds our own keys and options only.
+#[derive(Clone, Debug)]
+pub(crate) struct WantedRow {
+    pub row: BalancerRow,
+    pub checks: Vec<CheckRow>,
+}
+
+pub(super) struct Renderer<'a> {
+    pub spec: &'a LoadBalancer,
+    pub assessment: &'a Assessment<'a>,
+    pub floating: &'a Floating,
+    pub attachments: &'a [Attachment],
+}
+
+type Pools<'a> = BTreeMap<PoolId, &'a AssessedPool<'a>>;
+
+impl Renderer<'_> {
+    pub fn row(&self, protocol: Option<Protocol>, marker: &Marker, settings: Settings) -> WantedRow {
+        let pools = self.assessment.pools.iter().filter(|(_, assessed)| Some(assessed.pool.protocol) == protocol);
+        let pools: Pools<'_> = pools.map(|(id, assessed)| (*id, assessed)).collect();
+        let addresses = self.floating.addresses();
+        let affinity = pools.values().filter_map(|assessed| affinity(assessed.pool)).max();
+        let mut row = BalancerRow {
+            name: self.spec.id.to_string(),
+            protocol: protocol.map(Protocol::as_str).unwrap_or_default().into(),
+            vips: self.vips(&pools, &addresses),
+            ip_port_mappings: mappings(&pools),
+            external_ids: self.external_ids(protocol, &pools),
+            options: affinity.map(|seconds| (keys::AFFINITY.into(), seconds.to_string())).into_iter().collect(),
+            selection_fields: selection_fields(pools.values().any(|assessed| assessed.pool.is_sticky()), settings),
+        };
+        let checks: Vec<_> = pools.iter().flat_map(|(id, assessed)| checks(*id, assessed, &addresses)).collect();
+        row.external_ids.insert(keys::MARKER.into(), marker.seal(&row, checks.iter()));
+        WantedRow { row, checks }
+    }
+
+    fn vips(&self, pools: &Pools<'_>, addresses: &BTreeSet<IpAddr>) -> TextMap {
+        let mut vips = TextMap::new();
+        for listener in self.spec.listeners.values().filter(|listener| listener.enabled && self.spec.enabled) {
+            let pool = listener.default_pool.and_then(|id| pools.get(&id)).filter(|assessed| assessed.pool.enabled);
+            for (assessed, &address) in pool.into_iter().flat_map(|pool| addresses.iter().map(move |ip| (pool, ip))) {
+                let backends = backends(assessed, address);
+                if !backends.is_empty() {
+                    vips.insert(SocketAddr::new(address, listener.port).to_string(), backends);
+                }
+            }
+        }
+        vips
+    }
+
+    fn external_ids(&self, protocol: Option<Protocol>, pools: &Pools<'_>) -> TextMap {
+        let Self { spec, assessment, floating, attachments } = self;
+        let members = || pools.values().flat_map(|assessed| &assessed.members);
+        let statuses: keys::MemberStatuses = members().map(|placed| (placed.id, placed.stored_status())).collect();
+        let monitors: Vec<_> = pools.values().filter_map(|assessed| Some(assessed.pool.monitor?.id)).collect();
+        let mut switches = BTreeMap::<_, usize>::new();
+        for network in spec.vips().map(|_| assessment.vip_network).chain(members().map(|m| m.network)).flatten() {
+            *switches.entry(format!("neutron-{network}")).or_default() += 1;
+        }
+        // The Python provider has room for one floating IP of the primary VIP. It serves any in the other key too.
+        let primary = floating.by_vip.get(&spec.vip.address).and_then(BTreeSet::first);
+        let other_floating = floating.by_vip.values().flatten().filter(|address| Some(*address) != primary);
+        let additional = || spec.additional_vips.iter();
+
+        let fixed = [
+            (keys::ENABLED, keys::bool_text(spec.enabled).into()),
+            (keys::VIP, spec.vip.address.to_string()),
+            (keys::VIP_PORT, keys::list(spec.vip.port)),
+            (keys::VIP_FLOATING, keys::list(primary)),
+            (keys::ADDITIONAL_VIPS, keys::list(additional().map(|vip| vip.address))),
+            (keys::ADDITIONAL_PORTS, keys::list(additional().filter_map(|vip| vip.port))),
+            (keys::ADDITIONAL_FLOATING, keys::list(other_floating)),
+            (keys::MEMBER_STATUS, if statuses.is_empty() { String::new() } else { keys::json(&statuses) }),
+            (keys::MONITORS, if monitors.is_empty() { String::new() } else { keys::json(&monitors) }),
+            (keys::SWITCHES, keys::json(&switches)),
+            (keys::ROUTERS, keys::list(attachments.iter().filter(|a| a.is_router).map(|router| &router.name))),
+        ];
+        let present = fixed.into_iter().filter(|(_, value)| !value.is_empty());
+        let mut ids: TextMap = present.map(|(key, value)| (key.into(), value)).collect();
+        for (id, listener) in spec.listeners.iter().filter(|(_, listener)| Some(listener.protocol) == protocol) {
+            ids.insert(Key::Listener(*id, listener.enabled).text(), keys::listener_value(listener));
+        }
+        for (id, assessed) in pools {
+            let members = assessed.members.iter().map(|placed| (placed.id, &placed.member));
+            ids.insert(Key::Pool(*id, assessed.pool.enabled).text(), keys::members_value(members));
+        }
+        ids
+    }
+}
+
+fn backends(assessed: &AssessedPool<'_>, vip: IpAddr) -> String {
+    let serving = assessed.members.iter().filter(|placed| placed.is_backend).map(|placed| &placed.member);
+    let serving = serving.filter(|member| same_family(member.address.ip(), vip));
+    let repeats = weights::repeats(serving.clone().map(|member| member.weight));
+    let backends = serving.map(|member| SocketAddr::new(member.address.ip(), member.port));
+    keys::list(backends.zip(repeats).flat_map(|(backend, count)| (0..count).map(move |_| backend)))
+}
+
+fn mappings(pools: &Pools<'_>) -> TextMap {
+    let members = pools.values().flat_map(|assessed| &assessed.members);
+    let entries = members.filter_map(|placed| {
+        let target = format!("{}:{}", placed.port?.0, keys::host(placed.probe_source?));
+        Some((keys::host(placed.member.address.ip()), target))
+    });
+    entries.collect()
+}
+
+/// An idle monitor keeps rows with an empty `vip`, since the Python provider hangs on a monitor without rows.
+fn checks(id: PoolId, assessed: &AssessedPool<'_>, addresses: &BTreeSet<IpAddr>) -> Vec<CheckRow> {
+    let Some(monitor) = assessed.pool.monitor else { return Vec::new() };
+    let live = assessed.checked_ports.iter().copied().map(Some);
+    let ports = live.chain(assessed.checked_ports.is_empty().then_some(None));
+    let check = |port: Option<u16>, address: IpAddr| {
+        let ids = [
+            (keys::CHECK_MONITOR, monitor.id.to_string()),
+            (keys::CHECK_POOL, id.to_string()),
+            (keys::CHECK_ADDRESS, address.to_string()),
+        ];
+        CheckRow {
+            vip: port.map(|port| SocketAddr::new(address, port).to_string()).unwrap_or_default(),
+            options: keys::timing_options(monitor.timing),
+            external_ids: ids.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        }
+    };
+    ports.flat_map(|port| addresses.iter().map(move |address| check(port, *address))).collect()
+}
+
+fn affinity(pool: &Pool) -> Option<u32> {
+    pool.persistence?.timeout.filter(|seconds| *seconds > 0).map(|seconds| seconds.min(MAX_AFFINITY))
+}
+
+/// Sorted, as the model keeps them.
+fn selection_fields(is_sticky: bool, settings: Settings) -> Vec<String> {
+    let fields: &[&str] = match (is_sticky, settings.hash_ipv6) {
+        (false, _) => &["ip_dst", "ip_src", "tp_dst", "tp_src"],
+        (true, false) => &["ip_dst", "ip_src"],
+        (true, true) => &["ip_dst", "ip_src", "ipv6_dst", "ipv6_src"],
+    };
+    fields.iter().map(|&field| field.into()).collect()
+}
+
+pub(super) fn pools_conflict(spec: &LoadBalancer, protocol: Protocol) -> bool {
+    let pools = spec.pools.values().filter(|pool| pool.protocol == protocol);
+    pools.map(|pool| (pool.is_sticky(), affinity(pool))).collect::<BTreeSet<_>>().len() > 1
+}

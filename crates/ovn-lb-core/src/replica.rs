@@ -1,0 +1,219 @@
+//! What the two database models share: applying row diffs, indexes, and naming what changed.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use ovsdb_proto::{Atom, Datum, Monitor, ParseError, RowUpdate, Updates};
+use uuid::Uuid;
+
+use crate::{LoadBalancerId, NetworkId, PortId, SubnetId};
+
+/// An update could not be applied. The model must be loaded again.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum UpdateError {
+    /// The text is not a `<table-updates2>` object.
+    #[error(transparent)]
+    Malformed(#[from] ParseError),
+    /// An update was lost or repeated.
+    #[error("an update does not fit row {0} of the replica")]
+    Inconsistent(Uuid),
+}
+
+/// Something that a load balancer's rows or statuses can depend on.
+///
+/// [`Wanted::topics`](crate::Wanted::topics) lists what one rendering read, and [`Changes::topics`] what one update
+/// touched. A load balancer needs another look when the two meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Topic(pub(crate) About);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum About {
+    /// The network's switch and its router interfaces.
+    Network(NetworkId),
+    /// A router's ports, and the switches behind them.
+    Router(Uuid),
+    /// Whichever port has this address.
+    Address(NetworkId, IpAddr),
+    /// A port and its floating IPs.
+    Port(PortId),
+    AnyPortOn(NetworkId),
+    FloatingIp(IpAddr),
+    /// The subnet's network and its probe port.
+    Subnet(SubnetId),
+    /// The probe results of a port, by port number.
+    Probes(PortId, u16),
+}
+
+/// What an update touched.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Things that load balancers may depend on.
+    pub topics: BTreeSet<Topic>,
+    /// Load balancers whose rows, checks, attachments or ACLs changed.
+    pub touched: BTreeSet<LoadBalancerId>,
+    /// Those whose rows or checks changed without a new marker, as they do when another program writes them.
+    pub edited: BTreeSet<LoadBalancerId>,
+}
+
+/// A typed row. An insert is a diff against the default row, so one method serves both.
+pub(crate) trait Columns: Clone + Default + PartialEq {
+    fn merge(&mut self, column: &str, diff: &Datum);
+}
+
+pub(crate) type Table<T> = HashMap<Uuid, T>;
+
+/// Takes a row out of its table, and returns it as it was and as the update leaves it.
+pub(crate) fn take_row<T: Columns>(
+    table: &mut Table<T>,
+    uuid: Uuid,
+    update: &RowUpdate,
+) -> Result<(Option<T>, Option<T>), UpdateError> {
+    let (mut row, diff) = match (update, table.get(&uuid)) {
+        (RowUpdate::Insert(diff), None) => (T::default(), diff),
+        (RowUpdate::Modify(diff), Some(old)) => (old.clone(), diff),
+        (RowUpdate::Delete, Some(_)) => return Ok((table.remove(&uuid), None)),
+        _ => return Err(UpdateError::Inconsistent(uuid)),
+    };
+    for (column, value) in diff {
+        row.merge(column, value);
+    }
+    Ok((table.remove(&uuid), Some(row)))
+}
+
+/// Calls `apply` for each row, up to its first failure.
+pub(crate) fn each_row(
+    updates: Updates<'_>,
+    mut apply: impl FnMut(&str, Uuid, &RowUpdate) -> Result<(), UpdateError>,
+) -> Result<(), UpdateError> {
+    let mut outcome = Ok(());
+    updates.for_each(|table, uuid, update| {
+        if outcome.is_ok() {
+            outcome = apply(table, uuid, &update);
+        }
+    })?;
+    outcome
+}
+
+pub(crate) fn monitor(table: &str, columns: &[&str]) -> Monitor {
+    Monitor { table: table.into(), columns: columns.iter().map(|&name| name.into()).collect(), conditions: Vec::new() }
+}
+
+pub(crate) type TextMap = BTreeMap<String, String>;
+
+/// The new value of a scalar or optional string column; empty if it has none.
+pub(crate) fn text(diff: &Datum) -> &str {
+    diff.atoms().first().and_then(Atom::as_str).unwrap_or_default()
+}
+
+pub(crate) fn toggle_texts(set: &mut Vec<String>, diff: &Datum) {
+    for element in diff.atoms().iter().filter_map(Atom::as_str) {
+        match set.binary_search_by(|known| known.as_str().cmp(element)) {
+            Ok(position) => drop(set.remove(position)),
+            Err(position) => set.insert(position, element.into()),
+        }
+    }
+}
+
+fn text_pairs(diff: &Datum) -> impl Iterator<Item = (&str, &str)> {
+    diff.pairs().iter().filter_map(|(key, value)| Some((key.as_str()?, value.as_str()?)))
+}
+
+pub(crate) fn merge_map(map: &mut TextMap, diff: &Datum) {
+    for (key, value) in text_pairs(diff) {
+        if map.remove(key).is_none_or(|old| old != value) {
+            map.insert(key.into(), value.into());
+        }
+    }
+}
+
+/// The values of `N` chosen keys of a map column. An empty value counts as none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Picked<const N: usize>(pub [Box<str>; N]);
+
+impl<const N: usize> Default for Picked<N> {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Box::default()))
+    }
+}
+
+impl<const N: usize> Picked<N> {
+    pub fn merge(&mut self, keys: [&str; N], diff: &Datum) {
+        for (key, value) in text_pairs(diff) {
+            if let Some((slot, _)) = self.0.iter_mut().zip(keys).find(|(_, wanted)| *wanted == key) {
+                *slot = if **slot == *value { Box::default() } else { value.into() };
+            }
+        }
+    }
+}
+
+/// Rows by a key that need not be unique.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Index<K>(BTreeSet<(K, Uuid)>);
+
+impl<K> Default for Index<K> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+impl<K: Ord + Copy> Index<K> {
+    pub fn set(&mut self, key: K, row: Uuid, present: bool) {
+        if present {
+            self.0.insert((key, row));
+        } else {
+            self.0.remove(&(key, row));
+        }
+    }
+
+    pub fn get(&self, key: K) -> impl Iterator<Item = Uuid> + use<'_, K> {
+        self.within(key..=key)
+    }
+
+    pub fn within(&self, keys: RangeInclusive<K>) -> impl Iterator<Item = Uuid> + use<'_, K> {
+        self.0.range((*keys.start(), Uuid::nil())..=(*keys.end(), Uuid::max())).map(|(_, row)| *row)
+    }
+
+    pub fn contains(&self, key: K) -> bool {
+        self.get(key).next().is_some()
+    }
+
+    /// Each key once for each of its rows.
+    pub fn keys(&self) -> impl Iterator<Item = K> {
+        self.0.iter().map(|(key, _)| *key)
+    }
+}
+
+/// A column of references, readable from both ends. It is edited in place, since such sets can be huge.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct References {
+    pub children: Index<Uuid>,
+    pub parents: Index<Uuid>,
+}
+
+impl References {
+    pub fn has(&self, parent: Uuid, child: Uuid) -> bool {
+        self.children.0.contains(&(parent, child))
+    }
+
+    pub fn set(&mut self, parent: Uuid, child: Uuid, present: bool) {
+        self.children.set(parent, child, present);
+        self.parents.set(child, parent, present);
+    }
+
+    /// Follows the parent's update, and returns the children that came or went.
+    pub fn follow(&mut self, parent: Uuid, column: &str, update: &RowUpdate) -> Vec<Uuid> {
+        let toggled: Vec<_> = match update {
+            RowUpdate::Delete => self.children.get(parent).collect(),
+            RowUpdate::Insert(row) | RowUpdate::Modify(row) => {
+                row.get(column).into_iter().flat_map(Datum::atoms).filter_map(Atom::as_uuid).collect()
+            }
+        };
+        for &child in &toggled {
+            self.set(parent, child, !self.has(parent, child));
+        }
+        toggled
+    }
+}

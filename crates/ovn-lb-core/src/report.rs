@@ -1,0 +1,128 @@
+//! Statuses, and the records that tell Octavia about them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Object;
+
+/// Whether an object works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Operating {
+    /// It works.
+    Online,
+    /// Some of its members have failed.
+    Degraded,
+    /// It has failed.
+    Error,
+    /// It is disabled or unused.
+    Offline,
+    /// A member that gets no new connections.
+    Draining,
+    /// A member that is not probed.
+    NoMonitor,
+}
+
+/// How far a request for an object has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Provisioning {
+    /// Done.
+    Active,
+    /// Gone.
+    Deleted,
+    /// Failed.
+    Error,
+    /// Being created.
+    PendingCreate,
+    /// Being changed, itself or in a child.
+    PendingUpdate,
+    /// Being deleted.
+    PendingDelete,
+}
+
+impl Provisioning {
+    /// Whether a request holds the object.
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::PendingCreate | Self::PendingUpdate | Self::PendingDelete)
+    }
+}
+
+impl fmt::Display for Operating {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Provisioning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The operating statuses of a load balancer and its descendants.
+pub type Statuses = BTreeMap<Object, Operating>;
+
+/// One entry of a status report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Whom it is about.
+    pub object: Object,
+    /// The new provisioning status, if any.
+    pub provisioning: Option<Provisioning>,
+    /// The new operating status, if any.
+    pub operating: Option<Operating>,
+}
+
+/// The records that bring Octavia from `shown` to `now`. None has a provisioning status.
+pub fn health_report(shown: &Statuses, now: &Statuses) -> Vec<Record> {
+    let changed = now.iter().filter(|(object, status)| shown.get(object) != Some(status));
+    changed.map(|(object, status)| Record { object: *object, provisioning: None, operating: Some(*status) }).collect()
+}
+
+/// The objects that wait in Octavia for the end of a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Locks {
+    pub(crate) parents: BTreeSet<Object>,
+    pub(crate) changed: BTreeSet<Object>,
+    pub(crate) deleted: BTreeSet<Object>,
+}
+
+impl Locks {
+    /// Adds the locks of another attempt. One that follows an unconfirmed commit no longer sees what was deleted.
+    pub fn merge(&mut self, other: Self) {
+        self.parents.extend(other.parents);
+        self.changed.extend(other.changed);
+        self.deleted.extend(other.deleted);
+    }
+
+    /// The report of a request that was carried out, children first.
+    ///
+    /// Of the objects that it created or changed, those in `impaired` end in `ERROR`.
+    pub fn success(&self, shown: &Statuses, now: &Statuses, impaired: &BTreeSet<Object>) -> Vec<Record> {
+        let mut records: BTreeMap<_, _> = health_report(shown, now).into_iter().map(|r| (r.object, r)).collect();
+        for &object in self.parents.iter().chain(&self.changed).chain(&self.deleted) {
+            let provisioning = if self.deleted.contains(&object) {
+                Provisioning::Deleted
+            } else if self.changed.contains(&object) && impaired.contains(&object) {
+                Provisioning::Error
+            } else {
+                Provisioning::Active
+            };
+            let operating = now.get(&object).copied();
+            records.insert(object, Record { object, provisioning: Some(provisioning), operating });
+        }
+        records.into_values().collect()
+    }
+
+    /// The report of a request that cannot be carried out. A child's failure leaves its parents usable.
+    pub fn failure(&self) -> Vec<Record> {
+        let parents = self.parents.iter().map(|object| (*object, Provisioning::Active));
+        let subjects = self.changed.iter().chain(&self.deleted).map(|object| (*object, Provisioning::Error));
+        let outcomes: BTreeMap<_, _> = parents.chain(subjects).collect();
+        let record = |(object, status)| Record { object, provisioning: Some(status), operating: None };
+        outcomes.into_iter().map(record).collect()
+    }
+}

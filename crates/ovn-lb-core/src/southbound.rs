@@ -1,0 +1,132 @@
+//! The model of OVN's Southbound database: what the probes have found.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ovsdb_proto::{Atom, Datum, Monitor, Updates};
+
+use crate::replica::{About, Columns, Index, Table, each_row, monitor, take_row, text};
+use crate::{Changes, PortId, Protocol, Topic, UpdateError};
+
+const TABLE: &str = "Service_Monitor";
+
+/// What OVN probes. Load balancers with the same backend share its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Backend {
+    pub logical_port: PortId,
+    pub address: IpAddr,
+    pub port: u16,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    #[default]
+    NotProbed,
+    Up,
+    Down,
+    /// Newer OVN creates rows as `offline`, so this may only mean "not probed yet".
+    DownFromBirth(Duration),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct ServiceMonitor {
+    logical_port: Option<PortId>,
+    address: Option<IpAddr>,
+    port: u16,
+    protocol: Box<str>,
+    of_other_type: bool,
+    verdict: Verdict,
+}
+
+impl Columns for ServiceMonitor {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "logical_port" => self.logical_port = text(diff).parse().ok(),
+            "ip" => self.address = text(diff).parse().ok(),
+            "port" => {
+                let number = diff.atoms().first().and_then(Atom::as_integer);
+                self.port = number.and_then(|number| number.try_into().ok()).unwrap_or_default();
+            }
+            "protocol" => self.protocol = text(diff).into(),
+            "type" => self.of_other_type = !matches!(text(diff), "" | "load-balancer"),
+            "status" => {
+                self.verdict = match text(diff) {
+                    "online" => Verdict::Up,
+                    "offline" | "error" => Verdict::Down,
+                    _ => Verdict::NotProbed,
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl ServiceMonitor {
+    fn backend(&self) -> Option<Backend> {
+        let protocol = if self.protocol.is_empty() { Protocol::Tcp } else { Protocol::parse(&self.protocol)? };
+        let backend = Backend { logical_port: self.logical_port?, address: self.address?, port: self.port, protocol };
+        (!self.of_other_type).then_some(backend)
+    }
+}
+
+/// A replica of the `Service_Monitor` table. The default one knows of no probe, so members stay as they were.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Southbound {
+    rows: Table<ServiceMonitor>,
+    by_backend: Index<Backend>,
+}
+
+impl Southbound {
+    /// The tables and columns to monitor.
+    pub fn monitors() -> Vec<Monitor> {
+        vec![monitor(TABLE, &["logical_port", "ip", "port", "protocol", "status", "type"])]
+    }
+
+    /// Builds the model from a monitor's first reply.
+    pub fn load(snapshot: Updates<'_>) -> Result<Self, UpdateError> {
+        let mut model = Self::default();
+        model.apply(snapshot, None, |_| {})?;
+        Ok(model)
+    }
+
+    /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
+    pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Changes, UpdateError> {
+        let mut changes = Changes::default();
+        self.apply(updates, Some(now), |backend| {
+            changes.topics.insert(Topic(About::Probes(backend.logical_port, backend.port)));
+        })?;
+        Ok(changes)
+    }
+
+    fn apply(
+        &mut self,
+        updates: Updates<'_>,
+        now: Option<Duration>,
+        mut touch: impl FnMut(Backend),
+    ) -> Result<(), UpdateError> {
+        each_row(updates, |table, uuid, update| {
+            if table != TABLE {
+                return Ok(());
+            }
+            let (old, new) = take_row(&mut self.rows, uuid, update)?;
+            for (row, present) in [(&old, false), (&new, true)] {
+                if let Some(backend) = row.as_ref().and_then(ServiceMonitor::backend) {
+                    self.by_backend.set(backend, uuid, present);
+                    touch(backend);
+                }
+            }
+            if let Some(mut row) = new {
+                if let (None, Verdict::Down, Some(now)) = (old, row.verdict, now) {
+                    row.verdict = Verdict::DownFromBirth(now);
+                }
+                self.rows.insert(uuid, row);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn verdict(&self, backend: Backend) -> Verdict {
+        self.by_backend.get(backend).find_map(|uuid| self.rows.get(&uuid)).map(|row| row.verdict).unwrap_or_default()
+    }
+}
