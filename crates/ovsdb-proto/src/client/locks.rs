@@ -115,7 +115,7 @@ impl Locks {
             entry.request = Request::None;
         } else {
             entry.request = Request::Accepted;
-            entry.set_held(matches!(reply, Reply::Object { locked: true }));
+            entry.set_held(matches!(reply, Reply::Object(text) if says_locked(text)));
         }
     }
 
@@ -138,6 +138,10 @@ impl Locks {
     }
 }
 
+fn says_locked(result: &str) -> bool {
+    serde_json::from_str::<serde_json::Value>(result).is_ok_and(|result| result["locked"] == true)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -155,10 +159,10 @@ mod tests {
         locks.change(Change::Add("a".into(), Claim { steal: false, held: new.clone() }), &mut ask);
         assert_eq!(sent, ["lock", "unlock", "lock"]);
 
-        locks.reply(1, &Reply::Object { locked: true });
+        locks.reply(1, &Reply::Object(r#"{"locked":true}"#.into()));
         locks.granted("a");
         assert!(!*new.borrow());
-        locks.reply(3, &Reply::Object { locked: false });
+        locks.reply(3, &Reply::Object(r#"{"locked":false}"#.into()));
         locks.granted("a");
         assert!(*new.borrow());
     }

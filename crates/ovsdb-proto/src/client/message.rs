@@ -1,9 +1,11 @@
 //! JSON-RPC 1.0 messages. Payloads stay unparsed slices of their frame.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
-use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -47,10 +49,8 @@ impl fmt::Display for ServerError {
 #[derive(Debug)]
 pub(super) enum Reply {
     Array(Vec<Json>),
-    /// Of the objects that we are sent, only the answer to `lock` and `steal` says anything.
-    Object {
-        locked: bool,
-    },
+    /// The text of a schema, or of the answer to a lock request.
+    Object(String),
     Error(ServerError),
 }
 
@@ -92,7 +92,9 @@ impl Message {
                 let reply = match (envelope.error, envelope.result) {
                     (Some(error), _) => Reply::Error(server_error(error)),
                     (None, Some(Payload::Array(items))) => Reply::Array(slices(items)),
-                    (None, Some(Payload::Object { locked })) => Reply::Object { locked },
+                    (None, Some(Payload::Object(members))) => {
+                        Reply::Object(serde_json::to_string(&members).map_err(malformed)?)
+                    }
                     (None, None) => return Err(malformed("a reply has neither a result nor an error")),
                 };
                 Self::Reply { id, reply }
@@ -116,7 +118,7 @@ struct Envelope<'a> {
 
 enum Payload<'a> {
     Array(Vec<&'a RawValue>),
-    Object { locked: bool },
+    Object(BTreeMap<String, &'a RawValue>),
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Payload<'a> {
@@ -135,19 +137,11 @@ impl<'de> Visitor<'de> for PayloadVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(seq)).map(Payload::Array)
+        Vec::deserialize(SeqAccessDeserializer::new(seq)).map(Payload::Array)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut locked = false;
-        while let Some(key) = map.next_key::<String>()? {
-            if key == "locked" {
-                locked = map.next_value()?;
-            } else {
-                map.next_value::<IgnoredAny>()?;
-            }
-        }
-        Ok(Payload::Object { locked })
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        BTreeMap::deserialize(MapAccessDeserializer::new(map)).map(Payload::Object)
     }
 }
 

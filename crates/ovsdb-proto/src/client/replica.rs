@@ -35,8 +35,8 @@ pub trait Replica: Send + 'static {
 
 pub(super) struct Feed {
     replica: Box<dyn Replica>,
-    /// The schema text and monitor request that `position` is good for.
-    basis: (String, Value),
+    /// The schema and monitor request that `position` is good for. Not text, since servers differ in key order.
+    basis: (Value, Value),
     /// The last transaction that the replica holds. Nil asks for a snapshot.
     position: Uuid,
 }
@@ -47,10 +47,10 @@ impl Feed {
     }
 
     /// The monitor request for a new connection, and the transaction to resume after.
-    pub(super) fn subscribe(&mut self, schema_text: String) -> Result<(Value, Uuid), Fault> {
-        let schema = Schema::parse(&schema_text).map_err(Fault::new)?;
+    pub(super) fn subscribe(&mut self, schema_text: &str) -> Result<(Value, Uuid), Fault> {
+        let schema = Schema::parse(schema_text).map_err(Fault::new)?;
         let monitors = self.call(|replica| Ok(replica.monitors(&schema)))?;
-        let basis = (schema_text, request(monitors, &schema)?);
+        let basis = (serde_json::from_str(schema_text).map_err(Fault::new)?, request(monitors, &schema)?);
         if basis != self.basis {
             (self.basis, self.position) = (basis, Uuid::nil());
         }

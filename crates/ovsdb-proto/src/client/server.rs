@@ -38,10 +38,6 @@ impl Status {
         result.map(|()| schema_changed).map_err(Fault::new)
     }
 
-    pub(super) fn schema(&self) -> &str {
-        self.text("schema")
-    }
-
     pub(super) fn is_clustered(&self) -> bool {
         self.text("model") == "clustered"
     }
@@ -73,7 +69,7 @@ impl Vetting {
         if status.0.is_none() {
             return Err(Fault(format!("the server has no database {database}")));
         }
-        if status.schema().is_empty() {
+        if status.text("schema").is_empty() {
             return Err(Fault(format!("the server has not yet received database {database}")));
         }
         match status.text("model") {

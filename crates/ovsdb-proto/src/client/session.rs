@@ -41,6 +41,7 @@ struct Pending {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Vetting { request: Option<u64>, deadline: Instant },
+    FetchingSchema { request: Option<u64>, deadline: Instant },
     Loading { request: Option<u64>, deadline: Instant, resuming: bool },
     Ready,
 }
@@ -88,7 +89,9 @@ impl<'a> Session<'a> {
         loop {
             self.link.set_pace(self.pace());
             let (deadline, late) = match self.phase {
-                Phase::Vetting { deadline, .. } => (Some(deadline), "the server does not answer"),
+                Phase::Vetting { deadline, .. } | Phase::FetchingSchema { deadline, .. } => {
+                    (Some(deadline), "the server does not answer")
+                }
                 Phase::Loading { deadline, .. } => (Some(deadline), "the snapshot did not arrive in time"),
                 Phase::Ready => {
                     let oldest = self.pending.values().next();
@@ -160,8 +163,16 @@ impl<'a> Session<'a> {
             Phase::Vetting { request, .. } if request == Some(id) => {
                 let [_, _, updates] = monitor_result(reply)?;
                 self.vet(&updates)?;
-                self.subscribe().await
+                // `_Server` has a copy of the schema, but a standalone server does not update it on conversion.
+                let request = self.link.request("get_schema", &message::encode(&[&self.driver.config.database])?);
+                self.phase = Phase::FetchingSchema { request, deadline: now() + self.driver.rotation.patience() };
+                Ok(())
             }
+            Phase::FetchingSchema { request, .. } if request == Some(id) => match reply {
+                Reply::Object(schema) => self.subscribe(schema).await,
+                Reply::Array(_) => Err(message::malformed("the schema is not an object")),
+                Reply::Error(error) => Err(Fault(format!("the server gave no schema: {error}"))),
+            },
             Phase::Loading { request, resuming, .. } if request == Some(id) => {
                 let [found, position, updates] = monitor_result(reply)?;
                 let resumed = resuming && found.parse()?;
@@ -209,9 +220,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    async fn subscribe(&mut self) -> Result<(), Fault> {
-        let schema = self.status.schema().to_owned();
-        let (tables, position) = offload(true, self.with_feed(move |feed| feed.subscribe(schema))).await??;
+    async fn subscribe(&mut self, schema: String) -> Result<(), Fault> {
+        let (tables, position) = offload(true, self.with_feed(move |feed| feed.subscribe(&schema))).await??;
         let config = &self.driver.config;
         let request = monitor(&mut self.link, &config.database, REPLICA_MONITOR, &tables, position)?;
         self.phase = Phase::Loading { request, deadline: now() + config.timeout, resuming: !position.is_nil() };
@@ -256,7 +266,7 @@ fn monitor_result(reply: Reply) -> Result<[Json; 3], Fault> {
     let wrong = || message::malformed("a monitor's result has the wrong shape");
     match reply {
         Reply::Array(items) => items.try_into().map_err(|_| wrong()),
-        Reply::Object { .. } => Err(wrong()),
+        Reply::Object(_) => Err(wrong()),
         Reply::Error(error) if error.error == "unknown method" => {
             Err(Fault::new("the server lacks monitor_cond_since; Open vSwitch 2.12 or later is needed"))
         }

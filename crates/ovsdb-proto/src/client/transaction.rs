@@ -1,7 +1,6 @@
 //! Encodes a transaction and judges its reply.
 
 use serde::Deserialize;
-use uuid::Uuid;
 
 use super::Fault;
 use super::message::{self, Reply, ServerError};
@@ -44,7 +43,7 @@ pub(super) fn judge(reply: Reply, operations: usize) -> Verdict {
     let elements = match reply {
         Reply::Array(elements) => elements,
         Reply::Error(error) => return failure(None, &error),
-        Reply::Object { .. } => return unreadable(message::malformed("a transaction's result is not an array")),
+        Reply::Object(_) => return unreadable(message::malformed("a transaction's result is not an array")),
     };
     let mut results = Vec::with_capacity(operations);
     for (index, element) in elements.iter().enumerate() {
@@ -54,8 +53,7 @@ pub(super) fn judge(reply: Reply, operations: usize) -> Verdict {
                 return failure((index < operations).then_some(index), &ServerError { error, details });
             }
             Ok(Some(Element { uuid, count, rows, .. })) => {
-                let uuid: Option<Uuid> = uuid.and_then(|atom| atom.as_uuid());
-                results.push(OperationResult { uuid, count, rows });
+                results.push(OperationResult { uuid: uuid.as_ref().and_then(Atom::as_uuid), count, rows });
             }
             Ok(None) => {}
             Err(fault) => return unreadable(fault),
