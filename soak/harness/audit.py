@@ -1,0 +1,83 @@
+"""Looks for what the faults have left behind. Each function returns one line for each finding."""
+
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from cloud import ApiError, Cloud, Json, as_list, rows
+
+from .model import Snapshot, expected_vips, select
+
+T = TypeVar("T")
+
+
+def patiently(look: Callable[[], list[T]], seconds: float) -> list[T]:
+    """What is still found after waiting for it to go."""
+    deadline = time.monotonic() + seconds
+    while (found := look()) and time.monotonic() < deadline:
+        time.sleep(3)
+    return found
+
+
+def pending(cloud: Cloud) -> list[Json]:
+    """Cheap enough to poll, as it leaves out members."""
+    kinds = ("loadbalancers", "listeners", "pools", "healthmonitors")
+    found = (o for kind in kinds for o in cloud.octavia("GET", f"{kind}?fields=id&fields=provisioning_status"))
+    return [o for o in found if o["provisioning_status"].startswith("PENDING")]
+
+
+def wrong_rows(snapshots: dict[str, Snapshot]) -> list[str]:
+    balancers = rows("Load_Balancer")
+    checks = {row["_uuid"]: row["external_ids"] for row in rows("Load_Balancer_Health_Check")}
+    findings = []
+    for name, snapshot in snapshots.items():
+        if not snapshot.model:
+            continue
+        own = [row for row in balancers if row["name"] == snapshot.ids[name]]
+        vips = {(r["protocol"], vip): set(ends.split(",")) for r in own for vip, ends in r["vips"].items() if ends}
+        checked = {
+            checks.get(uuid, {}).get("octavia:healthmonitor") for r in own for uuid in as_list(r["health_check"])
+        }
+        monitors = {snapshot.ids[monitor] for monitor in select(snapshot.model, "healthmonitor")}
+        where = f"{name} ({snapshot.ids[name]}) in Northbound"
+        if not own:
+            findings.append(f"{where}: no row")
+        elif vips != expected_vips(snapshot):
+            findings.append(f"{where}: vips are {vips}, not {expected_vips(snapshot)}")
+        elif checked != monitors:
+            findings.append(f"{where}: health checks are those of {checked}, not {monitors}")
+    return findings
+
+
+def leaks(cloud: Cloud) -> list[str]:
+    live = {lb["id"] for lb in cloud.octavia("GET", "loadbalancers?fields=id")}
+    findings = []
+    counts = Counter((row["name"], str(row["protocol"])) for row in rows("Load_Balancer"))
+    for (name, protocol), count in counts.items():
+        findings += [f"row {name}, {protocol}"] * (count - (name in live))
+    seen = set()
+    for port in sorted(cloud.neutron("GET", "ports"), key=lambda port: port["id"]):
+        name = port["name"]
+        in_use = name[-36:] in live if name.startswith("ovn-lb-vip-") else bool(live)
+        if name.startswith("ovn-lb-") and (name in seen or not in_use):
+            findings.append(f"port {port['id']}, {name}")
+        seen.add(name)
+    return findings
+
+
+def sync_findings() -> list[str]:
+    command = ["octavia-ovn-db-sync-util", "--dry-run"]
+    run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600)
+    return [f"exit status {run.returncode}\n{run.stdout[-4000:]}"] if run.returncode else []
+
+
+def delete_all(cloud: Cloud, patience: float) -> list[str]:
+    """Finds the load balancers that stay."""
+    for lb in cloud.octavia("GET", "loadbalancers?fields=id"):
+        with suppress(ApiError):
+            cloud.octavia("DELETE", f"loadbalancers/{lb['id']}?cascade=true")
+    left = patiently(lambda: cloud.octavia("GET", "loadbalancers"), patience)
+    return [f"loadbalancer {lb['id']} is {lb['provisioning_status']}" for lb in left]

@@ -1,0 +1,121 @@
+"""Sends random requests while services are killed and paused, then counts the damage."""
+
+import argparse
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from cloud import Cloud
+
+from . import audit, faults, model
+from .client import Client
+from .pace import Pace
+from .traffic import Traffic
+
+SHOWN = 20
+
+
+def _targets(text: str) -> list[str]:
+    if unknown := set(text.split(",")) - set(faults.TARGETS):
+        raise argparse.ArgumentTypeError(f"no such target: {', '.join(sorted(unknown))}")
+    return text.split(",")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "soak", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="of the requests and the faults")
+    parser.add_argument("--requests", type=int, default=1000, help="over all clients")
+    parser.add_argument("--faults", type=int, default=50, help="kills and pauses")
+    parser.add_argument("--clients", type=int, default=4, help="that send at the same time")
+    parser.add_argument("--balancers", type=int, default=10, help="for each client")
+    parser.add_argument("--targets", type=_targets, default=",".join(faults.TARGETS), help="what to kill and pause")
+    parser.add_argument("--patience", type=float, default=300, help="seconds to wait for recovery")
+    arguments = parser.parse_args()
+    if min(arguments.clients, arguments.balancers) < 1 or not 0 <= arguments.faults < arguments.requests:
+        parser.error("it takes a client, a load balancer, and more requests than faults")
+    return arguments
+
+
+def _storm(arguments: argparse.Namespace, clients: list[Client]) -> list[str]:
+    """Returns why the run ended early, if it did."""
+    pace = Pace(arguments.requests, arguments.faults)
+
+    def attempt(work: Callable[[], None]) -> str:
+        try:
+            work()
+        except Exception as error:
+            pace.abandon()
+            return f"after {pace.sent} requests: {error!r}"
+        return ""
+
+    works = [partial(client.run, pace, arguments.patience) for client in clients]
+    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets))
+    with ThreadPoolExecutor(len(works)) as threads:
+        try:
+            return list(filter(None, threads.map(attempt, works)))
+        finally:
+            pace.abandon()
+
+
+def _inspect(cloud: Cloud, clients: list[Client], patience: float) -> dict[str, list[str]]:
+    deadline = time.monotonic() + patience
+    audit.patiently(partial(audit.pending, cloud), patience)
+    snapshots: dict[str, model.Snapshot] = {}
+
+    def unsettled() -> list[str]:
+        snapshots.update({slot.name: model.read(cloud, slot.name) for client in clients for slot in client.slots})
+        return [line for snapshot in snapshots.values() for line in snapshot.unsettled]
+
+    stuck = audit.patiently(unsettled, deadline - time.monotonic())
+    for client in clients:
+        for slot in client.slots:
+            client.compare(slot, snapshots[slot.name])
+    return {
+        "stuck objects": stuck,
+        # No waiting here: ACTIVE promises that the rows are in place.
+        "lost changes": [line for client in clients for line in client.lost] + audit.wrong_rows(snapshots),
+        "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), deadline - time.monotonic()),
+        "wrongly refused requests": [line for client in clients for line in client.wrongly_refused],
+        "sync findings": audit.sync_findings(),
+    }
+
+
+def main() -> int:
+    arguments, started = _arguments(), time.monotonic()
+    print(f"seed {arguments.seed}", flush=True)
+    cloud = Cloud()
+    subnets = [*cloud.network("10.1.0.0/24"), *cloud.network("10.2.0.0/24")]
+    cloud.router(*subnets)
+    traffic = Traffic(cloud, *subnets)
+    clients = [Client(f"soak{n}", arguments.seed, arguments.balancers, subnets) for n in range(arguments.clients)]
+
+    with ThreadPoolExecutor(1) as background:
+        sending = background.submit(traffic.run)
+        try:
+            broke_off = _storm(arguments, clients)
+            print("waiting for recovery", flush=True)
+            cloud = Cloud()  # The old one's connections died with the services.
+            findings = _inspect(cloud, clients, arguments.patience)
+        finally:
+            traffic.stop.set()
+        sending.result()
+    findings["failed connections"] = traffic.failures
+
+    # Only an empty cloud shows whether the probes' ports go with their last user.
+    stuck, leaked = findings["stuck objects"], findings["leaked ports or rows"]
+    stuck += [line for line in audit.delete_all(cloud, arguments.patience) if line not in stuck]
+    leaked += [line for line in audit.patiently(partial(audit.leaks, cloud), 30) if line not in leaked]
+
+    for what, lines in {"broke off": broke_off, **findings}.items():
+        for line in lines[:SHOWN]:
+            print(f"{what}: {line}")
+    outcomes = sum((client.outcomes for client in clients), Counter())
+    print(f"seed {arguments.seed}, {time.monotonic() - started:.0f} s, {traffic.connections} connections")
+    print(f"{outcomes.total()} requests:", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+    print(", ".join(f"{len(lines)} {what}" for what, lines in findings.items()))
+    return int(bool(broke_off) or any(findings.values()))
