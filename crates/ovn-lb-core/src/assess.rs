@@ -235,7 +235,8 @@ impl<'a> Assessment<'a> {
         let shown_as_gone = stored_as_failed && shown == Some(Operating::Offline);
         let Some((logical_port, row)) = placed.port else {
             let was_mapped = self.rows.iter().any(|row| row.row.ip_port_mappings.contains_key(&keys::host(address)));
-            let went = shown_as_gone || (was_mapped && context.watched);
+            // A comparison cannot tell whether the port was seen to go, so it accepts either status.
+            let went = if context.watched { shown_as_gone || was_mapped } else { shown == Some(Operating::Offline) };
             return (Duty::NoPort, if went { Operating::Offline } else { Operating::Error });
         };
         if row.disabled {

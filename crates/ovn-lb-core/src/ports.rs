@@ -23,6 +23,9 @@ impl PortLabels {
     /// The owner that old releases of the Python provider gave probe ports. Neutron's metadata ports have it too.
     pub const LEGACY_PROBE_OWNER: &str = "network:distributed";
 
+    /// The owner of the VIP ports that the provider makes.
+    pub const VIP_OWNER: &str = VIP_OWNER;
+
     /// The labels of a load balancer's VIP port. Number 0 is the primary VIP's.
     pub fn vip(id: LoadBalancerId, number: usize) -> Self {
         let name = match number {
@@ -40,7 +43,7 @@ impl PortLabels {
 
     /// The load balancer for which the provider made this port, by its owner and device.
     pub fn vip_of(&self) -> Option<LoadBalancerId> {
-        self.device_id.strip_prefix("lb-").filter(|_| self.device_owner == VIP_OWNER)?.parse().ok()
+        vip_balancer(&self.device_owner, &self.device_id)
     }
 
     /// Whether the port has the name of a VIP port of that load balancer.
@@ -67,6 +70,10 @@ impl PortLabels {
             device_id: self.name.clone(),
         })
     }
+}
+
+pub(crate) fn vip_balancer(device_owner: &str, device_id: &str) -> Option<LoadBalancerId> {
+    device_id.strip_prefix("lb-").filter(|_| device_owner == VIP_OWNER)?.parse().ok()
 }
 
 pub(crate) fn probed_subnet(name: &str, device_owner: &str, device_id: &str) -> Option<SubnetId> {

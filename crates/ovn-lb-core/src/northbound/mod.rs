@@ -80,6 +80,7 @@ struct Indexes {
     port_id: Index<PortId>,
     port_address: Index<(NetworkId, IpAddr)>,
     port_probed_subnet: Index<SubnetId>,
+    port_balancer: Index<LoadBalancerId>,
     router_port_id: Index<PortId>,
     /// Without known gateways, of which an external network may have thousands.
     router_port_network: Index<NetworkId>,

@@ -77,6 +77,11 @@ impl Northbound {
         self.port(id).map(|(_, row)| row.kind == PortType::Localport)
     }
 
+    /// The load balancers that have VIP ports of the provider's, and no rows.
+    pub fn load_balancers_with_ports_only(&self) -> BTreeSet<LoadBalancerId> {
+        self.by.port_balancer.keys().filter(|id| !self.by.balancer_id.contains(*id)).collect()
+    }
+
     /// The subnets that have a probe port.
     pub fn probed_subnets(&self) -> BTreeSet<SubnetId> {
         self.by.port_probed_subnet.keys().collect()

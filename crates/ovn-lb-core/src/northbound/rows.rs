@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use ovsdb_proto::{Atom, Datum};
 
 use crate::format::keys;
-use crate::ports::probed_subnet;
+use crate::ports::{probed_subnet, vip_balancer};
 use crate::replica::{Columns, Picked, TextMap, merge_map, text, toggle_texts};
 use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
 
@@ -161,6 +161,11 @@ impl PortRow {
     pub fn probe_of(&self) -> Option<SubnetId> {
         let [_, _, name, device_owner, device_id, _] = &self.ids.0;
         probed_subnet(name, device_owner, device_id)
+    }
+
+    pub fn vip_of(&self) -> Option<LoadBalancerId> {
+        let [_, _, _, device_owner, device_id, _] = &self.ids.0;
+        vip_balancer(device_owner, device_id)
     }
 
     pub fn is_gateway(&self) -> bool {

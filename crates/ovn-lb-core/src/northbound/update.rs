@@ -230,6 +230,9 @@ impl Indexes {
         self.port_id.set(id, uuid, present);
         touches.about(About::Port(id));
         self.router_port_id.get(id).for_each(|peer| touches.add(Touch::RouterPort(peer)));
+        if let Some(balancer) = row.vip_of() {
+            self.port_balancer.set(balancer, uuid, present);
+        }
         if let Some(subnet) = row.probe_of() {
             self.port_probed_subnet.set(subnet, uuid, present);
             touches.about(About::Subnet(subnet));
