@@ -1,1 +1,84 @@
-fn main() {}
+//! `octavia-ovn-db-sync-util`.
+
+mod report;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::Parser;
+use ovn_lb_agent::cli::{self, Format};
+use ovn_lb_agent::config::{Config, ConfigArgs};
+use ovn_lb_agent::logging::{self, Stream};
+use ovn_lb_agent::sync::{self, Options};
+use ovn_lb_core::LoadBalancerId;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::report::Report;
+
+const PROGRAM: &str = "octavia-ovn-db-sync-util";
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  everything is consistent, or was repaired
+  1  some load balancers failed
+  2  could not run, or was interrupted
+  3  a dry run found differences";
+
+/// Repairs OVN's load balancers from Octavia. It is safe beside live traffic and running agents.
+#[derive(Parser)]
+#[command(name = PROGRAM, version, after_help = EXIT_CODES)]
+struct Arguments {
+    /// Write nothing, and print what is wrong
+    #[arg(long)]
+    dry_run: bool,
+    /// Only this load balancer; may be repeated
+    #[arg(long, value_name = "ID")]
+    loadbalancer: Vec<LoadBalancerId>,
+    /// Only this project's load balancers; may be repeated
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    project: Vec<String>,
+    /// Also remove needless attachments, and the rows and ports of load balancers that Octavia no longer has
+    #[arg(long)]
+    prune: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Print a completion script for a shell, and exit
+    #[arg(long, value_name = "SHELL")]
+    completions: Option<clap_complete::Shell>,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    if let Some(shell) = arguments.completions {
+        cli::print_completions::<Arguments>(shell);
+        return ExitCode::SUCCESS;
+    }
+    let mut report = Report::new(arguments.format, arguments.dry_run);
+    let outcome = cli::block_on(run(arguments, &mut report)).unwrap_or_else(|error| Err(error.into()));
+    if let Err(cause) = &outcome {
+        eprintln!("{PROGRAM}: {cause}");
+    }
+    report.close(outcome.err().map(|cause| cause.to_string())).into()
+}
+
+async fn run(arguments: Arguments, report: &mut Report) -> Result<(), Box<dyn Error>> {
+    let config = Config::load(&arguments.config, PROGRAM)?;
+    logging::init(&config.log, PROGRAM, Stream::Stderr)?;
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+    let mut options = Options::default();
+    options.dry_run = arguments.dry_run;
+    options.prune = arguments.prune;
+    options.load_balancers = arguments.loadbalancer;
+    options.projects = arguments.project;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    Ok(sync::run(&config, &options, report, stop).await?)
+}

@@ -2,6 +2,8 @@
 
 mod http;
 mod keystone;
+mod neutron;
+mod octavia;
 mod service;
 pub(crate) mod socket;
 mod tls;
@@ -9,6 +11,8 @@ mod tls;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use neutron::NeutronClient;
+pub(crate) use octavia::OctaviaClient;
 pub(crate) use service::Service;
 
 /// Why a call failed.
@@ -25,6 +29,14 @@ pub(crate) enum HttpError {
         kind: String,
         message: String,
     },
+}
+
+/// Turns "not found" into `None`.
+fn found<T>(outcome: Result<T, HttpError>) -> Result<Option<T>, HttpError> {
+    match outcome {
+        Err(HttpError::Refused { status: 404, .. }) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 /// Who we are to a service, and where it is.

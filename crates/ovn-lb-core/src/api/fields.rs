@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::Refusal;
 use crate::{
@@ -48,15 +49,17 @@ pub struct LoadBalancerFields {
     vip_subnet_id: Option<SubnetId>,
     vip_network_id: Option<NetworkId>,
     additional_vips: Option<Vec<AdditionalVip>>,
-    flavor: Option<IgnoredAny>,
-    availability_zone: Option<IgnoredAny>,
+    flavor: Option<Value>,
+    availability_zone: Option<Value>,
 }
 
 impl LoadBalancerFields {
     pub fn vet(&self) -> Result<(), Refusal> {
+        // Octavia sends an empty object where there is none.
+        let is_set = |value: &Value| value.as_object().is_none_or(|metadata| !metadata.is_empty());
         match self {
-            Self { flavor: Some(_), .. } => refuse("a flavor"),
-            Self { availability_zone: Some(_), .. } => refuse("an availability_zone"),
+            Self { flavor: Some(flavor), .. } if is_set(flavor) => refuse("a flavor"),
+            Self { availability_zone: Some(zone), .. } if is_set(zone) => refuse("an availability_zone"),
             _ => Ok(()),
         }
     }

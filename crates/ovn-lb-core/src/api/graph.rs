@@ -34,6 +34,7 @@ struct Reference<Id> {
 #[derive(Clone, Debug, Deserialize)]
 pub struct OfLoadBalancer {
     provider: Option<String>,
+    project_id: Option<String>,
     #[serde(flatten)]
     fields: LoadBalancerFields,
 }
@@ -73,6 +74,11 @@ pub type ListedMember = Listed<MemberId, MemberFields>;
 pub type ListedMonitor = Listed<MonitorId, OfMonitor>;
 
 impl ListedLoadBalancer {
+    /// Its project, which is also that of its descendants.
+    pub fn project(&self) -> &str {
+        self.rest.project_id.as_deref().unwrap_or_default()
+    }
+
     /// Whether its provider is `ovn`. Octavia can be set to ignore filters, so a filtered list proves nothing.
     pub fn is_ours(&self) -> bool {
         self.rest.provider.as_deref() == Some("ovn")

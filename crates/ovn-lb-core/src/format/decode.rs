@@ -65,7 +65,7 @@ pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
         Err(damage) => return Stored::Damaged(damage),
     };
     // An ACL is never removed on the rows' word alone.
-    let has_unexplained_acls = northbound.groups_of(id).next().is_some()
+    let has_unexplained_acls = northbound.has_acls(id)
         && spec.listeners.values().all(|listener| listener.allowed_cidrs.is_empty());
     let protocols = spec.protocols();
     let is_current = |reading: &Reading| matches!(reading, Reading::Current(marker) if marker.protocols == protocols);

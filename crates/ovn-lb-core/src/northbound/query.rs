@@ -60,6 +60,11 @@ impl Northbound {
         self.rows_of(id).iter().any(|stored| is_ours(stored.row))
     }
 
+    /// Whether there are ACLs for the load balancer's `allowed_cidrs`.
+    pub fn has_acls(&self, id: LoadBalancerId) -> bool {
+        self.by.group_balancer.contains(id)
+    }
+
     /// Changes whenever the load balancer's rows or checks do.
     pub fn fingerprint(&self, id: LoadBalancerId) -> Fingerprint {
         let (rows, mut hasher) = (self.rows_of(id), DefaultHasher::new());

@@ -1,0 +1,54 @@
+//! What one agent does for the whole cloud, besides following events.
+
+mod audit;
+mod maintenance;
+mod reaper;
+mod sweep;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ovn_lb_core::LoadBalancerId;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::info;
+
+pub(crate) use self::reaper::VIP_PORT_GRACE;
+use crate::reconcile::Reconciler;
+
+/// How the leader's work stands, for `status` and the metrics.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Standing {
+    /// `None` before the first sweep.
+    pub recovery: Option<Result<(), String>>,
+    /// Pending load balancers, and since when they have made no progress.
+    pub pending: BTreeMap<LoadBalancerId, Instant>,
+    pub has_compared_all: bool,
+    /// The outcome of each task's last run.
+    pub maintenance: BTreeMap<&'static str, Result<(), String>>,
+}
+
+pub(crate) struct Leader<'a> {
+    pub reconciler: &'a Reconciler,
+    pub standing: &'a Mutex<Standing>,
+    pub maintenance_interval: Duration,
+}
+
+impl Leader<'_> {
+    /// Serves a term each time `leading` is set to true. Any change of it ends the term.
+    pub async fn serve(&self, mut leading: watch::Receiver<bool>) {
+        while leading.wait_for(|leading| *leading).await.is_ok() {
+            info!("this agent is the leader now");
+            self.reconciler.set_leading(true);
+            tokio::select! {
+                biased;
+                _ = leading.changed() => {}
+                _ = async { tokio::join!(biased; self.sweep(), self.audit(), self.maintain(), self.reap()) } => {}
+            }
+            self.reconciler.set_leading(false);
+            *self.standing.lock() = Standing::default();
+            info!("this agent is no longer the leader");
+        }
+    }
+}

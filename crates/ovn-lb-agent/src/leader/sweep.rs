@@ -1,0 +1,101 @@
+//! Finds requests that nobody is working on. Octavia's database is the only journal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ovn_lb_core::api::Graph;
+use ovn_lb_core::{LoadBalancerId, Object, Provisioning};
+use tokio::time::{Instant, sleep_until};
+use tracing::warn;
+
+use super::Leader;
+use crate::queue::Job;
+use crate::services::CallError;
+
+const INTERVAL: Duration = Duration::from_secs(10);
+/// Listeners, pools and monitors can be stuck under an `ACTIVE` load balancer. They are listed in every sixth round.
+const ROUNDS_PER_CHILDREN: usize = 6;
+/// Longer than the lease of the agent that received the request.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+
+struct Sighting {
+    since: Instant,
+    progress: u64,
+    provisioning: BTreeMap<Object, Provisioning>,
+    /// Only its timestamps move. Health reports do that, so they are held back until it is clear whether it is stuck.
+    is_restless: bool,
+}
+
+type Sightings = BTreeMap<LoadBalancerId, Sighting>;
+
+impl Leader<'_> {
+    pub(super) async fn sweep(&self) {
+        let (mut sightings, mut round) = (Sightings::new(), 0);
+        loop {
+            let started = Instant::now();
+            let outcome = self.sweep_once(&mut sightings, round % ROUNDS_PER_CHILDREN == 0).await;
+            round += 1;
+            if let Err(cause) = &outcome {
+                warn!("recovery of stuck requests is off: {cause}");
+                // Receivers keep their requests while the API is away, so the clock starts again when it is back.
+                self.reconciler.suspects.lock().extend(std::mem::take(&mut sightings).into_keys());
+                round = 0;
+            }
+            self.reconciler.hush(sightings.iter().filter(|(_, it)| it.is_restless).map(|(id, _)| *id).collect());
+            {
+                let mut standing = self.standing.lock();
+                standing.recovery = Some(outcome.map_err(|cause| cause.to_string()));
+                standing.pending = sightings.iter().map(|(id, sighting)| (*id, sighting.since)).collect();
+            }
+            let due = sightings.values().map(|sighting| sighting.since + STUCK_AFTER).filter(|due| *due > started);
+            // A little after the first is due, so that those of one round stay together.
+            sleep_until(due.map(|due| due + INTERVAL / 10).fold(started + INTERVAL, Instant::min)).await;
+        }
+    }
+
+    async fn sweep_once(&self, sightings: &mut Sightings, with_children: bool) -> Result<(), CallError> {
+        let (queue, octavia) = (&self.reconciler.world.queue, &self.reconciler.services.octavia);
+        let mut suspects = BTreeSet::new();
+        if with_children {
+            octavia.sees_all_projects().await?;
+            suspects = octavia.with_pending_children().await?;
+        }
+        let pending = octavia.pending().await?;
+        let mut has_moved_on = BTreeSet::new();
+        for (id, sighting) in sightings.iter() {
+            let was_locked = sighting.provisioning.get(&Object::LoadBalancer(*id)).is_some_and(|it| it.is_pending());
+            has_moved_on.extend((was_locked && !pending.contains(id)).then_some(*id));
+        }
+        // Such a one is read once more, in case a member stayed behind.
+        sightings.retain(|id, _| !has_moved_on.contains(id));
+        suspects.extend(pending.into_iter().chain(has_moved_on).chain(sightings.keys().copied()));
+        suspects.append(&mut self.reconciler.suspects.lock());
+
+        for id in suspects {
+            let is_waiting = sightings.get(&id).is_some_and(|sighting| sighting.since.elapsed() < STUCK_AFTER);
+            if is_waiting || queue.has_request_for(id) {
+                continue;
+            }
+            match octavia.graph(id).await {
+                Ok(graph) => self.judge(sightings, id, graph.filter(Graph::is_pending)),
+                Err(cause) => {
+                    warn!("cannot read the pending load balancer {id}: {cause}");
+                    sightings.remove(&id);
+                    self.reconciler.suspects.lock().insert(id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, sightings: &mut Sightings, id: LoadBalancerId, graph: Option<Graph>) {
+        let Some(Graph { progress, provisioning, .. }) = graph else { return drop(sightings.remove(&id)) };
+        match sightings.get(&id) {
+            Some(last) if last.progress == progress => self.reconciler.world.queue.push(id, Job::Recover(progress)),
+            last => {
+                let is_restless = last.is_some_and(|last| last.provisioning == provisioning);
+                sightings.insert(id, Sighting { since: Instant::now(), progress, provisioning, is_restless });
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! `octavia-ovn-agent`.
+
+fn main() -> std::process::ExitCode {
+    ovn_lb_agent::cli::main()
+}

@@ -1,0 +1,117 @@
+//! The connections to OVN's two databases, and the election that runs on them.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ovn_lb_core::{Northbound, Southbound};
+use ovsdb_proto::{Client, ConnectionState, Monitor, Operation, Replica, Schema, TransactError, Updates};
+use tokio::sync::watch;
+
+use crate::config::Config;
+use crate::services::Database;
+use crate::world::World;
+
+const LEADER_LOCK: &str = "octavia_ovn_agent_leader";
+/// The Python provider's agents handle events only while they hold this one.
+const EVENT_LOCK: &str = "neutron_ovn_octavia_event_lock";
+
+type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
+
+struct NorthboundFeed(Arc<World>);
+
+impl Replica for NorthboundFeed {
+    fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
+        self.0.set_ipv6_hashing(schema.allows("Load_Balancer", "selection_fields", "ipv6_src"));
+        Northbound::monitors()
+    }
+
+    fn replace(&mut self, snapshot: Updates<'_>) -> Outcome {
+        Ok(self.0.replace_northbound(snapshot)?)
+    }
+
+    fn update(&mut self, changes: Updates<'_>) -> Outcome {
+        Ok(self.0.update_northbound(changes)?)
+    }
+}
+
+struct SouthboundFeed(Arc<World>);
+
+impl Replica for SouthboundFeed {
+    fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
+        Southbound::monitors()
+    }
+
+    fn replace(&mut self, snapshot: Updates<'_>) -> Outcome {
+        Ok(self.0.replace_southbound(snapshot)?)
+    }
+
+    fn update(&mut self, changes: Updates<'_>) -> Outcome {
+        Ok(self.0.update_southbound(changes)?)
+    }
+}
+
+#[async_trait]
+impl Database for Client {
+    fn readiness(&self) -> Result<(), String> {
+        remote_of(self).map(drop)
+    }
+
+    async fn transact(&self, operations: Vec<Operation>) -> Result<(), TransactError> {
+        Client::transact(self, operations).await.map(drop)
+    }
+}
+
+/// The server that the client follows, or why there is none.
+pub(crate) fn remote_of(client: &Client) -> Result<String, String> {
+    match client.state().borrow().clone() {
+        ConnectionState::Ready { remote } => Ok(remote),
+        ConnectionState::Connecting { last_error } => Err(last_error.unwrap_or_else(|| "still loading".into())),
+    }
+}
+
+/// Waits until the client is ready, or has failed for `patience`.
+pub(crate) async fn connected(client: &Client, patience: std::time::Duration) -> Result<String, String> {
+    let is_ready = |state: &ConnectionState| matches!(state, ConnectionState::Ready { .. });
+    let is_loading = |state: &ConnectionState| matches!(state, ConnectionState::Connecting { last_error: None });
+    let mut state = client.state();
+    let _ = state.wait_for(|state| !is_loading(state)).await;
+    let _ = tokio::time::timeout(patience, state.wait_for(is_ready)).await;
+    remote_of(client)
+}
+
+#[derive(Clone)]
+pub(crate) struct Ovn {
+    pub northbound: Client,
+    pub southbound: Client,
+}
+
+impl Ovn {
+    pub fn connect(config: &Config, world: &Arc<World>) -> Self {
+        Self {
+            northbound: Client::spawn(config.northbound.client_config(), NorthboundFeed(world.clone())),
+            southbound: Client::spawn(config.southbound.client_config(), SouthboundFeed(world.clone())),
+        }
+    }
+
+    /// Keeps `leading` true while this agent holds both its own lock and the Python provider's.
+    pub async fn stand_for_election(&self, leading: &watch::Sender<bool>) {
+        let own = self.northbound.lock(LEADER_LOCK);
+        let mut elected = own.held();
+        while elected.wait_for(|held| *held).await.is_ok() {
+            let (events, _southbound) = (self.northbound.steal(EVENT_LOCK), self.southbound.steal(EVENT_LOCK));
+            let mut has_events = events.held();
+            loop {
+                let held = *has_events.borrow_and_update();
+                // Sent even if it was true before: a gap too short to see still needs a new term.
+                leading.send_replace(held);
+                tokio::select! {
+                    biased;
+                    _ = elected.changed() => break,
+                    Ok(()) = has_events.changed() => {}
+                }
+            }
+            leading.send_replace(false);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Carries out a request that Octavia has committed.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ovn_lb_core::api::Call;
+use ovn_lb_core::{
+    Applied, Authority, Change, Fingerprint, LoadBalancer, LoadBalancerId, Locks, Record, Statuses, Stored, apply,
+    decode, render,
+};
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, error, info, info_span, warn};
+
+use super::converge::{Goal, Scope};
+use super::report::Lease;
+use super::shown::agreement;
+use super::tidy::Leftovers;
+use super::{REPLANS, Reconciler, Setback, backoff};
+use crate::metrics::Ending;
+use crate::queue::Lane;
+
+/// An agent that does not lead looks at the statuses once more after this long: its report may have overtaken a newer
+/// one of the leader's.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub id: LoadBalancerId,
+    /// The driver's method.
+    pub method: String,
+    pub call: Call,
+    /// Octavia's id for the API call.
+    pub request_id: Option<String>,
+    pub committed: Instant,
+}
+
+/// What must outlast an attempt, whose commit may have gone through unseen.
+#[derive(Default)]
+struct Notes {
+    locks: Locks,
+    leftovers: Leftovers,
+    /// What Octavia showed before the request.
+    shown: Option<Statuses>,
+}
+
+enum Attempt {
+    Done(Vec<Record>, Statuses),
+    /// Octavia does not have what the request is about, so any report could revive it.
+    Obsolete,
+}
+
+impl Reconciler {
+    pub(super) async fn serve(&self, request: Request) {
+        let span = info_span!("request", request_id = request.request_id.as_deref());
+        let ending = self.see_through(&request).instrument(span).await;
+        self.metrics.request_ended(&request.method, ending, Some(request.committed.elapsed()));
+    }
+
+    async fn see_through(&self, request: &Request) -> Ending {
+        let (id, method) = (request.id, &request.method);
+        let mut lease = Lease::since(request.committed);
+        let mut notes = Notes { locks: request.call.change.locks(id), ..Notes::default() };
+        let outcome = tokio::select! {
+            biased;
+            () = lease.lapse(&*self.services.octavia) => None,
+            outcome = self.persist(request, &mut notes) => Some(outcome),
+        };
+        let (records, statuses, ending) = match outcome {
+            Some(Ok(Attempt::Done(records, statuses))) => (records, Some(statuses), Ending::Done),
+            Some(Err(refusal)) => {
+                error!("{method} failed: {refusal}");
+                (notes.locks.failure(), None, Ending::Failed)
+            }
+            Some(Ok(Attempt::Obsolete)) | None => {
+                warn!("{method} is left to the leader's sweep");
+                return Ending::GivenUp;
+            }
+        };
+        if let Err(cause) = self.reporter.release(records, &mut lease).await {
+            warn!("the report of {method} is left to the leader's sweep: {cause}");
+            self.world.queue.schedule(id, Lane::Repair, Instant::now() + SECOND_LOOK);
+            return Ending::GivenUp;
+        }
+        if let Some(statuses) = statuses {
+            info!("{method} done in {:.2?}", request.committed.elapsed());
+            self.shown.set(id, statuses, true);
+            self.world.queue.schedule(id, Lane::Follow, Instant::now() + SECOND_LOOK);
+        }
+        ending
+    }
+
+    /// Tries until it succeeds or is refused for good.
+    async fn persist(&self, request: &Request, notes: &mut Notes) -> Result<Attempt, Setback> {
+        let (mut pauses, mut replans) = (backoff(Duration::from_secs(2)), 0);
+        loop {
+            match self.attempt(request, notes).await {
+                Err(Setback::Stale) if replans < REPLANS => replans += 1,
+                Err(setback @ (Setback::Stale | Setback::Outage(_))) => {
+                    warn!("{} has to wait: {setback}", request.method);
+                    sleep(pauses.next().unwrap_or_default()).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(&self, request: &Request, notes: &mut Notes) -> Result<Attempt, Setback> {
+        let (id, change) = (request.id, &request.call.change);
+        self.require_northbound()?;
+        let (basis, stored) = self.stored(id);
+        let believed = self.shown.get(id).filter(|_| self.world.is_leading());
+        if notes.shown.is_none() {
+            let presumed = self.presumed(&stored);
+            notes.shown = Some(believed.clone().map_or_else(|| presumed.clone(), |it| agreement(it, &presumed)));
+        }
+        notes.leftovers.note(stored.spec());
+
+        let Some(Applied { spec, locks, .. }) = self.applied(id, change, stored, notes).await? else {
+            return Ok(Attempt::Obsolete);
+        };
+        notes.locks.merge(locks);
+        let goal = Goal::new(id, spec.as_ref(), basis, Scope::Request);
+        let reached = self.converge(&Goal { shown: believed.as_ref(), watched: believed.is_some(), ..goal }).await?;
+        notes.leftovers.vip_ports.extend(&request.call.ports);
+        self.tidy(id, spec.as_ref(), &notes.leftovers).await?;
+
+        let (statuses, impaired) = (reached.statuses(), reached.wanted.map(|wanted| wanted.impaired));
+        let shown = notes.shown.take().unwrap_or_default();
+        Ok(Attempt::Done(notes.locks.success(&shown, &statuses, &impaired.unwrap_or_else(BTreeSet::new)), statuses))
+    }
+
+    /// Applies the change to the rows where they can be trusted, which costs nothing, and else to Octavia's graph.
+    async fn applied(
+        &self,
+        id: LoadBalancerId,
+        change: &Change,
+        stored: Stored,
+        notes: &mut Notes,
+    ) -> Result<Option<Applied>, Setback> {
+        let refused = |refusal: ovn_lb_core::api::Refusal| Setback::Refusal(refusal.to_string());
+        let octavia = &self.services.octavia;
+        match (change, stored) {
+            (Change::CreateLoadBalancer(_) | Change::DeleteLoadBalancer(_), stored) => {
+                return Ok(apply(id, stored.spec().cloned(), change).ok());
+            }
+            // Only the REST API shows which children are in ERROR.
+            (Change::Failover, _) => {
+                if let Ok(Some(graph)) = octavia.graph(id).await {
+                    notes.locks.merge(graph.failover_locks());
+                    notes.shown = Some(graph.shown);
+                    notes.leftovers.members.extend(graph.leaving);
+                    return Ok(apply(id, graph.spec.map_err(refused)?, change).ok());
+                }
+                notes.shown = Some(Statuses::new());
+            }
+            (_, Stored::Marked(spec)) => {
+                if let Ok(applied) = apply(id, Some(spec), change) {
+                    return Ok(Some(applied));
+                }
+            }
+            _ => {}
+        }
+        let base: Option<LoadBalancer> = octavia.spec(id).await?.transpose().map_err(refused)?;
+        notes.leftovers.note(base.as_ref());
+        Ok(apply(id, base, change).ok())
+    }
+
+    pub(super) fn stored(&self, id: LoadBalancerId) -> (Fingerprint, Stored) {
+        self.world.read(|context| (context.northbound.fingerprint(id), decode(context.northbound, id)))
+    }
+
+    /// The statuses that go with trustworthy rows. Empty where nothing can be presumed.
+    fn presumed(&self, stored: &Stored) -> Statuses {
+        let (spec, authority) = match stored {
+            Stored::Marked(spec) => (spec, Authority::Full),
+            Stored::Unmarked(spec) => (spec, Authority::Rows),
+            _ => return Statuses::new(),
+        };
+        self.world.read(|mut context| {
+            context.authority = authority;
+            render(spec, &context).map(|wanted| wanted.presumed).unwrap_or_default()
+        })
+    }
+}

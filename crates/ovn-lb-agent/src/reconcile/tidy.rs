@@ -1,0 +1,102 @@
+//! What a change leaves behind in Neutron: probe ports, centralised floating IPs and VIP ports.
+
+use std::collections::BTreeSet;
+
+use ovn_lb_core::{LoadBalancer, LoadBalancerId, Member, PortId, PortLabels, SubnetId, floating_ips_to_give_back};
+use tracing::{info, warn};
+
+use super::{Reconciler, Setback};
+use crate::services::{CallError, PortFilter};
+
+/// What a load balancer used before a change.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    pub members: Vec<Member>,
+    pub vip_ports: BTreeSet<PortId>,
+}
+
+impl Leftovers {
+    pub fn note(&mut self, spec: Option<&LoadBalancer>) {
+        let Some(spec) = spec else { return };
+        self.members.extend(spec.members().map(|(_, member)| member.clone()));
+        self.members.sort_by_key(place);
+        self.members.dedup_by_key(|member| place(member));
+        self.vip_ports.extend(spec.vips().filter_map(|vip| vip.port));
+    }
+}
+
+fn place(member: &Member) -> (Option<SubnetId>, std::net::IpAddr) {
+    (member.subnet, member.address.ip())
+}
+
+/// A refusal to clean up must not keep a load balancer locked.
+fn unless_refused(outcome: Result<(), CallError>, what: std::fmt::Arguments<'_>) -> Result<(), CallError> {
+    match outcome {
+        Err(refusal @ CallError::Refused { .. }) => {
+            warn!("Neutron refuses to {what}: {refusal}");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+impl Reconciler {
+    /// `spec` is what the rows now hold.
+    pub(super) async fn tidy(
+        &self,
+        id: LoadBalancerId,
+        spec: Option<&LoadBalancer>,
+        leftovers: &Leftovers,
+    ) -> Result<(), Setback> {
+        self.tidy_members(spec, leftovers).await?;
+        if spec.is_none() {
+            self.delete_vip_ports(id, &leftovers.vip_ports).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn tidy_members(&self, spec: Option<&LoadBalancer>, leftovers: &Leftovers) -> Result<(), Setback> {
+        let staying: BTreeSet<_> = spec.into_iter().flat_map(LoadBalancer::members).map(|(_, it)| place(it)).collect();
+        let former = leftovers.members.iter().filter(|member| !staying.contains(&place(member)));
+        for id in self.world.read(|context| floating_ips_to_give_back(former, &context)) {
+            let outcome = self.services.neutron.refresh_floating_ip(id).await;
+            unless_refused(outcome, format_args!("give back the floating IP {id}"))?;
+        }
+        for subnet in leftovers.members.iter().filter_map(|member| member.subnet).collect::<BTreeSet<_>>() {
+            self.delete_spare_probe_ports(subnet).await?;
+        }
+        Ok(())
+    }
+
+    /// If another agent has just begun to use the port, the leader sees it go and makes a new one.
+    pub(crate) async fn delete_spare_probe_ports(&self, subnet: SubnetId) -> Result<(), CallError> {
+        let spare = || self.world.read(|context| context.northbound.spare_probe_ports(subnet));
+        if spare().is_empty() {
+            return Ok(());
+        }
+        let _turn = self.probe_turn(subnet).await;
+        for port in spare() {
+            self.delete_port(port, "probe").await?;
+        }
+        Ok(())
+    }
+
+    /// `named` are ports that the load balancer names. They are ours only if an old release made them.
+    pub(crate) async fn delete_vip_ports(&self, id: LoadBalancerId, named: &BTreeSet<PortId>) -> Result<(), CallError> {
+        let neutron = &self.services.neutron;
+        let mut ports = neutron.ports(PortFilter::Device(&PortLabels::vip(id, 0).device_id)).await?;
+        let others: Vec<_> = named.iter().copied().filter(|id| ports.iter().all(|port| port.id != *id)).collect();
+        ports.extend(neutron.ports(PortFilter::Ids(&others)).await?);
+        for port in ports {
+            if port.labels.vip_of() == Some(id) || (named.contains(&port.id) && port.labels.is_legacy_vip_of(id)) {
+                self.delete_port(port.id, "VIP").await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_port(&self, id: PortId, kind: &str) -> Result<(), CallError> {
+        let outcome = self.services.neutron.delete_port(id).await.inspect(|()| info!("deleted the {kind} port {id}"));
+        unless_refused(outcome, format_args!("delete the {kind} port {id}"))
+    }
+}

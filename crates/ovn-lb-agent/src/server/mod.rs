@@ -1,0 +1,84 @@
+//! The socket on which the driver hands over Octavia's calls. `docs/architecture.md` describes the protocol.
+
+mod desk;
+pub(crate) mod protocol;
+mod session;
+mod vip_ports;
+
+use std::fs::{File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+pub(crate) use self::desk::Desk;
+
+/// Octavia opens one for each API call in progress.
+const MAX_CONNECTIONS: usize = 512;
+
+/// The bound socket. Dropping it removes the file.
+pub(crate) struct Server {
+    listener: UnixListener,
+    path: PathBuf,
+    owner: u32,
+    _lock: File,
+}
+
+impl Server {
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        // The lock tells a running agent's socket from one that a killed agent left.
+        let lock = File::options().append(true).create(true).open(path.with_extension("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another agent is running on this host"),
+            TryLockError::Error(error) => error,
+        })?;
+        match std::fs::remove_file(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let listener = UnixListener::bind(path)?;
+        std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(Self { listener, path: path.into(), owner: std::fs::metadata(path)?.uid(), _lock: lock })
+    }
+
+    /// Accepts connections for ever. Each gets a task in `sessions`, so a slow peer holds nobody up.
+    pub async fn serve(&self, desk: &Arc<Desk>, sessions: &TaskTracker) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, _)) if !self.admits(&stream) => warn!("refused a connection from another user"),
+                Ok((stream, _)) => match places.clone().try_acquire_owned() {
+                    Ok(place) => {
+                        let desk = desk.clone();
+                        sessions.spawn(async move {
+                            session::run(desk, stream).await;
+                            drop(place);
+                        });
+                    }
+                    Err(_) => session::turn_away(&stream, MAX_CONNECTIONS),
+                },
+                Err(error) => {
+                    warn!("cannot accept a connection on {}: {error}", self.path.display());
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    /// The file's mode does the same, but is set only after binding.
+    fn admits(&self, stream: &UnixStream) -> bool {
+        stream.peer_cred().is_ok_and(|peer| [self.owner, 0].contains(&peer.uid()))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,140 @@
+//! What the reconciler needs from the services around it. The simulation puts fakes behind these traits.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use ovn_lb_core::api::{Graph, Refusal};
+use ovn_lb_core::{
+    FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Record, Subnet, SubnetId,
+};
+use ovsdb_proto::{Operation, TransactError, Uuid};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use crate::openstack::HttpError as CallError;
+
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub northbound: Arc<dyn Database>,
+    pub neutron: Arc<dyn Neutron>,
+    pub octavia: Arc<dyn Octavia>,
+}
+
+#[async_trait]
+pub(crate) trait Database: Send + Sync {
+    /// Fails, with the cause, unless the replica is loaded and following.
+    fn readiness(&self) -> Result<(), String>;
+
+    /// Returns once the replica shows the result.
+    async fn transact(&self, operations: Vec<Operation>) -> Result<(), TransactError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FixedIp {
+    pub subnet_id: SubnetId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip_address: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Port {
+    pub id: PortId,
+    pub network_id: NetworkId,
+    #[serde(flatten)]
+    pub labels: PortLabels,
+    #[serde(default)]
+    pub fixed_ips: Vec<FixedIp>,
+    pub created_at: Option<jiff::Timestamp>,
+}
+
+impl Port {
+    pub fn addresses_on(&self, subnet: SubnetId) -> impl Iterator<Item = IpAddr> {
+        self.fixed_ips.iter().filter(move |ip| ip.subnet_id == subnet).filter_map(|ip| ip.ip_address)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct NewPort {
+    pub network_id: NetworkId,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub project_id: String,
+    #[serde(flatten)]
+    pub labels: PortLabels,
+    pub fixed_ips: [FixedIp; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port_security_enabled: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum PortFilter<'a> {
+    Ids(&'a [PortId]),
+    Name(&'a str),
+    Owner(&'a str),
+    Device(&'a str),
+}
+
+#[async_trait]
+pub(crate) trait Neutron: Send + Sync {
+    async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError>;
+
+    async fn ports(&self, filter: PortFilter<'_>) -> Result<Vec<Port>, CallError>;
+
+    async fn create_port(&self, port: &NewPort) -> Result<Port, CallError>;
+
+    /// Sets the owner and the device. A port that is gone is no error, here and below.
+    async fn claim_port(&self, id: PortId, labels: &PortLabels) -> Result<(), CallError>;
+
+    async fn delete_port(&self, id: PortId) -> Result<(), CallError>;
+
+    /// An update without a change, which makes Neutron write the NAT row afresh.
+    async fn refresh_floating_ip(&self, id: FloatingIpId) -> Result<(), CallError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ReportError {
+    #[error("{0}")]
+    NotSent(String),
+    #[error("{0}")]
+    Unknown(String),
+    /// Octavia applied the records before this one, in its order, and none after.
+    #[error("Octavia refused the status of {id}: {cause}")]
+    Refused { id: Uuid, cause: String },
+}
+
+/// Load balancers from a bulk read. An error concerns one of them only.
+pub(crate) struct Graphs<'a> {
+    pub ids: BTreeSet<LoadBalancerId>,
+    pub stream: BoxStream<'a, (LoadBalancerId, Result<Graph, CallError>)>,
+}
+
+#[async_trait]
+pub(crate) trait Octavia: Send + Sync {
+    /// From the get socket. `None` also while the load balancer's creation is not committed.
+    async fn spec(&self, id: LoadBalancerId) -> Result<Option<Result<LoadBalancer, Refusal>>, CallError>;
+
+    /// From the get socket.
+    async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError>;
+
+    /// One message on the status socket. The records are sorted by object.
+    async fn report(&self, records: &[Record]) -> Result<(), ReportError>;
+
+    /// Proves that the REST API answers, and that its lists are not narrowed to our own project.
+    async fn sees_all_projects(&self) -> Result<(), CallError>;
+
+    /// `None` if Octavia says that it has no such `ovn` load balancer.
+    async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, CallError>;
+
+    /// All `ovn` load balancers, or one project's. `readers` pools are asked for their members at a time.
+    async fn graphs<'a>(&'a self, project: Option<&str>, readers: usize) -> Result<Graphs<'a>, CallError>;
+
+    /// The `ovn` load balancers that are pending themselves.
+    async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;
+
+    /// The load balancers, of any provider, with a pending listener, pool or monitor.
+    async fn with_pending_children(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;
+
+    /// Those of `ids` that are deleted, or being deleted.
+    async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError>;
+}
