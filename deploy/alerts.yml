@@ -1,0 +1,50 @@
+# Example Prometheus rules for one cloud. They assume that every agent is scraped by a job named octavia-ovn-agent.
+groups:
+  - name: octavia-ovn-agent
+    rules:
+      - alert: OctaviaOvnAgentDown
+        expr: up{job="octavia-ovn-agent"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Load balancer calls fail on {{ $labels.instance }}. Run octavia-ovn-agent check there.
+      - alert: OctaviaOvnNoLeader
+        expr: sum(octavia_ovn_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No agent follows routers, floating IPs and health checks.
+      - alert: OctaviaOvnDisconnected
+        expr: octavia_ovn_connected == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot follow the {{ $labels.database }} database."
+      - alert: OctaviaOvnRecoveryOff
+        expr: octavia_ovn_leader == 1 and octavia_ovn_recovery_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The leader cannot use Octavia's API, so it cannot finish lost requests.
+      - alert: OctaviaOvnLoadBalancerStuck
+        expr: octavia_ovn_pending_oldest_seconds > 180
+        labels: {severity: warning}
+        annotations:
+          summary: A load balancer stays pending. octavia-ovn-agent status on {{ $labels.instance }} names it.
+      - alert: OctaviaOvnQueueSlow
+        expr: octavia_ovn_queue_oldest_seconds > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Work has been waiting for minutes on {{ $labels.instance }}.
+      - alert: OctaviaOvnRequestsFailing
+        expr: increase(octavia_ovn_requests_total{result=~"failed|given_up"}[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} keeps ending as {{ $labels.result }} on {{ $labels.instance }}."
+      - alert: OctaviaOvnConstantRepairs
+        expr: increase(octavia_ovn_repairs_total[30m]) > 20
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: Something else keeps editing load balancer rows.
