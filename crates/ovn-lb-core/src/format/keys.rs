@@ -143,6 +143,12 @@ pub fn parse_members(value: &str) -> impl Iterator<Item = Option<(MemberId, Memb
     })
 }
 
+/// Each additional VIP with its port. The two lists may be in any order, as long as it is the same.
+pub fn additional_vips(external_ids: &TextMap) -> BTreeSet<(&str, &str)> {
+    let of = |key| items(external_ids.get(key).map_or("", String::as_str));
+    of(ADDITIONAL_VIPS).zip(of(ADDITIONAL_PORTS)).collect()
+}
+
 pub type MemberStatuses = BTreeMap<MemberId, Operating>;
 
 /// `None` if the key is there and malformed.

@@ -158,6 +158,7 @@ fn digest<'a>(intent: &str, row: &BalancerRow, checks: impl Iterator<Item = &'a 
             value => add(&[key, &value]),
         }
     }
+    keys::additional_vips(&row.external_ids).into_iter().for_each(|(address, port)| add(&[address, port]));
     let statuses = keys::member_statuses(&row.external_ids).unwrap_or_default();
     add(&[&keys::list(statuses.iter().filter(|(_, status)| **status == Operating::Offline).map(|(id, _)| id))]);
     let settings = |check: &'a CheckRow| {

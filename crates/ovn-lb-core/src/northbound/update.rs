@@ -209,7 +209,9 @@ impl Indexes {
             for (_, member) in keys::parse_members(value).flatten() {
                 let Some(subnet) = member.subnet else { continue };
                 self.balancer_member.set((subnet, member.address.ip()), uuid, present);
-                if row.ip_port_mappings.contains_key(&keys::host(member.address.ip())) {
+                // An old release's IPv6 key has no brackets, and its probe port is in use all the same.
+                let spellings = [keys::host(member.address.ip()), member.address.to_string()];
+                if spellings.iter().any(|key| row.ip_port_mappings.contains_key(key)) {
                     self.balancer_probed_subnet.set(subnet, uuid, present);
                 }
             }

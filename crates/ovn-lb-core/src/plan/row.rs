@@ -122,6 +122,12 @@ impl<'a> Edit<'a> {
             Role::Bookkeeping => blemishes.push(Fault::Key { key, found, wanted }),
             _ => faults.push(Fault::Key { key, found, wanted }),
         });
+        // Each list may be right as a set while the two do not line up.
+        if authority != Authority::Rows && keys::additional_vips(&row.external_ids) != keys::additional_vips(wanted) {
+            let is_list = |key: &str| [keys::ADDITIONAL_VIPS, keys::ADDITIONAL_PORTS].contains(&key);
+            let report = |key, found, wanted| faults.push(Fault::Key { key, found, wanted });
+            align(&mut row.external_ids, wanted, is_list, |_, list| list.into(), report);
+        }
     }
 
     /// Checks are edited in place, best match first: replacing one would make OVN forget its verdicts.
