@@ -1,0 +1,141 @@
+//! `allowed_cidrs` as ACLs.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use ovn_lb_core::*;
+use ovn_lb_testkit::{Columns, id};
+use proptest::prelude::*;
+
+use crate::generate::check;
+use crate::world::*;
+
+fn limited(cidrs: &[&str]) -> LoadBalancer {
+    edited(web(), |spec| listener(spec).allowed_cidrs = cidrs.iter().map(|cidr| cidr.parse().unwrap()).collect())
+}
+
+/// A group's ports by name, and its ACLs as `direction action match`.
+fn group(world: &World, side: &str) -> (Vec<String>, Vec<String>) {
+    let nb = &world.cloud.nb;
+    let (mut ports, mut acls) = (Vec::new(), Vec::new());
+    for (_, group) in nb.named("Port_Group", &format!("octavia_{}_{side}", LB.0.simple())) {
+        let name = |port| nb.row("Logical_Switch_Port", port).unwrap().text("name").to_owned();
+        ports.extend(group.uuids("ports").into_iter().map(name));
+        let text = |acl| ["direction", "action", "match"].map(|it| nb.row("ACL", acl).unwrap().text(it)).join(" ");
+        acls.extend(group.uuids("acls").into_iter().map(text));
+    }
+    ports.sort();
+    acls.sort();
+    (ports, acls)
+}
+
+fn names<const N: usize>(ports: [u64; N]) -> Vec<String> {
+    ports.map(|number| id(number).to_string()).into()
+}
+
+#[test]
+fn every_carrying_switch_is_covered_and_the_external_one_only_towards_our_router() {
+    let mut world = World::new();
+    world.cloud.put_floating_ip(&floating(1, FRONT, 10));
+    world.converge(&limited(&["0.0.0.0/2"]));
+    let rule = "ip4.dst == {10.0.1.10,172.24.4.1} && tcp.dst == 80 && ip4.src == {64.0.0.0/2,128.0.0.0/1}";
+    assert_eq!(group(&world, "inner"), (names([1010, 1031, 2031, 3031]), vec![format!("from-lport drop {rule}")]));
+    let edge = format!("to-lport drop outport == @octavia_{}_edge && {rule}", LB.0.simple());
+    assert_eq!(group(&world, "edge"), (names([9031]), vec![edge]));
+}
+
+#[test]
+fn a_switch_without_a_router_is_covered_through_any_port() {
+    let (mut world, spec) = (World::new(), limited(&["10.0.0.0/8"]));
+    world.disconnect(ROUTER, BACK);
+    world.converge(&spec);
+    assert!(group(&world, "inner").0.contains(&id(2004).to_string()));
+    world.cloud.remove_port(id(2004));
+    world.converge(&spec);
+    assert!(group(&world, "inner").0.contains(&id(2011).to_string()));
+}
+
+#[test]
+fn a_new_switch_gets_its_acls_with_the_attachment() {
+    let spec = limited(&["10.0.0.0/8"]);
+    let mut world = World::with(&spec);
+    world.connect(ROUTER, ISLAND);
+    let wanted = world.render(&spec);
+    world.commit(&diff_attachments(&world.nb, &wanted));
+    assert!(group(&world, "inner").0.contains(&id(4031).to_string()));
+}
+
+#[test]
+fn nothing_is_left_behind() {
+    let start = World::with(&limited(&["10.0.0.0/8"]));
+    let endings: [fn(&mut World); 3] = [
+        |world| drop(world.converge(&web())),
+        |world| drop(world.converge(&limited(&["0.0.0.0/0"]))),
+        |world| world.commit(&diff_deletion(&world.nb, LB)),
+    ];
+    for end in endings {
+        let mut world = start.clone();
+        end(&mut world);
+        assert_eq!(world.cloud.nb.rows("Port_Group").chain(world.cloud.nb.rows("ACL")).count(), 0);
+    }
+}
+
+#[test]
+fn acls_are_not_removed_on_the_word_of_rows_that_lost_their_marker() {
+    let mut world = World::with(&limited(&["10.0.0.0/8"]));
+    world.set_key("external_ids", MARKER, None);
+    assert!(matches!(world.decode(), Stored::Edited(_)));
+    world.cloud.nb.delete(TABLE, world.uuid());
+    assert_eq!(world.decode(), Stored::Absent);
+    assert_eq!(world.nb.load_balancers(), [LB].into());
+}
+
+#[test]
+fn a_group_that_lost_its_ids_is_replaced() {
+    let spec = limited(&["10.0.0.0/8"]);
+    let mut world = World::with(&spec);
+    let (before, uuid) = (world.picture(), world.cloud.nb.rows("Port_Group").next().unwrap().0);
+    world.cloud.nb.set_key("Port_Group", uuid, "external_ids", "octavia:owner", None);
+    world.converge(&spec);
+    assert_eq!(world.picture(), before);
+}
+
+fn drops(acl: &str, client: IpAddr) -> bool {
+    let family = if client.is_ipv4() { "ip4" } else { "ip6" };
+    let is_listed = |list: &str| list.split(',').any(|net| net.parse::<IpNet>().unwrap().contains(&client));
+    let sources = acl.split_once(".src == {").map(|(_, list)| list.trim_end_matches('}'));
+    acl.contains(&format!("{family}.dst")) && sources.is_none_or(is_listed)
+}
+
+/// The first and last address of a range, and their neighbours outside it.
+fn borders(net: IpNet) -> [IpAddr; 4] {
+    let shift = |address, by: i8| match address {
+        IpAddr::V4(ip) => IpAddr::V4(Ipv4Addr::from_bits(ip.to_bits().wrapping_add_signed(by.into()))),
+        IpAddr::V6(ip) => IpAddr::V6(Ipv6Addr::from_bits(ip.to_bits().wrapping_add_signed(by.into()))),
+    };
+    [shift(net.network(), -1), net.network(), net.broadcast(), shift(net.broadcast(), 1)]
+}
+
+#[test]
+fn a_client_is_dropped_exactly_if_it_is_outside_the_ranges() {
+    // The masks make ranges nest and touch.
+    let ipv4 = (any::<u32>(), 0..=32_u8).prop_map(|(bits, length)| (Ipv4Addr::from(bits & 0xc100_0103).into(), length));
+    let ipv6 =
+        (any::<u128>(), 0..=128_u8).prop_map(|(bits, length)| (Ipv6Addr::from(bits & (7 << 125 | 3)).into(), length));
+    let net =
+        prop_oneof![3 => ipv4, 1 => ipv6].prop_map(|(address, length)| IpNet::new(address, length).unwrap().trunc());
+    let start = World::new();
+    check(60, prop::collection::btree_set(net, 1..6), |allowed| {
+        let (mut world, mut spec) = (start.clone(), web());
+        spec.additional_vips.insert(vip6(10));
+        listener(&mut spec).allowed_cidrs.clone_from(&allowed);
+        let plan = world.plan(&spec);
+        world.commit(&plan);
+        let acls = group(&world, "inner").1;
+        let others = ["0.0.0.0/0", "::/0", "64.0.0.0/3", "2000::/3"].map(|net| net.parse().unwrap());
+        for client in allowed.iter().copied().chain(others).flat_map(borders) {
+            let is_allowed = allowed.iter().any(|net| net.contains(&client));
+            assert_eq!(acls.iter().any(|acl| drops(acl, client)), !is_allowed, "{client}");
+        }
+    });
+}

@@ -1,0 +1,106 @@
+//! Which switches and routers carry the rows.
+
+use ovn_lb_core::*;
+use ovn_lb_testkit::{Port, id};
+
+use crate::world::*;
+
+type Event = fn(&mut World);
+
+fn assert_carriers(world: &World, expected: &[u64], case: &str) {
+    assert_eq!(world.cloud.carriers(world.uuid()), expected.iter().copied().map(id).collect::<Vec<_>>(), "{case}");
+}
+
+fn ipv6_only(world: &mut World, router: u64, network: u64) {
+    let interface = Port { cidrs: format!("fd00:{network}::{router}/64"), ..port(network, router) };
+    world.cloud.add_interface(id(router), &interface, &[subnet6(network).0]);
+}
+
+fn chain(world: &mut World, first: u64) {
+    world.connect(OTHER_ROUTER, first);
+    world.connect(OTHER_ROUTER, ISLAND);
+}
+
+#[test]
+fn a_new_load_balancer_reaches_one_router_deep() {
+    let usual = &[FRONT, BACK, SIDE, ROUTER];
+    let cases: &[(&str, Event, &[u64])] = &[
+        ("plain", |_| {}, usual),
+        ("a member's own router", |world| chain(world, BACK), &[FRONT, BACK, SIDE, ISLAND, ROUTER, OTHER_ROUTER]),
+        ("two routers deep", |world| chain(world, SIDE), usual),
+        ("no router", |world| [FRONT, BACK].into_iter().for_each(|it| world.disconnect(ROUTER, it)), &[FRONT, BACK]),
+        ("a switch of another family", |world| ipv6_only(world, ROUTER, ISLAND), usual),
+        ("a router of another family", |world| ipv6_only(world, OTHER_ROUTER, FRONT), usual),
+        (
+            "a gateway on the VIP's network",
+            |world| world.cloud.add_gateway(id(OTHER_ROUTER), &port(FRONT, 32), &[]),
+            usual,
+        ),
+        ("a physical network", |world| world.cloud.add_physical_network(id(SIDE)), &[FRONT, BACK, ROUTER]),
+        ("a VIP on one", |world| world.cloud.add_physical_network(id(FRONT)), &[BACK, SIDE, ROUTER]),
+        (
+            "physical networks allowed",
+            |world| {
+                world.cloud.add_physical_network(id(SIDE));
+                world.settings.attach_to_provider_networks = true;
+            },
+            usual,
+        ),
+        (
+            "a gateway of an old Neutron",
+            |world| {
+                world.cloud.add_gateway(id(OTHER_ROUTER), &port(FRONT, 32), &[]);
+                world.cloud.unlabel_router_port(port(FRONT, 32).id);
+                world.cloud.unlabel_router_port(port(SIDE, ROUTER).id);
+            },
+            usual,
+        ),
+    ];
+    let start = World::new();
+    for (name, event, expected) in cases {
+        let mut world = start.clone();
+        event(&mut world);
+        world.converge(&web());
+        assert_carriers(&world, expected, name);
+    }
+}
+
+#[test]
+fn extras_stay_while_routers_connect_them() {
+    let mut world = World::with(&web());
+    chain(&mut world, SIDE);
+    for carrier in [ISLAND, EXTERNAL, OTHER_ROUTER] {
+        world.cloud.set_attached(id(carrier), world.uuid(), true);
+    }
+    let wanted = world.converge(&web());
+    assert_eq!(wanted.attachments.iter().filter(|it| it.reason == Reason::Extra).count(), 3);
+    assert_carriers(&world, &[FRONT, BACK, SIDE, ISLAND, EXTERNAL, ROUTER, OTHER_ROUTER], "connected");
+
+    let mut pruned = World { prune: true, ..world.clone() };
+    pruned.converge(&web());
+    assert_carriers(&pruned, &[FRONT, BACK, SIDE, ROUTER], "pruned");
+
+    world.disconnect(ROUTER, SIDE);
+    world.converge(&web());
+    assert_carriers(&world, &[FRONT, BACK, EXTERNAL, ROUTER], "cut off");
+}
+
+#[test]
+fn a_shared_external_network_does_not_connect_another_tenants_router() {
+    let mut world = World::with(&web());
+    world.cloud.add_gateway(id(OTHER_ROUTER), &port(EXTERNAL, OTHER_ROUTER), &[]);
+    world.cloud.set_attached(id(OTHER_ROUTER), world.uuid(), true);
+    world.converge(&web());
+    assert_carriers(&world, &[FRONT, BACK, SIDE, ROUTER], "");
+}
+
+#[test]
+fn attaching_alone_leaves_an_edited_row_as_it_is() {
+    let mut world = World::with(&web());
+    world.set_key("vips", "10.0.1.10:81", Some("10.0.2.13:81"));
+    world.connect(ROUTER, ISLAND);
+    let (before, wanted) = (world.row().clone(), world.render(&web()));
+    world.commit(&diff_attachments(&world.nb, &wanted));
+    assert_eq!(*world.row(), before);
+    assert_carriers(&world, &[FRONT, BACK, SIDE, ISLAND, ROUTER], "");
+}

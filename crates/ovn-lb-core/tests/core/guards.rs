@@ -1,0 +1,72 @@
+//! Plans that were made from a replica that lags.
+
+use ovn_lb_core::*;
+use ovn_lb_testkit::id;
+use ovsdb_proto::{Operation, TransactError};
+
+use crate::world::*;
+
+fn conflicts(world: &mut World, plan: &Plan) -> bool {
+    let before = world.cloud.nb.snapshot();
+    match world.cloud.nb.transact(&transaction([plan])) {
+        Ok(_) => false,
+        Err(TransactError::Conflict { .. }) => world.cloud.nb.snapshot() == before,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[test]
+fn of_two_creations_one_wins() {
+    let mut world = World::new();
+    let plan = world.plan(&web());
+    assert!(!conflicts(&mut world, &plan));
+    assert!(conflicts(&mut world, &plan));
+}
+
+#[test]
+fn a_plan_fails_if_what_it_read_has_changed() {
+    type Case = (&'static str, fn(&mut World), bool);
+    let cases: &[Case] = &[
+        ("a key", |world| world.set_key("external_ids", "enabled", Some("False")), true),
+        ("an option", |world| world.set_key("options", "reject", Some("true")), true),
+        ("the row's existence", |world| world.cloud.nb.delete(TABLE, world.uuid()), true),
+        ("another request", |world| drop(world.converge(&edited(monitored(), add_dns))), true),
+        (
+            "a check",
+            |world| {
+                let check = world.cloud.nb.rows(CHECKS).next().unwrap().0;
+                world.cloud.nb.set_key(CHECKS, check, "options", "interval", Some("9"));
+            },
+            true,
+        ),
+        ("a neighbour", |world| drop(world.converge(&edited(web(), |spec| spec.id = LoadBalancerId(id(101))))), false),
+        ("a port", |world| world.cloud.put_port(&port(BACK, 50)), false),
+    ];
+    let mut start = World::with(&monitored());
+    let change = start.plan(&edited(monitored(), |spec| server(spec, FIRST).weight = 2));
+    let (nothing, deletion) = (start.plan(&monitored()).strict(), diff_deletion(&start.nb, LB));
+    for (name, event, expected) in cases {
+        for plan in [&change, &nothing, &deletion] {
+            let mut world = start.clone();
+            event(&mut world);
+            assert_eq!(conflicts(&mut world, plan), *expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_deletion_does_not_miss_rows_that_the_replica_lacks() {
+    let plan = diff_deletion(&Northbound::default(), LB);
+    assert!(plan.is_empty() && conflicts(&mut World::with(&web()), &plan));
+}
+
+#[test]
+fn plans_share_a_transaction_and_one_mutation_for_each_carrier() {
+    let mut world = World::new();
+    let specs = [101, 102, 103].map(|number| edited(monitored(), |spec| spec.id = LoadBalancerId(id(number))));
+    let plans = specs.each_ref().map(|spec| world.plan(spec));
+    let operations = transaction(&plans);
+    assert_eq!(operations.iter().filter(|operation| matches!(operation, Operation::Mutate { .. })).count(), 4);
+    world.cloud.nb.transact(&operations).unwrap();
+    assert!(specs.iter().all(|spec| world.plan(spec).is_empty()));
+}

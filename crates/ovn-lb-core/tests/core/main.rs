@@ -1,0 +1,21 @@
+//! The planner against in-memory databases. `PROPTEST_CASES` makes the properties run longer.
+
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod attachments;
+mod calls;
+mod checks;
+mod events;
+mod features;
+mod floating;
+mod generate;
+mod graph;
+mod guards;
+mod legacy;
+mod marker;
+mod properties;
+mod requests;
+mod rows;
+mod statuses;
+mod world;

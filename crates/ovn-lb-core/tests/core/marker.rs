@@ -1,0 +1,119 @@
+//! How far rows are trusted, and the stored format.
+
+use ovn_lb_core::*;
+use ovn_lb_testkit::{id, row};
+use ovsdb_proto::{Datum, Updates};
+
+use crate::world::*;
+
+/// Uses every field of the marker.
+fn everything() -> LoadBalancer {
+    edited(monitored(), |spec| {
+        add_dns(spec);
+        spec.additional_vips.insert(vip6(10));
+        listener(spec).allowed_cidrs.extend(["10.0.0.0/8", "fd00::/8"].map(|net| net.parse::<ipnet::IpNet>().unwrap()));
+        (pool(spec).algorithm, pool(spec).persistence) = (Algorithm::SourceIp, Some(Persistence { timeout: Some(30) }));
+        (server(spec, FIRST).weight, server(spec, SECOND).backup) = (3, true);
+        let dns = spec.pools.get_mut(&PoolId(id(301))).unwrap();
+        dns.members.get_mut(&THIRD).unwrap().enabled = false;
+        dns.monitor.insert(Monitor::new(MonitorId(id(501)), Timing::default())).enabled = false;
+    })
+}
+
+/// Clouds hold rows like these. Never edit the file: a new format gets a new version and a file of its own.
+#[test]
+fn rows_of_marker_version_1_stay_readable_and_need_no_rewrite() {
+    let northbound = Northbound::load(Updates::from_json(include_str!("marker_v1.json"))).unwrap();
+    assert_eq!(decode(&northbound, LB), Stored::Marked(everything()));
+    let wanted = render(&everything(), &Context::new(&northbound)).unwrap();
+    assert_eq!(diff(&northbound, &wanted).findings(), []);
+}
+
+fn replace(world: &mut World, key: &str, from: &str, to: &str) {
+    let value = world.key(key).unwrap().to_owned();
+    assert!(value.contains(from), "{value}");
+    world.set_key("external_ids", key, Some(&value.replacen(from, to, 1)));
+}
+
+#[test]
+fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() {
+    const STATUS: &str = "neutron:member_status";
+    type Case = (&'static str, fn(&mut World), &'static str);
+    let cases: &[Case] = &[
+        ("vips", |world| world.set_key("vips", "10.0.1.10:80", None), "Marked"),
+        ("mappings", |world| world.set_key("ip_port_mappings", "10.0.2.11", Some("x")), "Marked"),
+        ("a floating IP", |world| world.set_key("external_ids", "neutron:vip_fip", Some("172.24.4.9")), "Marked"),
+        ("references", |world| world.set_key("external_ids", "ls_refs", Some("{}")), "Marked"),
+        ("a health result", |world| replace(world, STATUS, "ONLINE", "ERROR"), "Marked"),
+        ("a member taken out", |world| replace(world, STATUS, "ONLINE", "OFFLINE"), "Edited"),
+        ("a backup put in", |world| replace(world, STATUS, "OFFLINE", "ONLINE"), "Edited"),
+        ("a member's port", |world| replace(world, &format!("pool_{POOL}"), "8080", "8081"), "Edited"),
+        ("a listener", |world| world.set_key("external_ids", &format!("listener_{LISTENER}"), None), "Edited"),
+        ("persistence", |world| world.set_key("options", "affinity_timeout", None), "Edited"),
+        (
+            "hashing",
+            |world| world.cloud.nb.update(TABLE, world.uuid(), row([("selection_fields", Datum::set(["ip_src"]))])),
+            "Edited",
+        ),
+        (
+            "check options",
+            |world| {
+                for check in world.cloud.nb.rows(CHECKS).map(|(uuid, _)| uuid).collect::<Vec<_>>() {
+                    world.cloud.nb.set_key(CHECKS, check, "options", "interval", Some("9"));
+                }
+            },
+            "Edited",
+        ),
+        ("a lost row", |world| world.cloud.nb.delete(TABLE, world.row_of("udp").0), "Edited"),
+        ("a lost marker", |world| world.set_key("external_ids", MARKER, None), "Edited"),
+        ("the marker's own content", |world| replace(world, MARKER, ":3}", ":4}"), "Edited"),
+        ("a malformed marker", |world| world.set_key("external_ids", MARKER, Some("{")), "Damaged"),
+        ("a malformed member", |world| replace(world, &format!("pool_{POOL}"), "10.0.2.11", "host"), "Damaged"),
+        ("no VIP", |world| world.set_key("external_ids", "neutron:vip", None), "Damaged"),
+        ("rows that disagree", |world| world.set_key("external_ids", "enabled", Some("False")), "Damaged"),
+        (
+            "lost checks",
+            |world| world.cloud.nb.update(TABLE, world.uuid(), row([("health_check", Datum::Set(vec![]))])),
+            "Damaged",
+        ),
+    ];
+    let start = World::with(&everything());
+    for (name, edit, expected) in cases {
+        let mut world = World { authority: Authority::Repair, ..start.clone() };
+        edit(&mut world);
+        let stored = format!("{:?}", world.decode());
+        assert!(stored.starts_with(expected), "{name}: {stored}");
+        assert_ne!(world.nb.fingerprint(LB), start.nb.fingerprint(LB), "{name}");
+        world.probe(&[]);
+        world.cloud.probe("10.0.2.11", true);
+        world.shown = Some([(Object::Member(FIRST), Operating::Online)].into());
+        world.converge(&everything());
+        assert_eq!(world.picture(), start.picture(), "{name}");
+    }
+}
+
+#[test]
+fn respelling_is_no_edit() {
+    let mut world = World::with(&everything());
+    replace(&mut world, "neutron:member_status", ",", ", ");
+    let key = format!("pool_{POOL}");
+    let reversed = world.key(&key).unwrap().rsplit(',').collect::<Vec<_>>().join(",");
+    world.set_key("external_ids", &key, Some(&reversed));
+    assert_eq!(world.decode(), Stored::Marked(everything()));
+    assert!(world.plan(&everything()).is_empty());
+}
+
+#[test]
+fn additional_vips_that_swap_their_ports_are_an_edit() {
+    let mut world = World::with(&edited(web(), |spec| spec.additional_vips.extend([vip(20), vip(21)])));
+    world.set_key("external_ids", "neutron:additional_vips", Some("10.0.1.21,10.0.1.20"));
+    assert!(matches!(world.decode(), Stored::Edited(_)));
+}
+
+#[test]
+fn a_newer_marker_is_reported_whatever_else_the_row_holds() {
+    let mut world = World::with(&everything());
+    world.set_key("external_ids", MARKER, Some(r#"{"version":2,"other":[]}"#));
+    world.set_key("external_ids", "neutron:vip", None);
+    assert_eq!(world.decode(), Stored::Newer(2));
+}

@@ -1,0 +1,315 @@
+//! A small cloud with its replicas, and the load balancer that most tests start from.
+//!
+//! Network `n` has the ranges `10.0.n.0/24` and `fd00:n::/64`. One router joins `FRONT`, `BACK` and `SIDE`, and has its
+//! gateway on `EXTERNAL`. `ISLAND` has no router.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ovn_lb_core::*;
+use ovn_lb_testkit::{Cloud, Columns, FloatingIp, Port, id};
+use ovsdb_proto::{Row, Updates, Uuid};
+
+pub const FRONT: u64 = 1;
+pub const BACK: u64 = 2;
+pub const SIDE: u64 = 3;
+pub const ISLAND: u64 = 4;
+pub const EXTERNAL: u64 = 9;
+pub const ROUTER: u64 = 31;
+pub const OTHER_ROUTER: u64 = 32;
+
+pub type Edit = fn(&mut LoadBalancer);
+
+pub const TABLE: &str = "Load_Balancer";
+pub const CHECKS: &str = "Load_Balancer_Health_Check";
+pub const MARKER: &str = "octavia:intent";
+
+const fn fixed(digits: u128) -> Uuid {
+    Uuid::from_u128(0x4000_8000_0000_0000_0000 + digits)
+}
+
+pub const LB: LoadBalancerId = LoadBalancerId(fixed(0x100));
+pub const LISTENER: ListenerId = ListenerId(fixed(0x200));
+pub const POOL: PoolId = PoolId(fixed(0x300));
+pub const FIRST: MemberId = MemberId(fixed(0x411));
+pub const SECOND: MemberId = MemberId(fixed(0x412));
+pub const THIRD: MemberId = MemberId(fixed(0x413));
+pub const MONITOR: MonitorId = MonitorId(fixed(0x500));
+
+pub fn subnet(network: u64) -> SubnetId {
+    SubnetId(id(10 + network))
+}
+
+pub fn subnet6(network: u64) -> SubnetId {
+    SubnetId(id(20 + network))
+}
+
+/// The dual-stack port with this host number.
+pub fn port(network: u64, host: u64) -> Port {
+    Port::new(id(network * 1000 + host), id(network), &format!("10.0.{network}.{host}/24 fd00:{network}::{host}/64"))
+}
+
+pub fn probe_port(network: u64, is_ipv6: bool) -> Port {
+    let (host, subnet, cidr) = match is_ipv6 {
+        false => (4, subnet(network), format!("10.0.{network}.4/24")),
+        true => (6, subnet6(network), format!("fd00:{network}::6/64")),
+    };
+    Port { cidrs: cidr, ..port(network, host).probe_of(subnet.0) }
+}
+
+pub fn member(network: u64, host: u64) -> Member {
+    Member::new(format!("10.0.{network}.{host}").parse::<MemberAddress>().unwrap(), 8080, Some(subnet(network)))
+}
+
+pub fn member6(network: u64, host: u64) -> Member {
+    Member::new(format!("fd00:{network}::{host}").parse::<MemberAddress>().unwrap(), 8080, Some(subnet6(network)))
+}
+
+pub fn vip(host: u64) -> Vip {
+    let address = format!("10.0.1.{host}").parse().unwrap();
+    Vip::new(address, PortId(port(FRONT, host).id), subnet(FRONT), NetworkId(id(FRONT)))
+}
+
+pub fn vip6(host: u64) -> Vip {
+    let address = format!("fd00:1::{host}").parse().unwrap();
+    Vip::new(address, PortId(port(FRONT, host).id), subnet6(FRONT), NetworkId(id(FRONT)))
+}
+
+/// `172.24.4.number`, for the port with this host number.
+pub fn floating(number: u64, network: u64, host: u64) -> FloatingIp {
+    let (address, fixed) = (format!("172.24.4.{number}"), format!("10.0.{network}.{host}"));
+    FloatingIp {
+        id: id(800 + number),
+        router: id(ROUTER),
+        address,
+        port: port(network, host).id,
+        fixed,
+        distributed: true,
+    }
+}
+
+/// `10.0.1.10:80` leads to `10.0.2.11:8080` and `10.0.2.12:8080`.
+pub fn web() -> LoadBalancer {
+    let (mut spec, mut pool) = (LoadBalancer::new(LB, vip(10)), Pool::new(Protocol::Tcp));
+    pool.members.extend([(FIRST, member(BACK, 11)), (SECOND, member(BACK, 12))]);
+    spec.pools.insert(POOL, pool);
+    spec.listeners.insert(LISTENER, Listener::new(Protocol::Tcp, 80, Some(POOL)));
+    spec
+}
+
+pub fn monitored() -> LoadBalancer {
+    edited(web(), |spec| pool(spec).monitor = Some(Monitor::new(MONITOR, Timing::default())))
+}
+
+pub fn edited(mut spec: LoadBalancer, edit: impl FnOnce(&mut LoadBalancer)) -> LoadBalancer {
+    edit(&mut spec);
+    spec
+}
+
+/// Adds a UDP listener on port 53, with `THIRD` in its pool.
+pub fn add_dns(spec: &mut LoadBalancer) {
+    let mut pool = Pool::new(Protocol::Udp);
+    pool.members.insert(THIRD, member(BACK, 13));
+    spec.pools.insert(PoolId(id(301)), pool);
+    spec.listeners.insert(ListenerId(id(201)), Listener::new(Protocol::Udp, 53, Some(PoolId(id(301)))));
+}
+
+pub fn pool(spec: &mut LoadBalancer) -> &mut Pool {
+    spec.pools.get_mut(&POOL).unwrap()
+}
+
+pub fn listener(spec: &mut LoadBalancer) -> &mut Listener {
+    spec.listeners.get_mut(&LISTENER).unwrap()
+}
+
+pub fn server(spec: &mut LoadBalancer, id: MemberId) -> &mut Member {
+    pool(spec).members.get_mut(&id).unwrap()
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub cloud: Cloud,
+    pub nb: Northbound,
+    pub sb: Southbound,
+    pub subnets: Subnets,
+    pub sources: ProbeSources,
+    pub shown: Option<Statuses>,
+    pub watched: bool,
+    pub settings: Settings,
+    pub authority: Authority,
+    pub prune: bool,
+    pub now: Duration,
+    /// What the updates have touched since this was last emptied.
+    pub changes: Changes,
+    /// If set, the cloud as the replicas know it; all commits since then arrive as one notification.
+    pub seen: Option<Cloud>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let mut cloud = Cloud::default();
+        cloud.nb.monitor(Northbound::monitors());
+        cloud.sb.monitor(Southbound::monitors());
+        let (nb, sb, subnets, sources, shown, watched, settings, authority, prune, now, changes, seen) =
+            Default::default();
+        let mut world =
+            Self { cloud, nb, sb, subnets, sources, shown, watched, settings, authority, prune, now, changes, seen };
+        for network in [FRONT, BACK, SIDE, ISLAND] {
+            world.cloud.add_network(id(network));
+            world.cloud.add_subnet(subnet(network).0, id(network), &format!("10.0.{network}.0/24"));
+            world.cloud.add_subnet(subnet6(network).0, id(network), &format!("fd00:{network}::/64"));
+        }
+        world.cloud.add_physical_network(id(EXTERNAL));
+        world.cloud.add_router(id(ROUTER));
+        world.cloud.add_router(id(OTHER_ROUTER));
+        [FRONT, BACK, SIDE].into_iter().for_each(|network| world.connect(ROUTER, network));
+        world.cloud.add_gateway(id(ROUTER), &port(EXTERNAL, ROUTER), &[subnet(EXTERNAL).0]);
+        let servers = [11, 12, 13].map(|host| port(BACK, host));
+        for port in servers.into_iter().chain([port(FRONT, 10), probe_port(BACK, false), probe_port(BACK, true)]) {
+            world.cloud.put_port(&port);
+        }
+        world.reload();
+        world
+    }
+
+    /// A world in which this load balancer is set up.
+    pub fn with(spec: &LoadBalancer) -> Self {
+        let mut world = Self::new();
+        world.converge(spec);
+        world
+    }
+
+    /// The interface's host number is the router's number.
+    pub fn connect(&mut self, router: u64, network: u64) {
+        self.cloud.add_interface(id(router), &port(network, router), &[subnet(network).0, subnet6(network).0]);
+    }
+
+    pub fn disconnect(&mut self, router: u64, network: u64) {
+        self.cloud.remove_port(port(network, router).id);
+    }
+
+    /// Starts afresh from snapshots.
+    pub fn reload(&mut self) {
+        self.cloud.nb.take_updates();
+        self.cloud.sb.take_updates();
+        self.nb = Northbound::load(Updates::from_json(&self.cloud.nb.snapshot())).unwrap();
+        self.sb = Southbound::load(Updates::from_json(&self.cloud.sb.snapshot())).unwrap();
+        self.seen = self.seen.take().map(|_| self.cloud.clone());
+    }
+
+    /// Brings the replicas up to date.
+    pub fn sync(&mut self) {
+        let (mut north, mut south) = (self.cloud.nb.take_updates(), self.cloud.sb.take_updates());
+        if let Some(seen) = self.seen.as_mut().filter(|_| north.len() + south.len() > 0) {
+            north = self.cloud.nb.updates_since(&seen.nb).into_iter().collect();
+            south = self.cloud.sb.updates_since(&seen.sb).into_iter().collect();
+            *seen = self.cloud.clone();
+        }
+        let north = north.iter().map(|json| self.nb.update(Updates::from_json(json), self.now).unwrap());
+        let south = south.iter().map(|json| self.sb.update(Updates::from_json(json), self.now).unwrap());
+        for changes in north.chain(south) {
+            self.changes.topics.extend(changes.topics);
+            self.changes.touched.extend(changes.touched);
+            self.changes.edited.extend(changes.edited);
+        }
+    }
+
+    pub fn context(&mut self) -> Context<'_> {
+        self.sync();
+        let mut context = Context::new(&self.nb);
+        context.southbound = Some(&self.sb);
+        context.subnets = Some(&self.subnets);
+        context.probe_sources = Some(&self.sources);
+        context.shown = self.shown.as_ref();
+        context.watched = self.watched;
+        context.settings = self.settings;
+        context.authority = self.authority;
+        context.prune = self.prune;
+        context.now = self.now;
+        context
+    }
+
+    pub fn render(&mut self, spec: &LoadBalancer) -> Wanted {
+        render(spec, &self.context()).unwrap()
+    }
+
+    pub fn plan(&mut self, spec: &LoadBalancer) -> Plan {
+        let wanted = self.render(spec);
+        diff(&self.nb, &wanted)
+    }
+
+    pub fn commit(&mut self, plan: &Plan) {
+        self.cloud.nb.transact(&transaction([plan])).unwrap();
+        self.sync();
+    }
+
+    /// Plans and commits once, and checks that once is enough.
+    pub fn converge(&mut self, spec: &LoadBalancer) -> Wanted {
+        let wanted = self.render(spec);
+        let plan = diff(&self.nb, &wanted);
+        assert_eq!(plan.is_empty(), plan.findings().is_empty());
+        self.commit(&plan);
+        let next = self.plan(spec);
+        assert!(next.is_empty(), "a second plan finds {:?}", next.findings());
+        wanted
+    }
+
+    /// Lets northd follow the checks, then records the verdicts on hosts of `BACK`.
+    pub fn probe(&mut self, verdicts: &[(u64, bool)]) {
+        self.cloud.run_northd();
+        for (host, is_up) in verdicts {
+            assert_ne!(self.cloud.probe(&format!("10.0.2.{host}"), *is_up), 0, "host {host} is not probed");
+        }
+    }
+
+    pub fn decode(&mut self) -> Stored {
+        self.sync();
+        decode(&self.nb, LB)
+    }
+
+    pub fn row_of(&self, protocol: &str) -> (Uuid, &Row) {
+        let rows = self.cloud.nb.named(TABLE, &LB.to_string());
+        rows.into_iter().find(|(_, row)| row.text("protocol") == protocol).unwrap()
+    }
+
+    /// The TCP row.
+    pub fn row(&self) -> &Row {
+        self.row_of("tcp").1
+    }
+
+    pub fn uuid(&self) -> Uuid {
+        self.row_of("tcp").0
+    }
+
+    pub fn key(&self, key: &str) -> Option<&str> {
+        self.row().map("external_ids").get(key).copied()
+    }
+
+    pub fn set_key(&mut self, column: &str, key: &str, value: Option<&str>) {
+        self.cloud.nb.set_key(TABLE, self.uuid(), column, key, value);
+    }
+
+    /// A map column of the TCP row, as `key=value`.
+    pub fn entries(&self, column: &str) -> Vec<String> {
+        self.row().map(column).iter().map(|(key, value)| format!("{key}={value}")).collect()
+    }
+
+    /// The `vip` of each check, sorted.
+    pub fn checks(&self) -> Vec<&str> {
+        let mut vips: Vec<_> = self.cloud.nb.rows(CHECKS).map(|(_, check)| check.text("vip")).collect();
+        vips.sort_unstable();
+        vips
+    }
+
+    /// All that Northbound holds for load balancers, without the uuids of their rows.
+    pub fn picture(&self) -> BTreeSet<String> {
+        let nb = &self.cloud.nb;
+        let inline = |row: &Row, column: &str, table: &str| {
+            let children = row.uuids(column).into_iter().map(|child| format!("{:?}", nb.row(table, child).unwrap()));
+            let rest: Vec<_> = row.iter().filter(|(name, _)| *name != column).collect();
+            format!("{rest:?} {:?}", children.collect::<BTreeSet<_>>())
+        };
+        let balancer = |(uuid, row)| format!("{} {:?}", inline(row, "health_check", CHECKS), self.cloud.carriers(uuid));
+        nb.rows(TABLE).map(balancer).chain(nb.rows("Port_Group").map(|(_, row)| inline(row, "acls", "ACL"))).collect()
+    }
+}
