@@ -45,7 +45,7 @@ struct Notes {
 
 enum Attempt {
     Done(Vec<Record>, Statuses),
-    /// Octavia does not have what the request is about, so any report could revive it.
+    /// It is no longer ours, or Octavia does not have what it is about, so any report could do harm.
     Obsolete,
 }
 
@@ -92,7 +92,12 @@ impl Reconciler {
     /// Tries until it succeeds or is refused for good.
     async fn persist(&self, request: &Request, notes: &mut Notes) -> Result<Attempt, Setback> {
         let (mut pauses, mut replans) = (backoff(Duration::from_secs(2)), 0);
+        let mut lease = Lease::since(request.committed);
         loop {
+            // After a stall, newer requests may have run. The guards stop only a plan that was made before it.
+            if !lease.holds(&*self.services.octavia).await {
+                return Ok(Attempt::Obsolete);
+            }
             match self.attempt(request, notes).await {
                 Err(Setback::Stale) if replans < REPLANS => replans += 1,
                 Err(setback @ (Setback::Stale | Setback::Outage(_))) => {
