@@ -1,14 +1,19 @@
 //! Answers any event: the rows and statuses of one load balancer are derived afresh.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ovn_lb_core::{Authority, LoadBalancerId, Statuses, Stored, bracket_mappings, health_report, roll_up};
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::converge::{Goal, Scope};
 use super::shown::agreement;
 use super::{REPLANS, Reconciler, Setback};
 use crate::queue::{Job, Lane};
+
+/// How long after its last health report the leader reads back what Octavia shows.
+const READ_BACK: Duration = Duration::from_secs(60);
 
 impl Reconciler {
     pub(super) async fn follow(&self, id: LoadBalancerId) -> Result<(), Setback> {
@@ -67,7 +72,17 @@ impl Reconciler {
         }
         let outcome = Box::pin(self.reporter.tell(records)).await;
         self.shown.set(id, if outcome.is_ok() { now } else { agreement(now, &shown) }, true);
+        self.read_back_later(id);
         outcome.map_err(|error| Setback::Outage(error.to_string()))
+    }
+
+    /// Statuses are unconditional, so an older one from another agent, a former leader or the sync utility may land
+    /// after ours. No event shows that, and its sender may not live to correct it.
+    pub(super) fn read_back_later(&self, id: LoadBalancerId) {
+        let due = self.shown.last_sent(id).map(|sent| sent + READ_BACK);
+        if let Some(at) = due.filter(|at| *at > Instant::now() && self.world.is_leading()) {
+            self.world.queue.schedule(id, Lane::Repair, at);
+        }
     }
 
     /// For an agent that does not lead: corrects the statuses of its last report, and forgets them.

@@ -69,6 +69,7 @@ impl Reconciler {
                     info!("repaired from Octavia: {}", comparison.differences.join("; "));
                 }
                 self.metrics.repairs.inc_by(u64::from(!comparison.differences.is_empty()));
+                self.read_back_later(id);
                 if comparison.inserted {
                     self.withdraw_if_deleted(&[id]).await?;
                 }

@@ -43,6 +43,10 @@ impl Shown {
         }
     }
 
+    pub fn last_sent(&self, id: LoadBalancerId) -> Option<Instant> {
+        self.beliefs.lock().get(&id)?.sent
+    }
+
     pub fn forget(&self, id: LoadBalancerId) {
         self.beliefs.lock().remove(&id);
     }
