@@ -67,3 +67,6 @@ impl<Item, Outcome> Batcher<Item, Outcome> {
         batch.into_iter().unzip()
     }
 }
+
+#[cfg(test)]
+mod tests;

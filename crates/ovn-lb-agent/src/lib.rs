@@ -20,5 +20,7 @@ mod queue;
 mod reconcile;
 mod server;
 mod services;
+#[cfg(test)]
+mod simulation;
 pub mod sync;
 mod world;

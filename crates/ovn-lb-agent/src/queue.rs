@@ -219,3 +219,6 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -18,6 +18,8 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 pub(crate) use self::desk::Desk;
+#[cfg(test)]
+pub(crate) use self::session::Session;
 
 /// Octavia opens one for each API call in progress.
 const MAX_CONNECTIONS: usize = 512;

@@ -1,0 +1,95 @@
+//! What the leader does, and leaves undone, when no request is involved.
+
+use std::time::Duration;
+
+use ovn_lb_core::{Object, Operating, Provisioning, Record};
+use ovn_lb_testkit::Columns;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::api::Order;
+use super::neutron::{address, network, router};
+use super::rig::{Rig, State, seconds};
+use super::store::merged;
+
+const TABLE: &str = "Load_Balancer";
+
+#[test]
+fn one_router_change_attaches_a_thousand_in_one_transaction() {
+    Rig::run(0, async |rig| {
+        rig.with(|state| {
+            for host in 1000..2000 {
+                let (id, (object, fields)) = state.new_balancer(0);
+                let vip = json!({"vip_address": address(0, host), "vip_port_id": state.fresh_id()});
+                state.commit(id, &Order::Create(vec![(object, merged(fields, &vip))]));
+                let (provisioning, operating) = (Some(Provisioning::Active), Some(Operating::Online));
+                state.store.apply(Record { object, provisioning, operating }, 0);
+            }
+            // Only while the leader makes the rows, since the fake database is slow at a guard on a name.
+            state.faults.unguarded = true;
+        });
+        rig.start(0);
+        sleep(seconds(300)).await;
+        rig.with(|state| {
+            assert_eq!(state.cloud.nb.rows(TABLE).count(), 1000);
+            (state.faults.unguarded, state.transactions) = (false, 0);
+            state.toggle_interface(0, 0);
+        });
+        sleep(seconds(20)).await;
+        let state = rig.lock();
+        let routers = state.cloud.nb.named("Logical_Router", &format!("neutron-{}", router(0)));
+        assert_eq!((routers[0].1.uuids("load_balancer").len(), state.transactions), (1000, 1));
+    });
+}
+
+#[test]
+fn a_restart_on_a_consistent_cloud_writes_nothing() {
+    Rig::stage(async |rig| {
+        rig.with(|state| {
+            state.toggle_interface(0, 0);
+            state.toggle_health((0, 12));
+        });
+        // One member works, one fails, one loses its port, and one never had any.
+        let (id, ..) = rig.create(4).await;
+        rig.with(|state| {
+            state.toggle_server((0, 13));
+            state.toggle_floating_ip(super::store::parsed(&state.store.balancers[&id].vips()[0]["port_id"]));
+        });
+        sleep(seconds(60)).await;
+
+        let writes = |state: &mut State| (state.transactions, state.reports.len(), state.neutron_writes);
+        let before = rig.with(writes);
+        (0..3).for_each(|host| rig.kill(host));
+        (0..3).for_each(|host| rig.start(host));
+        sleep(seconds(700)).await;
+        assert!(rig.lock().leader.is_some());
+        assert_eq!(rig.with(writes), before);
+    });
+}
+
+#[test]
+fn a_foreign_edit_delays_its_repair_and_nothing_else() {
+    Rig::stage(async |rig| {
+        let (id, ..) = rig.create(2).await;
+        let (row, key) = rig.with(|state| {
+            let (uuid, row) = state.cloud.nb.rows(TABLE).next().unwrap();
+            (uuid, row.map("vips").into_keys().next().unwrap().to_owned())
+        });
+        let edit = |to| rig.lock().edit(|cloud| cloud.nb.set_key(TABLE, row, "vips", &key, Some(to)));
+        let backends = || rig.lock().cloud.nb.row(TABLE, row).unwrap().map("vips")[key.as_str()].to_owned();
+
+        edit("10.0.0.11:8080,10.0.0.99:1");
+        rig.lock().toggle_interface(0, 0);
+        rig.lock().toggle_health((0, 11));
+        sleep(seconds(2)).await;
+        assert_eq!(rig.lock().cloud.carriers(row), [network(0), router(0)]);
+        assert_eq!(rig.lock().store.entity(Object::LoadBalancer(id)).unwrap().operating, Operating::Degraded);
+
+        // Each edit starts the wait afresh.
+        edit("10.0.0.11:8080");
+        sleep(Duration::from_millis(4900)).await;
+        assert_eq!(backends(), "10.0.0.11:8080");
+        sleep(Duration::from_millis(600)).await;
+        assert_eq!(backends().split(',').count(), 2);
+    });
+}
