@@ -61,7 +61,7 @@ def test_a_bad_option_is_named_with_its_file_and_cause(tmp_path, program, code):
     bad.write_text("[ovn]\novsdb_probe_interval = often\n")
     done = run(*program, "--config-file", CONFIG, "--config-file", bad)
     assert done.returncode == code
-    assert all(part in done.stdout + done.stderr for part in (str(bad), "ovsdb_probe_interval", "often"))
+    assert all(part in done.stdout + done.stderr for part in (f"{bad}:2", "ovsdb_probe_interval", "whole number"))
 
 
 def test_status_follows_leadership_and_connections():

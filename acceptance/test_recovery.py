@@ -1,6 +1,5 @@
 """Killed agents, stuck objects, a late Neutron, and two agents at once."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -45,14 +44,16 @@ def test_a_request_is_finished_once_at_whichever_step_its_agent_is_killed(cloud)
     # As the Python provider leaves them: a pool under an ACTIVE load balancer, and a member that it never deleted.
     sql(f"update pool set provisioning_status = 'PENDING_UPDATE' where load_balancer_id = '{stuck_child.id}'")
     sql(f"update member set provisioning_status = 'PENDING_DELETE' where id = '{member_id(legacy)}'")
-    batch = [{"address": "10.1.0.250", "protocol_port": 80}]
+    # Nobody is replaced, since Octavia then miscounts quota with any provider.
+    batch = [{"address": address, "protocol_port": 80} for address in (server, "10.1.0.250")]
+    both = {f"{server}:80", "10.1.0.250:80"}
     database = pymysql.connect(host="127.0.0.1", user="root", database="octavia")
     away = STATUS_SOCKET.rename(STATUS_SOCKET.with_suffix(".away"))
     try:
         body = {"vip_subnet_id": subnet["id"], "listeners": [populated(subnet, server)]}
         created = cloud.octavia("POST", "loadbalancers", loadbalancer=body)
         cloud.octavia("PUT", members(unreported), members=batch)
-        eventually(unreported.vips, {f"{unreported.vip}:80": {"10.1.0.250:80"}})
+        eventually(unreported.vips, {f"{unreported.vip}:80": both})
         with paused("neutron"), ThreadPoolExecutor() as threads:
             cloud.octavia("DELETE", f"loadbalancers/{half_deleted.id}?cascade=true")
             eventually(half_deleted.rows, [])
@@ -75,7 +76,7 @@ def test_a_request_is_finished_once_at_whichever_step_its_agent_is_killed(cloud)
     assert [cloud.settle(lb_id, RECOVERY) for lb_id in (created["id"], half_deleted.id)] == ["ACTIVE", "DELETED"]
     eventually(lambda: [lb.unsettled() for lb in survivors], [{}] * 5, RECOVERY)
     backends = [set().union(*lb.vips().values()) for lb in survivors]
-    assert backends == [{"10.1.0.250:80"}, {"10.1.0.250:80"}, set(), {f"{server}:80"}, set()]
+    assert backends == [both, both, set(), {f"{server}:80"}, set()]
     eventually(lambda: [recoveries(lb) for lb in lbs], [1] * 6)
     assert quota_errors() == {}
 
@@ -128,7 +129,7 @@ def test_a_second_agent_takes_over_and_a_restart_writes_nothing(cloud, tmp_path)
         time.sleep(3)  # The first agent looks at its last report once more.
 
         def writes():
-            return sql("show global status like 'Com_update'"), rows("Load_Balancer"), os.stat("/run/lab/nb.db").st_size
+            return [sql(f"select id, updated_at from {table} order by id") for table in TABLES], rows("Load_Balancer")
 
         before = writes()
         with transactions_on(lb) as transactions:

@@ -27,7 +27,9 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
         *_database("ovn_sb", "Southbound", 6642),
         cfg.IntOpt("ovsdb_connection_timeout", default=180, help="Seconds to wait for a database to answer a request."),
         cfg.IntOpt(
-            "ovsdb_retry_max_interval", default=180, help="Longest pause, in seconds, between attempts to connect."
+            "ovsdb_retry_max_interval",
+            default=180,
+            help="Longest pause, in seconds, between attempts to connect. No pause exceeds 4 s in any case.",
         ),
         cfg.IntOpt(
             "ovsdb_probe_interval",

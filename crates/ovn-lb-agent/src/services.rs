@@ -92,6 +92,17 @@ pub(crate) trait Neutron: Send + Sync {
     async fn refresh_floating_ip(&self, id: FloatingIpId) -> Result<(), CallError>;
 }
 
+/// For housekeeping, which Neutron's refusal must not hold up for ever.
+pub(crate) fn unless_refused(outcome: Result<(), CallError>, what: std::fmt::Arguments<'_>) -> Result<(), CallError> {
+    match outcome {
+        Err(refusal @ CallError::Refused { .. }) => {
+            tracing::warn!("Neutron refuses to {what}: {refusal}");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ReportError {
     #[error("{0}")]
@@ -101,6 +112,13 @@ pub(crate) enum ReportError {
     /// Octavia applied the records before this one, in its order, and none after.
     #[error("Octavia refused the status of {id}: {cause}")]
     Refused { id: Uuid, cause: String },
+}
+
+impl ReportError {
+    /// Whether Octavia does not have the object, as happens when rows name a listener that it has deleted.
+    pub fn is_unknown_object(&self) -> bool {
+        matches!(self, Self::Refused { cause, .. } if cause.contains("not found"))
+    }
 }
 
 /// Load balancers from a bulk read. An error concerns one of them only.

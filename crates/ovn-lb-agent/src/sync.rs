@@ -154,11 +154,12 @@ impl<'a> Run<'a> {
                 graph.map(|graph| Reading { basis: bases.get(&id).copied().unwrap_or_default(), started, graph });
             self.visit(id, reading).instrument(info_span!("sync", loadbalancer = %id))
         });
-        let (mut visits, mut inserted) = (std::pin::pin!(visits.buffer_unordered(PARALLEL)), Vec::new());
-        while let Some((entry, has_new_rows)) = visits.next().await {
-            inserted.extend(has_new_rows.then_some(entry.id));
+        let mut visits = std::pin::pin!(visits.buffer_unordered(PARALLEL));
+        while let Some(entry) = visits.next().await {
             progress.visited(entry);
         }
+        // At the end, since one list then serves for all.
+        let inserted: Vec<_> = self.reconciler.unconfirmed.lock().iter().copied().collect();
         let unconfirmed =
             |cause| SyncError(format!("cannot confirm that the rebuilt load balancers still exist: {cause}"));
         self.reconciler.withdraw_if_deleted(&inserted).await.map_err(unconfirmed)?;
@@ -200,11 +201,10 @@ impl<'a> Run<'a> {
         Ok((ids, stream::iter(streams).flatten().boxed()))
     }
 
-    /// Also returns whether rows were inserted.
-    async fn visit(&self, id: LoadBalancerId, mut reading: Option<Reading>) -> (Entry, bool) {
+    async fn visit(&self, id: LoadBalancerId, mut reading: Option<Reading>) -> Entry {
         let mode = Mode { dry_run: self.options.dry_run, prune: self.options.prune, spare_unmarked: false };
         let mut pauses = backoff(Duration::from_secs(4)).take(RETRIES);
-        let entry = loop {
+        loop {
             match (self.reconciler.repair(id, reading.take(), mode).await, pauses.next()) {
                 (Err(Setback::Outage(_)), Some(pause)) => tokio::time::sleep(pause).await,
                 (Err(Setback::Stale), _) => break Entry::noted(id, Outcome::Skipped, "it is being changed"),
@@ -228,10 +228,9 @@ impl<'a> Run<'a> {
                         entry.outcome = Outcome::Failed;
                         entry.notes.push(failure);
                     }
-                    return (entry, found.inserted);
+                    break entry;
                 }
             }
-        };
-        (entry, false)
+        }
     }
 }

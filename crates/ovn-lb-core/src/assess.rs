@@ -154,11 +154,19 @@ impl<'a> Assessment<'a> {
         let mut probe_source = None;
         if let (Some(_), Some(subnet), Some(network), Some((_, row))) = (pool.monitor, subnet, network, port) {
             self.topics.push(About::Subnet(subnet));
-            probe_source = probe_source_on(subnet, network, address, row, context)?;
+            probe_source =
+                probe_source_on(subnet, network, address, row, context)?.or_else(|| self.stored_source(address));
         }
         let member = Member { subnet, ..member.clone() };
         let (duty, status) = (Duty::StandingBy, Operating::NoMonitor);
         Ok(Placed { id, member, network, port, probe_source, is_backend: false, duty, status })
+    }
+
+    /// If Neutron refuses a new probe port, probes that work go on from the address that they have.
+    fn stored_source(&self, member: IpAddr) -> Option<IpAddr> {
+        let target = self.rows.iter().find_map(|stored| stored.row.ip_port_mappings.get(&keys::host(member)))?;
+        let source = target.split_once(':')?.1.trim_matches(['[', ']']).parse().ok();
+        source.filter(|source| same_family(*source, member))
     }
 
     fn judge_pool(

@@ -45,6 +45,11 @@ impl LoadBalancer {
         self.pools.values().flat_map(|pool| &pool.members).map(|(id, member)| (*id, member))
     }
 
+    /// Whether any listener has `allowed_cidrs`.
+    pub fn limits_clients(&self) -> bool {
+        self.listeners.values().any(|listener| !listener.allowed_cidrs.is_empty())
+    }
+
     pub(crate) fn listeners_of(&self, pool: PoolId) -> impl Iterator<Item = (ListenerId, &Listener)> {
         let listeners = self.listeners.iter().map(|(id, listener)| (*id, listener));
         listeners.filter(move |(_, listener)| listener.default_pool == Some(pool))

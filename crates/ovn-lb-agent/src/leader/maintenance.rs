@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::Leader;
 use crate::reconcile::Setback;
-use crate::services::PortFilter;
+use crate::services::{CallError, PortFilter, unless_refused};
 
 /// Ample time for Neutron's write to Northbound, which precedes its reply, to reach the replica.
 const REPLICA_LAG: Duration = Duration::from_secs(2);
@@ -38,23 +38,33 @@ impl Leader<'_> {
         }
     }
 
+    /// One port that Neutron will not change does not hold up the others.
+    async fn claim(&self, port: PortId, labels: &PortLabels) -> Result<(), CallError> {
+        let outcome = self.reconciler.services.neutron.claim_port(port, labels).await;
+        let outcome = outcome.inspect(|()| info!("gave the port {port} the owner {}", labels.device_owner));
+        unless_refused(outcome, format_args!("change the owner of the port {port}"))
+    }
+
     async fn claim_probe_ports(&self) -> Result<(), Setback> {
         let neutron = &self.reconciler.services.neutron;
+        // An earlier run may have ended before it could undo its try.
+        for (port, labels) in self.reconciler.world.read(|context| context.northbound.unsupported_probe_ports()) {
+            self.claim(port, &PortLabels { device_owner: PortLabels::LEGACY_PROBE_OWNER.into(), ..labels }).await?;
+        }
         let mut is_proven = false;
         for port in neutron.ports(PortFilter::Owner(PortLabels::LEGACY_PROBE_OWNER)).await? {
             let Some(labels) = port.labels.modern_probe() else { continue };
-            neutron.claim_port(port.id, &labels).await?;
+            self.claim(port.id, &labels).await?;
             if !is_proven {
                 sleep(REPLICA_LAG).await;
                 match self.reconciler.world.read(|context| context.northbound.is_localport(port.id)) {
                     Some(false) => {
-                        neutron.claim_port(port.id, &port.labels).await?;
+                        self.claim(port.id, &port.labels).await?;
                         return Err(Setback::Refusal("Neutron is too old for the probe ports' new owner".into()));
                     }
                     found => is_proven = found.is_some(),
                 }
             }
-            info!("gave the probe port {} its own owner", port.id);
         }
         Ok(())
     }
@@ -76,8 +86,7 @@ impl Leader<'_> {
         for port in neutron.ports(PortFilter::Ids(&doubtful.keys().copied().collect::<Vec<_>>())).await? {
             let Some(&id) = doubtful.get(&port.id) else { continue };
             if port.labels.is_legacy_vip_of(id) {
-                neutron.claim_port(port.id, &PortLabels::vip(id, 0)).await?;
-                info!("claimed the VIP port {} for load balancer {id}", port.id);
+                self.claim(port.id, &PortLabels::vip(id, 0)).await?;
             } else if port.labels.is_named_for(id) && port.labels.vip_of() != Some(id) {
                 let device = &port.labels.device_id;
                 warn!("the VIP port {} of load balancer {id} belongs to the device {device:?}; left alone", port.id);

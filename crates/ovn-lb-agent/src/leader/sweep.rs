@@ -10,13 +10,12 @@ use tracing::warn;
 
 use super::Leader;
 use crate::queue::Job;
+use crate::reconcile::STUCK_AFTER;
 use crate::services::CallError;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// Listeners, pools and monitors can be stuck under an `ACTIVE` load balancer. They are listed in every sixth round.
 const ROUNDS_PER_CHILDREN: usize = 6;
-/// Longer than the lease of the agent that received the request.
-const STUCK_AFTER: Duration = Duration::from_secs(30);
 
 struct Sighting {
     since: Instant,
@@ -58,7 +57,10 @@ impl Leader<'_> {
         let mut suspects = BTreeSet::new();
         if with_children {
             octavia.sees_all_projects().await?;
-            suspects = octavia.with_pending_children().await?;
+            match octavia.with_pending_children().await {
+                Ok(found) => suspects = found,
+                Err(cause) => warn!("cannot list pending listeners, pools and monitors: {cause}"),
+            }
         }
         let pending = octavia.pending().await?;
         let mut has_moved_on = BTreeSet::new();

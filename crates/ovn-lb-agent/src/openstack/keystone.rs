@@ -130,6 +130,12 @@ impl Keystone {
                 if offered.is_empty() { "none".to_owned() } else { excerpt(&offered.join(", ")) },
             )));
         };
+        // Another region's Octavia would have its load balancers written into this OVN, and ours taken for deleted.
+        let is_elsewhere = endpoints().any(|e| e.interface == *interface && e.region() != found.region());
+        if kind == "load-balancer" && region.is_none() && is_elsewhere {
+            let message = "Keystone's catalog has Octavia in several regions; set [service_auth] region_name";
+            return Err(HttpError::Unavailable(message.into()));
+        }
         let url = Url::parse(&found.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.ok_or_else(|| HttpError::Unavailable(format!("the {kind} endpoint in Keystone's catalog is no HTTP URL")))
     }

@@ -14,6 +14,8 @@ use tokio::sync::oneshot;
 
 const MAX_REPLY_MIB: u64 = 256;
 const MAX_HEADER: u64 = 20;
+/// A report must not wait so long for a busy listener that it outlives its lease.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why an exchange failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,7 +40,8 @@ pub(crate) async fn exchange(path: &Path, body: Vec<u8>, timeout: Duration) -> R
     frame.extend(body);
     let (tell_connected, connected) = oneshot::channel();
     let writer = tokio::task::spawn_blocking(move || {
-        let socket = connect(&address, frame.len(), || started.elapsed() >= timeout || tell_connected.is_closed())?;
+        let give_up = || started.elapsed() >= timeout.min(CONNECT_TIMEOUT) || tell_connected.is_closed();
+        let socket = connect(&address, frame.len(), give_up)?;
         let _ = tell_connected.send(());
         socket.set_nonblocking(false)?;
         let mut stream = UnixStream::from(socket);

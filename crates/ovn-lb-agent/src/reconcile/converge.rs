@@ -1,20 +1,20 @@
 //! Fetch the facts, render, diff, commit.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ovn_lb_core::{
-    Authority, Finding, Fingerprint, LoadBalancer, LoadBalancerId, Need, NetworkId, Plan, PortLabels, ProbeSources,
-    Statuses, SubnetId, Wanted, diff, diff_attachments, diff_deletion, render,
+    Authority, Finding, Fingerprint, LoadBalancer, LoadBalancerId, Need, Plan, ProbeSources, Statuses, SubnetId,
+    Wanted, diff, diff_attachments, diff_deletion, render,
 };
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::{Reconciler, Setback};
 use crate::queue::Lane;
-use crate::services::{CallError, FixedIp, NewPort, PortFilter};
+use crate::services::{CallError, PortFilter};
 
+pub(super) const LOST_VIP: &str = "its VIP port is gone, so the address may be another's; it can only be deleted";
 /// How soon Neutron is asked again for a probe port that it refused.
 const PROBE_RETRY: Duration = Duration::from_secs(60);
 
@@ -69,6 +69,11 @@ enum Step {
 
 impl Reconciler {
     pub(super) async fn converge(&self, goal: &Goal<'_>) -> Result<Reached, Setback> {
+        if let (Scope::Request, Some(spec)) = (goal.scope, goal.spec)
+            && self.has_lost_its_vip(spec, goal.basis).await?
+        {
+            return Err(Setback::Refusal(LOST_VIP.into()));
+        }
         let (mut sources, mut missing_probe_ports) = (ProbeSources::new(), Vec::new());
         let (plan, wanted) = loop {
             self.require_northbound()?;
@@ -141,60 +146,30 @@ impl Reconciler {
         sources: &mut ProbeSources,
         mut missing: Option<&mut Vec<SubnetId>>,
     ) -> Result<(), CallError> {
-        let neutron = &self.services.neutron;
         for need in needs {
             match need {
                 Need::Subnet(id) => self.fetch_subnet(id).await?,
                 Need::ProbePort { subnet, network, project } => {
-                    let _turn = self.probe_turn(subnet).await;
-                    let source = match (self.find_probe_port(subnet, network).await?, &mut missing) {
-                        (Some(address), _) => Some(address),
-                        (None, None) => self.make_probe_port(subnet, network, project).await?,
-                        (None, Some(missing)) => {
-                            missing.push(subnet);
-                            // Any address of the family shows what else a real run would change.
-                            neutron.subnet(subnet).await?.map(|subnet| subnet.cidr.network())
-                        }
-                    };
-                    sources.insert(subnet, source);
+                    sources.insert(subnet, self.probe_source(subnet, network, project, missing.as_deref_mut()).await?);
                 }
             }
         }
         Ok(())
     }
 
+    /// Whether the load balancer has neither rows nor its VIP port, so that the address may be another's by now.
+    ///
+    /// The Python provider deletes the port of a load balancer that it failed to make.
+    pub(super) async fn has_lost_its_vip(&self, spec: &LoadBalancer, basis: Fingerprint) -> Result<bool, CallError> {
+        let is_missing = |port: &_| self.world.read(|context| context.northbound.port_labels(*port).is_none());
+        match spec.vip.port.filter(|port| basis == Fingerprint::default() && is_missing(port)) {
+            Some(port) => Ok(self.services.neutron.ports(PortFilter::Ids(&[port])).await?.is_empty()),
+            None => Ok(false),
+        }
+    }
+
     pub(crate) async fn fetch_subnet(&self, id: SubnetId) -> Result<(), CallError> {
         self.world.learn_subnet(id, self.services.neutron.subnet(id).await?);
         Ok(())
-    }
-
-    pub(super) async fn probe_turn(&self, subnet: SubnetId) -> tokio::sync::MutexGuard<'_, ()> {
-        self.probe_turns[usize::from(subnet.0.as_bytes()[15]) % self.probe_turns.len()].lock().await
-    }
-
-    async fn find_probe_port(&self, subnet: SubnetId, network: NetworkId) -> Result<Option<IpAddr>, CallError> {
-        let mut ports = self.services.neutron.ports(PortFilter::Name(&PortLabels::probe(subnet).name)).await?;
-        ports.retain(|port| port.network_id == network && port.labels.probe_of() == Some(subnet));
-        ports.sort_by_key(|port| port.id);
-        Ok(ports.iter().find_map(|port| port.addresses_on(subnet).next()))
-    }
-
-    /// `None` if Neutron refuses, as it does when the subnet or the project's quota is full.
-    async fn make_probe_port(
-        &self,
-        subnet: SubnetId,
-        network_id: NetworkId,
-        project_id: String,
-    ) -> Result<Option<IpAddr>, CallError> {
-        let (labels, fixed_ips) = (PortLabels::probe(subnet), [FixedIp { subnet_id: subnet, ip_address: None }]);
-        let port = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: Some(false) };
-        match self.services.neutron.create_port(&port).await {
-            Ok(port) => Ok(port.addresses_on(subnet).next()),
-            Err(refusal @ CallError::Refused { .. }) => {
-                warn!("Neutron refuses a port to probe subnet {subnet} from: {refusal}");
-                Ok(None)
-            }
-            Err(outage) => Err(outage),
-        }
     }
 }

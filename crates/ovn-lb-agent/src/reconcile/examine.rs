@@ -1,6 +1,6 @@
 //! A dry run for one load balancer that tells as much as can be told, even without Octavia.
 
-use ovn_lb_core::{Authority, LoadBalancer, LoadBalancerId, Stored, Wanted};
+use ovn_lb_core::{LoadBalancer, LoadBalancerId, Stored, Wanted};
 
 use super::converge::{Goal, Scope};
 use super::{Mode, Reconciler, Verdict};
@@ -26,9 +26,9 @@ impl Reconciler {
             Err(setback) => format!("it cannot be compared with Octavia: {setback}"),
         };
         let (basis, stored) = self.stored(id);
-        let (spec, authority) = match stored {
-            Stored::Marked(spec) => (spec, Authority::Full),
-            Stored::Unmarked(spec) | Stored::Edited(spec) => (spec, Authority::Rows),
+        let authority = stored.authority();
+        let spec = match stored {
+            Stored::Marked(spec) | Stored::Unmarked(spec) | Stored::Edited(spec) => spec,
             Stored::Damaged(damage) => {
                 return Err(format!("{id}: {obstacle}, and its rows cannot be decoded: {damage}"));
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ovn_lb_core::{Authority, LoadBalancerId, Statuses, Stored, bracket_mappings, health_report, roll_up};
+use ovn_lb_core::{LoadBalancerId, Statuses, Stored, bracket_mappings, health_report, roll_up};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -34,9 +34,13 @@ impl Reconciler {
         self.require_northbound()?;
         let (basis, stored) = self.stored(id);
         let quiet_at = self.world.quiet_at(id);
-        let is_trusted = matches!(stored, Stored::Marked(_) | Stored::Unmarked(_));
+        let is_trusted = !stored.needs_octavia();
         match (quiet_at, &stored) {
-            (Some(at), _) => self.world.queue.schedule(id, Lane::Follow, at),
+            (Some(at), _) => {
+                self.world.queue.schedule(id, Lane::Follow, at);
+                // Whoever edited the rows may have reported statuses too, by other rules.
+                self.world.queue.schedule(id, Lane::Repair, at);
+            }
             (None, Stored::Newer(version)) => {
                 warn!("its rows have the marker version {version} of a later release, and are left alone");
             }
@@ -50,7 +54,7 @@ impl Reconciler {
         };
 
         let scope = if is_trusted && quiet_at.is_none() { Scope::Differences } else { Scope::Attachments };
-        let authority = if matches!(stored, Stored::Unmarked(_)) { Authority::Rows } else { Authority::Full };
+        let authority = stored.authority();
         let believed = self.shown.get(id);
         let (shown, watched) = (believed.as_ref(), believed.is_some());
         let reached =

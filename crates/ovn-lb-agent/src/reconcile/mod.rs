@@ -4,6 +4,9 @@ mod commit;
 mod converge;
 mod examine;
 mod follow;
+mod heal;
+mod lease;
+mod probe_ports;
 mod recover;
 mod repair;
 mod report;
@@ -24,6 +27,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, debug, info_span, warn};
 
 use self::commit::Committer;
+pub(crate) use self::lease::STUCK_AFTER;
 pub(crate) use self::repair::{Mode, Reading, Verdict};
 use self::report::Reporter;
 pub(crate) use self::request::Request;
@@ -71,6 +75,9 @@ pub(crate) struct Reconciler {
     pub metrics: Metrics,
     /// Load balancers that were found pending outside the sweep, for the sweep to watch.
     pub suspects: Mutex<BTreeSet<LoadBalancerId>>,
+    /// Load balancers that a repair may have given their first rows. No guard covers a deletion that ran meanwhile, so
+    /// `withdraw_if_deleted` must follow.
+    pub unconfirmed: Mutex<BTreeSet<LoadBalancerId>>,
     shown: Shown,
     committer: Committer,
     reporter: Reporter,
@@ -88,6 +95,7 @@ impl Reconciler {
             services,
             metrics: Metrics::default(),
             suspects: Mutex::default(),
+            unconfirmed: Mutex::default(),
             shown: Shown::default(),
             probe_turns: Default::default(),
             failures: Mutex::default(),

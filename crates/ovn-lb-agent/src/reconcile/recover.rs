@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tracing::{error, warn};
 
 use super::converge::{Goal, Reached, Scope};
-use super::report::Lease;
+use super::lease::Lease;
 use super::tidy::Leftovers;
 use super::{Reconciler, Setback};
 

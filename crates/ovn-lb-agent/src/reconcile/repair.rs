@@ -7,12 +7,11 @@ use ovn_lb_core::{
     Authority, Fingerprint, LoadBalancer, LoadBalancerId, Object, Provisioning, Statuses, Stored, Wanted, health_report,
 };
 use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::converge::{Goal, Scope};
+use super::converge::{Goal, LOST_VIP, Scope};
 use super::tidy::Leftovers;
 use super::{REPLANS, Reconciler, Setback, backoff};
-use crate::queue::Lane;
 
 /// What Octavia had, and the rows as they were before it was asked.
 #[derive(Debug)]
@@ -45,8 +44,6 @@ pub(crate) enum Verdict {
 pub(crate) struct Comparison {
     /// What was wrong, in an operator's words.
     pub differences: Vec<String>,
-    /// There were no rows. `withdraw_if_deleted` must follow, as no guard covers a deletion that ran meanwhile.
-    pub inserted: bool,
     pub spec: LoadBalancer,
     pub wanted: Wanted,
     /// Why the statuses did not reach Octavia.
@@ -54,49 +51,6 @@ pub(crate) struct Comparison {
 }
 
 impl Reconciler {
-    /// The leader's repair, at the start of its term and whenever rows cannot be trusted.
-    pub(super) async fn heal(&self, id: LoadBalancerId, reading: Option<Reading>) -> Result<(), Setback> {
-        if let Some(at) = self.world.quiet_at(id) {
-            self.world.queue.schedule(id, Lane::Repair, at);
-            return Ok(());
-        }
-        let stored = self.stored(id).1;
-        match self.repair(id, reading, Mode { spare_unmarked: true, ..Mode::default() }).await? {
-            Verdict::Compared(comparison) => {
-                if let Stored::Damaged(damage) = stored {
-                    warn!("its rows could not be decoded, and were rebuilt from Octavia: {damage}");
-                } else if !comparison.differences.is_empty() {
-                    info!("repaired from Octavia: {}", comparison.differences.join("; "));
-                }
-                self.metrics.repairs.inc_by(u64::from(!comparison.differences.is_empty()));
-                self.read_back_later(id);
-                if comparison.inserted {
-                    self.withdraw_if_deleted(&[id]).await?;
-                }
-                comparison.untold.map_or(Ok(()), Err)
-            }
-            Verdict::Pending => {
-                self.suspects.lock().insert(id);
-                Err(Setback::Stale)
-            }
-            Verdict::Skipped(reason) => {
-                warn!("not repaired: {reason}");
-                Ok(())
-            }
-            Verdict::Gone => match stored {
-                // After a rollback, the Python provider deletes a load balancer and leaves its ACLs.
-                Stored::Absent => {
-                    self.converge(&Goal::new(id, None, Fingerprint::default(), Scope::Differences)).await.map(drop)
-                }
-                Stored::Damaged(damage) if self.world.read(|context| context.northbound.has_provider_rows(id)) => {
-                    warn!("its rows cannot be decoded, and Octavia does not have it: {damage}");
-                    Ok(())
-                }
-                _ => Ok(()),
-            },
-        }
-    }
-
     pub(crate) async fn repair(
         &self,
         id: LoadBalancerId,
@@ -127,19 +81,20 @@ impl Reconciler {
             return Ok(Verdict::Pending);
         }
         let stored = self.stored(id).1;
+        // Rows that the Python provider rebuilt after a rollback would leave such a listener open.
+        let limits_clients = matches!(&graph.spec, Ok(Some(spec)) if spec.limits_clients());
         let (spec, authority) = match (&stored, graph.spec) {
             (Stored::Newer(_), _) => return Ok(Verdict::Skipped("a later release wrote its rows")),
-            (Stored::Unmarked(spec), _) if mode.spare_unmarked => (spec.clone(), Authority::Rows),
+            (Stored::Unmarked(spec), _) if mode.spare_unmarked && !limits_clients => (spec.clone(), Authority::Rows),
             (_, Ok(Some(spec))) => (spec, Authority::Repair),
             (_, Ok(None)) => return Ok(Verdict::Pending),
             (_, Err(refusal)) => return Err(Setback::Refusal(refusal.to_string())),
         };
-        // The Python provider deletes the port of a load balancer that it failed to make.
-        let has_port = |port| self.world.read(|context| context.northbound.port_labels(port).is_some());
         let has_failed = graph.provisioning.get(&Object::LoadBalancer(id)) == Some(&Provisioning::Error);
-        if has_failed && stored == Stored::Absent && !spec.vip.port.is_some_and(has_port) {
-            return Ok(Verdict::Skipped("it is in ERROR and its VIP port is gone, so the address may be another's"));
+        if has_failed && self.has_lost_its_vip(&spec, basis).await? {
+            return Ok(Verdict::Skipped(LOST_VIP));
         }
+        self.unconfirmed.lock().extend((stored == Stored::Absent && !mode.dry_run).then_some(id));
 
         let shown = self.shown.since(id, &graph.shown, started);
         let scope = if mode.dry_run { Scope::DryRun } else { Scope::Differences };
@@ -165,8 +120,7 @@ impl Reconciler {
                 warn!("cannot clean up after its former members: {setback}");
             }
         }
-        let inserted = !mode.dry_run && stored == Stored::Absent;
-        Ok(Verdict::Compared(Box::new(Comparison { differences, inserted, spec, wanted, untold })))
+        Ok(Verdict::Compared(Box::new(Comparison { differences, spec, wanted, untold })))
     }
 
     /// Takes back rows that were inserted for load balancers which Octavia has begun to delete since it was read.
@@ -176,6 +130,9 @@ impl Reconciler {
             let attempt = async {
                 for id in self.services.octavia.leaving(ids).await? {
                     self.remove(id, false).await?;
+                }
+                for id in ids {
+                    self.unconfirmed.lock().remove(id);
                 }
                 Ok(())
             };

@@ -3,53 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::{Object, Provisioning, Record};
-use tokio::time::{Instant, sleep, sleep_until};
+use ovn_lb_core::{Provisioning, Record};
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::backoff;
+use super::lease::Lease;
 use crate::batch::Batcher;
 use crate::services::{Octavia, ReportError};
 
-/// How long a request stays its owner's without progress. The sweep waits half as long again.
-const LEASE: Duration = Duration::from_secs(20);
-/// By how much a lease is stretched each time that the sweep proves unable to take over.
-const EXTENSION: Duration = Duration::from_secs(5);
 /// Roughly the milliseconds that Octavia spends on one message, and on each kind of record.
 const MESSAGE_COST: usize = 5000;
 const DELETION_COST: usize = 100;
 const UPDATE_COST: usize = 4;
 const PARALLEL_MESSAGES: usize = 4;
-/// A refusal may be a passing fault of Octavia's database, so a record is dropped only after this many.
-const REFUSALS: usize = 3;
-
-/// The right to report on a request. A late `ACTIVE` would unlock the next one.
-pub(super) struct Lease {
-    ends: Instant,
-}
-
-impl Lease {
-    pub fn since(start: Instant) -> Self {
-        Self { ends: start + LEASE }
-    }
-
-    /// Past its end it still holds while the REST API cannot be used, since no sweep can take over then.
-    pub async fn holds(&mut self, octavia: &dyn Octavia) -> bool {
-        if Instant::now() < self.ends {
-            return true;
-        }
-        let Err(cause) = octavia.sees_all_projects().await else { return false };
-        warn!("keeping the request, since recovery is off: {cause}");
-        self.ends = Instant::now() + EXTENSION;
-        true
-    }
-
-    pub async fn lapse(&mut self, octavia: &dyn Octavia) {
-        while self.holds(octavia).await {
-            sleep_until(self.ends).await;
-        }
-    }
-}
 
 struct Piece {
     records: Vec<Record>,
@@ -62,7 +29,9 @@ type Outcome = Result<(), (Vec<Record>, ReportError)>;
 
 pub(super) struct Reporter {
     octavia: Arc<dyn Octavia>,
-    batcher: Batcher<Piece, Outcome>,
+    /// Apart, so that no request waits behind a storm of health reports.
+    releases: Batcher<Piece, Outcome>,
+    health: Batcher<Piece, Outcome>,
 }
 
 fn cost(record: &Record) -> usize {
@@ -82,40 +51,34 @@ fn next_piece(records: &mut Vec<Record>) -> Vec<Record> {
 
 impl Reporter {
     pub fn new(octavia: Arc<dyn Octavia>) -> Self {
-        Self { octavia, batcher: Batcher::new(PARALLEL_MESSAGES, MESSAGE_COST) }
+        let batcher = || Batcher::new(PARALLEL_MESSAGES, MESSAGE_COST);
+        Self { octavia, releases: batcher(), health: batcher() }
     }
 
     /// Sends operating statuses. They may be sent again, so the caller retries.
     pub async fn tell(&self, mut records: Vec<Record>) -> Result<(), ReportError> {
-        let mut refusal = Ok(());
         while !records.is_empty() {
             match self.submit(next_piece(&mut records), None).await {
                 Ok(()) => {}
-                Err((mut rest, error @ ReportError::Refused { .. })) => {
-                    // Rows may name a listener that Octavia no longer has, and that will not pass.
-                    let is_listener = matches!(rest.remove(0).object, Object::Listener(_));
-                    if is_listener {
-                        warn!("{error}")
-                    } else {
-                        refusal = Err(error)
-                    }
-                    records.splice(..0, rest);
+                Err((rest, error)) if error.is_unknown_object() => {
+                    warn!("{error}");
+                    records.splice(..0, rest.into_iter().skip(1));
                 }
                 Err((_, error)) => return Err(error),
             }
         }
-        refusal
+        Ok(())
     }
 
     /// Ends a request. On an error the rest is left to the sweep: what may have arrived is never sent again.
     pub async fn release(&self, mut records: Vec<Record>, lease: &mut Lease) -> Result<(), ReportError> {
-        let (mut pauses, mut refusals) = (backoff(Duration::from_secs(2)), 0);
+        let mut pauses = backoff(Duration::from_secs(2));
         let mut last_error = ReportError::NotSent("the time for the request ran out".into());
         while !records.is_empty() {
             if !lease.holds(&*self.octavia).await {
                 return Err(last_error);
             }
-            let (mut rest, error) = match self.submit(next_piece(&mut records), Some(lease.ends)).await {
+            let (rest, error) = match self.submit(next_piece(&mut records), Some(lease.ends)).await {
                 Ok(()) => {
                     *lease = Lease::since(Instant::now());
                     continue;
@@ -124,14 +87,11 @@ impl Reporter {
                 Err(failure) => failure,
             };
             warn!("cannot report yet: {error}");
-            refusals += usize::from(matches!(error, ReportError::Refused { .. }));
-            if refusals == REFUSALS {
-                // Parents must not be released over a child that stays locked, unless Octavia does not know that child.
-                if !matches!(rest.remove(0).object, Object::Listener(_)) {
-                    return Err(error);
-                }
-                refusals = 0;
+            if error.is_unknown_object() {
+                records.splice(..0, rest.into_iter().skip(1));
+                continue;
             }
+            // Any other refusal is a fault of Octavia's database. Parents are not released over a child that stays locked.
             records.splice(..0, rest);
             last_error = error;
             sleep(pauses.next().unwrap_or_default()).await;
@@ -141,7 +101,8 @@ impl Reporter {
 
     async fn submit(&self, records: Vec<Record>, deadline: Option<Instant>) -> Outcome {
         let weight = records.iter().map(cost).sum();
-        let outcome = self.batcher.submit(Piece { records, deadline }, weight, |pieces| self.send(pieces)).await;
+        let batcher = if deadline.is_some() { &self.releases } else { &self.health };
+        let outcome = batcher.submit(Piece { records, deadline }, weight, |pieces| self.send(pieces)).await;
         outcome.unwrap_or_else(|| Err((Vec::new(), ReportError::Unknown("the sender was stopped".into()))))
     }
 

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use ovn_lb_core::api::Call;
 use ovn_lb_core::{
-    Applied, Authority, Change, Fingerprint, LoadBalancer, LoadBalancerId, Locks, Record, Statuses, Stored, apply,
-    decode, render,
+    Applied, Change, Fingerprint, LoadBalancer, LoadBalancerId, Locks, Record, Statuses, Stored, apply, decode, render,
 };
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, error, info, info_span, warn};
 
 use super::converge::{Goal, Scope};
-use super::report::Lease;
+use super::lease::Lease;
 use super::shown::agreement;
 use super::tidy::Leftovers;
 use super::{REPLANS, Reconciler, Setback, backoff};
@@ -163,6 +162,7 @@ impl Reconciler {
                     return Ok(Some(applied));
                 }
             }
+            (_, Stored::Newer(version)) => warn!("a request rewrites rows with the later marker version {version}"),
             _ => {}
         }
         let base: Option<LoadBalancer> = octavia.spec(id).await?.transpose().map_err(refused)?;
@@ -176,13 +176,9 @@ impl Reconciler {
 
     /// The statuses that go with trustworthy rows. Empty where nothing can be presumed.
     fn presumed(&self, stored: &Stored) -> Statuses {
-        let (spec, authority) = match stored {
-            Stored::Marked(spec) => (spec, Authority::Full),
-            Stored::Unmarked(spec) => (spec, Authority::Rows),
-            _ => return Statuses::new(),
-        };
+        let Some(spec) = stored.spec().filter(|_| !stored.needs_octavia()) else { return Statuses::new() };
         self.world.read(|mut context| {
-            context.authority = authority;
+            context.authority = stored.authority();
             render(spec, &context).map(|wanted| wanted.presumed).unwrap_or_default()
         })
     }

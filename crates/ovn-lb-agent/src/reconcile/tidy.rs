@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use ovn_lb_core::{LoadBalancer, LoadBalancerId, Member, PortId, PortLabels, SubnetId, floating_ips_to_give_back};
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{Reconciler, Setback};
-use crate::services::{CallError, PortFilter};
+use crate::services::{CallError, PortFilter, unless_refused};
 
 /// What a load balancer used before a change.
 #[derive(Default)]
@@ -27,17 +27,6 @@ impl Leftovers {
 
 fn place(member: &Member) -> (Option<SubnetId>, std::net::IpAddr) {
     (member.subnet, member.address.ip())
-}
-
-/// A refusal to clean up must not keep a load balancer locked.
-fn unless_refused(outcome: Result<(), CallError>, what: std::fmt::Arguments<'_>) -> Result<(), CallError> {
-    match outcome {
-        Err(refusal @ CallError::Refused { .. }) => {
-            warn!("Neutron refuses to {what}: {refusal}");
-            Ok(())
-        }
-        outcome => outcome,
-    }
 }
 
 impl Reconciler {
@@ -68,19 +57,6 @@ impl Reconciler {
         Ok(())
     }
 
-    /// If another agent has just begun to use the port, the leader sees it go and makes a new one.
-    pub(crate) async fn delete_spare_probe_ports(&self, subnet: SubnetId) -> Result<(), CallError> {
-        let spare = || self.world.read(|context| context.northbound.spare_probe_ports(subnet));
-        if spare().is_empty() {
-            return Ok(());
-        }
-        let _turn = self.probe_turn(subnet).await;
-        for port in spare() {
-            self.delete_port(port, "probe").await?;
-        }
-        Ok(())
-    }
-
     /// `named` are ports that the load balancer names. They are ours only if an old release made them.
     pub(crate) async fn delete_vip_ports(&self, id: LoadBalancerId, named: &BTreeSet<PortId>) -> Result<(), CallError> {
         let neutron = &self.services.neutron;
@@ -95,7 +71,7 @@ impl Reconciler {
         Ok(())
     }
 
-    async fn delete_port(&self, id: PortId, kind: &str) -> Result<(), CallError> {
+    pub(super) async fn delete_port(&self, id: PortId, kind: &str) -> Result<(), CallError> {
         let outcome = self.services.neutron.delete_port(id).await.inspect(|()| info!("deleted the {kind} port {id}"));
         unless_refused(outcome, format_args!("delete the {kind} port {id}"))
     }

@@ -85,8 +85,9 @@ impl From<CallError> for Failure {
         match error {
             CallError::Refused { status: 409, message, .. } => Self { kind: Kind::Conflict, message },
             CallError::Refused { status: 400, message, .. } => Self { kind: Kind::Unsupported, message },
+            CallError::Refused { message, .. } => Self::new(message),
             // The cause names internal hosts and paths, so only the operator gets it.
-            _ => {
+            CallError::Unavailable(_) => {
                 tracing::warn!("a call failed: {error}");
                 Self::new("the OVN provider cannot reach a service that it needs; try again")
             }

@@ -62,6 +62,10 @@ impl Run<'_> {
         if services.octavia.graph(id).await?.is_some() {
             return Ok(Entry::noted(id, Outcome::Skipped, "it was created meanwhile"));
         }
+        if let Ok(Some(_)) = services.octavia.spec(id).await {
+            let doubt = "Octavia's API does not have it, but the Octavia on this host does; check [service_auth]";
+            return Err(Setback::Refusal(doubt.into()));
+        }
         let mut differences = if has_rows { self.reconciler.remove(id, dry_run).await? } else { Vec::new() };
         let mut notes = vec!["Octavia does not have it".to_owned()];
         for port in ports {

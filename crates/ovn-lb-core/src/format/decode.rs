@@ -7,7 +7,7 @@ use super::keys::{self, Key};
 use super::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::replica::TextMap;
-use crate::{Listener, LoadBalancer, LoadBalancerId, Monitor, Northbound, Operating, Pool, Protocol, Vip};
+use crate::{Authority, Listener, LoadBalancer, LoadBalancerId, Monitor, Northbound, Operating, Pool, Protocol, Vip};
 
 /// What Northbound says about a load balancer, and how far that can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,16 @@ pub enum Stored {
 }
 
 impl Stored {
+    /// Whether the rows must be rebuilt from Octavia.
+    pub fn needs_octavia(&self) -> bool {
+        matches!(self, Self::Absent | Self::Edited(_) | Self::Damaged(_))
+    }
+
+    /// How much of the rows their own spec may rewrite.
+    pub fn authority(&self) -> Authority {
+        if matches!(self, Self::Unmarked(_)) { Authority::Rows } else { Authority::Full }
+    }
+
     /// The spec that the rows describe, trustworthy or not.
     pub fn spec(&self) -> Option<&LoadBalancer> {
         match self {
@@ -65,8 +75,7 @@ pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
         Err(damage) => return Stored::Damaged(damage),
     };
     // An ACL is never removed on the rows' word alone.
-    let has_unexplained_acls = northbound.has_acls(id)
-        && spec.listeners.values().all(|listener| listener.allowed_cidrs.is_empty());
+    let has_unexplained_acls = northbound.has_acls(id) && !spec.limits_clients();
     let protocols = spec.protocols();
     let is_current = |reading: &Reading| matches!(reading, Reading::Current(marker) if marker.protocols == protocols);
     if has_unexplained_acls {
@@ -90,7 +99,15 @@ fn whole(id: LoadBalancerId, rows: &[StoredRow<'_>], readings: &[Reading]) -> Re
             Reading::Absent | Reading::Newer(_) => {}
         }
         match &mut whole {
-            Some(whole) => join(whole, part)?,
+            Some(whole) => {
+                if whole.enabled != part.enabled && readings.iter().all(|it| matches!(it, Reading::Absent)) {
+                    // The Python provider gives a new protocol's row the state of its first child, and serves it so.
+                    let disabled = if part.enabled { &mut *whole } else { &mut part };
+                    disabled.enabled = true;
+                    disabled.listeners.values_mut().for_each(|listener| listener.enabled = false);
+                }
+                join(whole, part)?;
+            }
             None => whole = Some(part),
         }
     }

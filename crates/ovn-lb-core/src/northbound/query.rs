@@ -87,6 +87,14 @@ impl Northbound {
         self.by.port_balancer.keys().filter(|id| !self.by.balancer_id.contains(*id)).collect()
     }
 
+    /// Probe ports with the provider's own owner that an old Neutron did not make a `localport`.
+    pub fn unsupported_probe_ports(&self) -> Vec<(PortId, PortLabels)> {
+        let all = self.probed_subnets().into_iter().flat_map(|subnet| self.by.port_probed_subnet.get(subnet));
+        let ordinary = rows(&self.tables.ports, all).filter(|(_, row)| row.kind != PortType::Localport);
+        let labelled = ordinary.filter_map(|(_, row)| Some((row.id?, row.labels())));
+        labelled.filter(|(_, labels)| labels.device_owner != PortLabels::LEGACY_PROBE_OWNER).collect()
+    }
+
     /// The subnets that have a probe port.
     pub fn probed_subnets(&self) -> BTreeSet<SubnetId> {
         self.by.port_probed_subnet.keys().collect()

@@ -60,16 +60,22 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
 }
 
 /// The part of [`diff`] that attaches and detaches existing rows, for while someone else may be editing them.
+///
+/// ACLs are extended to the new attachments, and never narrowed: the rows may be wrong.
 pub fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
     let rows = northbound.rows_of(wanted.id);
     let mut plan = Plan::new(wanted.id, &rows);
     for stored in &rows {
         plan.attachments(northbound, wanted, Atom::Uuid(stored.uuid));
     }
-    // A new switch must not carry a limited listener before its ACLs do.
-    if !wanted.groups.is_empty() {
-        plan.groups(northbound, &wanted.groups);
+    let mut groups: BTreeMap<_, _> = wanted.groups.iter().map(|group| (group.name.as_str(), group.clone())).collect();
+    for (name, ports, acls) in northbound.groups_of(wanted.id) {
+        let empty = || Group { name: name.into(), ports: BTreeSet::new(), acls: BTreeSet::new() };
+        let group = groups.entry(name).or_insert_with(empty);
+        group.ports.extend(ports);
+        group.acls.extend(acls.into_iter().flatten().filter(|acl| acl.action == "drop").cloned());
     }
+    plan.groups(northbound, &groups.into_values().collect::<Vec<_>>());
     plan
 }
 
@@ -97,7 +103,7 @@ impl Plan {
     fn delete_row(&mut self, stored: &StoredRow<'_>) {
         self.operations
             .push(Operation::Delete { table: BALANCER.into(), conditions: vec![Condition::uuid(stored.uuid)] });
-        self.changes_census = true;
+        self.sends_census = true;
         self.note([Fault::SurplusRow { protocol: stored.row.protocol.clone() }]);
     }
 

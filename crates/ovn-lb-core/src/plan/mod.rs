@@ -26,7 +26,7 @@ pub struct Plan {
     guards: Vec<Operation>,
     /// There are no other rows of this name. The server scans the table for it, so it is sent only where it matters.
     census: Operation,
-    changes_census: bool,
+    sends_census: bool,
     operations: Vec<Operation>,
     moves: Vec<Move>,
 }
@@ -61,7 +61,7 @@ impl Plan {
     /// A request needs this, since the replica that it was planned from may lag.
     #[must_use]
     pub fn strict(self) -> Self {
-        Self { changes_census: true, ..self }
+        Self { sends_census: true, ..self }
     }
 }
 
@@ -71,7 +71,7 @@ impl Plan {
 pub fn transaction<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Vec<Operation> {
     let (mut operations, mut writes, mut moves) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for plan in plans {
-        operations.extend(plan.guards.iter().chain(plan.changes_census.then_some(&plan.census)).cloned());
+        operations.extend(plan.guards.iter().chain(plan.sends_census.then_some(&plan.census)).cloned());
         writes.extend(plan.operations.iter().cloned());
         for Move { carrier, is_router, attach, row } in &plan.moves {
             moves.entry((*carrier, *is_router, *attach)).or_default().push(row.clone());

@@ -71,7 +71,7 @@ impl Plan {
             rows: rows.iter().map(|stored| row([("_uuid", stored.uuid.into())])).collect(),
         };
         let (findings, operations, moves) = Default::default();
-        Self { id, findings, guards, census, changes_census: false, operations, moves }
+        Self { id, findings, guards, census, sends_census: false, operations, moves }
     }
 
     /// Returns a reference to the new row, under a name that no other plan uses.

@@ -176,7 +176,7 @@ impl<'a> Edit<'a> {
             });
         }
         let Some(stored) = self.stored else {
-            plan.changes_census = true;
+            plan.sends_census = true;
             return plan.insert(BALANCER, operations::balancer_columns(&self.row, checks));
         };
         let keeps_checks = checks.len() == stored.checks.len() && checks.iter().all(|check| check.as_uuid().is_some());

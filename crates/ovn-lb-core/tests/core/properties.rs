@@ -79,7 +79,9 @@ fn garble(text: &str, dice: &mut Dice) -> String {
         1 => drop(characters.drain(at..characters.len().min(at + 1))),
         2 => characters.extend(format!(",{text}").chars()),
         3 => {
-            return dice.of(["", "null", "[]", "{}", "-1", "99999999999999999999", "[::]:0", ":D", "4294967295"]).into();
+            return dice
+                .of(["", "null", "[]", "{}", "-1", "99999999999999999999", "[::]:0", ":D", "4294967295"])
+                .into();
         }
         _ => characters.insert(at, dice.of([',', ':', '_', '[', '"', '9', 'é', '\n'])),
     }
