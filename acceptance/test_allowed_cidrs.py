@@ -7,7 +7,8 @@ from programs import populated
 
 
 def ours(table):
-    return [row for row in rows(table) if "octavia:loadbalancer" in row["external_ids"]]
+    found = (row for row in rows(table) if "octavia:loadbalancer" in row["external_ids"])
+    return sorted(found, key=lambda row: row["_uuid"])
 
 
 def reaches(client, address, protocol="tcp"):
@@ -60,6 +61,8 @@ def test_without_a_router_and_beside_security_groups(cloud):
     (subnet,) = cloud.network("10.1.0.0/24")
     server, friend, stranger = cloud.host("a", subnet).serve(), cloud.host("friend", subnet), cloud.host("x", subnet)
     lb = Balancer(cloud, subnet, listeners=[populated(subnet, server.ip, allowed_cidrs=[f"{friend.ip}/32"])])
+    for client in (friend, stranger):  # Without a router, nothing gives packets for the VIP a member's MAC address.
+        client.run("ip", "neighbour", "add", lb.vip, "lladdr", server.port["mac_address"], "dev", "eth0")
     group = cloud.neutron("POST", "security-groups", security_group={"name": "closed"})
     eventually(lambda: [reaches(friend, lb.vip), reaches(stranger, lb.vip)], [True, False])
 

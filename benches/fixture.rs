@@ -39,7 +39,7 @@ fn site(cloud: &mut Cloud, site: u64) -> Vec<LoadBalancer> {
         let (vip_port, pool_id) = (port(0, 10 + number).vip_of(of(100 + number)), PoolId(of(300 + number)));
         cloud.put_port(&vip_port);
         let mut pool = Pool::new(Protocol::Tcp);
-        pool.monitor = Some(Monitor::new(MonitorId(of(400 + number)), Timing::default()));
+        pool.monitor = Some(HealthMonitor::new(MonitorId(of(400 + number)), Timing::default()));
         for host in (10 + number * 6..).take(6) {
             cloud.put_port(&port(1, host));
             pool.members.insert(MemberId(of(500 + host)), Member::new(address(1, host), 8080, Some(SubnetId(of(11)))));

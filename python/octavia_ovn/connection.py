@@ -67,7 +67,8 @@ class Connection:
     def notify(self, name: str) -> bool:
         """Sends a call that has no reply. Returns whether the agent was still there to take it."""
         try:
-            self._send({"call": name}, NOTIFY_SECONDS)
+            # An agent that was stalled must not take an old commit for a new one.
+            self._send({"call": name, "sent_at": time.time()}, NOTIFY_SECONDS)
         except OSError:
             return False
         return True

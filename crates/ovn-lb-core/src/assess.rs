@@ -12,8 +12,8 @@ use crate::replica::About;
 use crate::southbound::{Backend, Verdict};
 use crate::spec::same_family;
 use crate::{
-    Authority, Context, Listener, LoadBalancer, Member, MemberId, Monitor, Need, NetworkId, Object, Operating, Pool,
-    PoolId, PortId, Protocol, SubnetId, Timing,
+    Authority, Context, HealthMonitor, Listener, LoadBalancer, Member, MemberId, Need, NetworkId, Object, Operating,
+    Pool, PoolId, PortId, Protocol, SubnetId, Timing,
 };
 
 /// Whether a member gets new connections, and why.
@@ -218,7 +218,7 @@ impl<'a> Assessment<'a> {
     }
 
     /// The Python provider checks only one listener of a shared pool. Checking more could cut off members there.
-    fn ports_to_check(&self, monitor: Monitor, listeners: &[&Listener], context: &Context<'_>) -> BTreeSet<u16> {
+    fn ports_to_check(&self, monitor: HealthMonitor, listeners: &[&Listener], context: &Context<'_>) -> BTreeSet<u16> {
         let all: BTreeSet<_> = listeners.iter().map(|listener| listener.port).collect();
         if context.authority != Authority::Rows {
             return all;

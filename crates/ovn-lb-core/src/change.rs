@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use crate::{
-    Algorithm, Listener, ListenerId, LoadBalancer, LoadBalancerId, Locks, Member, MemberId, Monitor, MonitorId, Object,
-    Persistence, Pool, PoolId,
+    Algorithm, HealthMonitor, Listener, ListenerId, LoadBalancer, LoadBalancerId, Locks, Member, MemberId, MonitorId,
+    Object, Persistence, Pool, PoolId,
 };
 
 /// One request. In an update, `None` leaves a value as it is.
@@ -45,7 +45,7 @@ pub enum Change {
     /// Sets all members of a pool. One that exists and names no subnet keeps its own.
     ReplaceMembers(PoolId, BTreeMap<MemberId, Member>),
     /// Creates or updates a pool's monitor.
-    SetMonitor(PoolId, Monitor),
+    SetMonitor(PoolId, HealthMonitor),
     /// Deletes a pool's monitor.
     DeleteMonitor(PoolId, MonitorId),
 }

@@ -65,6 +65,6 @@ pub use self::replica::{Changes, Topic, UpdateError};
 pub use self::report::{Locks, Operating, Provisioning, Record, Statuses, health_report};
 pub use self::southbound::Southbound;
 pub use self::spec::{
-    Algorithm, Listener, LoadBalancer, Member, MemberAddress, Monitor, Persistence, Pool, Protocol, Timing, Vip,
+    Algorithm, HealthMonitor, Listener, LoadBalancer, Member, MemberAddress, Persistence, Pool, Protocol, Timing, Vip,
 };
 pub use self::status::roll_up;

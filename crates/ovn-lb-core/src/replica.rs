@@ -1,6 +1,6 @@
 //! What the two database models share: applying row diffs, indexes, and naming what changed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
@@ -101,7 +101,8 @@ pub(crate) fn monitor(table: &str, columns: &[&str]) -> Monitor {
     Monitor { table: table.into(), columns: columns.iter().map(|&name| name.into()).collect(), conditions: Vec::new() }
 }
 
-pub(crate) type TextMap = BTreeMap<String, String>;
+/// A sorted vector: most maps have a few entries, and a tree's first node is several times their size.
+pub(crate) type TextMap = litemap::LiteMap<String, String>;
 
 /// The new value of a scalar or optional string column; empty if it has none.
 pub(crate) fn text(diff: &Datum) -> &str {

@@ -186,7 +186,7 @@ pub struct Pool {
     /// The members.
     pub members: BTreeMap<MemberId, Member>,
     /// The health monitor.
-    pub monitor: Option<Monitor>,
+    pub monitor: Option<HealthMonitor>,
 }
 
 impl Pool {
@@ -277,7 +277,7 @@ impl fmt::Display for MemberAddress {
 /// A health monitor. Its probes use the pool's protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Monitor {
+pub struct HealthMonitor {
     /// Octavia's id.
     pub id: MonitorId,
     /// The administrative state.
@@ -286,7 +286,7 @@ pub struct Monitor {
     pub timing: Timing,
 }
 
-impl Monitor {
+impl HealthMonitor {
     /// An enabled monitor.
     pub fn new(id: MonitorId, timing: Timing) -> Self {
         Self { id, enabled: true, timing }

@@ -14,12 +14,9 @@ use crate::services::CallError;
 
 /// One at a time leaves Octavia's API free for tenants.
 const READERS: usize = 1;
-/// Events, which need no API, get the processor first.
-const HEAD_START: Duration = Duration::from_secs(2);
 
 impl Leader<'_> {
     pub(super) async fn audit(&self) {
-        sleep(HEAD_START).await;
         for pause in backoff(Duration::from_secs(20)) {
             match self.compare_all().await {
                 Ok(count) => {

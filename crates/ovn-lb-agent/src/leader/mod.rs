@@ -17,6 +17,9 @@ use tracing::info;
 pub(crate) use self::reaper::VIP_PORT_GRACE;
 use crate::reconcile::Reconciler;
 
+/// The first look at every load balancer, on which events depend, gets the processor first.
+const HEAD_START: Duration = Duration::from_secs(2);
+
 /// How the leader's work stands, for `status` and the metrics.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Standing {
@@ -36,6 +39,11 @@ pub(crate) struct Leader<'a> {
 }
 
 impl Leader<'_> {
+    async fn chores(&self) {
+        tokio::time::sleep(HEAD_START).await;
+        tokio::join!(biased; self.audit(), self.maintain(), self.reap());
+    }
+
     /// Serves a term each time `leading` is set to true. Any change of it ends the term.
     pub async fn serve(&self, mut leading: watch::Receiver<bool>) {
         while leading.wait_for(|leading| *leading).await.is_ok() {
@@ -44,7 +52,7 @@ impl Leader<'_> {
             tokio::select! {
                 biased;
                 _ = leading.changed() => {}
-                _ = async { tokio::join!(biased; self.sweep(), self.audit(), self.maintain(), self.reap()) } => {}
+                _ = async { tokio::join!(biased; self.sweep(), self.chores()) } => {}
             }
             self.reconciler.set_leading(false);
             *self.standing.lock() = Standing::default();

@@ -1,5 +1,7 @@
 //! The messages of the driver's socket: one JSON object on each line.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use ovn_lb_core::api::Refusal;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -16,6 +18,8 @@ pub(crate) const MAX_LINE: usize = 32 << 20;
 pub(crate) struct Message<'a> {
     pub call: String,
     pub request_id: Option<String>,
+    /// Seconds since the epoch.
+    sent_at: Option<f64>,
     #[serde(borrow)]
     args: Option<&'a RawValue>,
 }
@@ -35,6 +39,12 @@ impl<'a> Message<'a> {
             return Err(Failure { kind: Kind::Version, message });
         }
         Ok(serde_json::from_str(line)?)
+    }
+
+    /// How long the message has lain unread. Both ends are on one host, and so share a clock.
+    pub fn age(&self) -> Duration {
+        let sent = self.sent_at.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?));
+        sent.and_then(|sent| sent.elapsed().ok()).unwrap_or_default()
     }
 
     pub fn arguments(&self) -> &'a str {

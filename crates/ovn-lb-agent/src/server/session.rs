@@ -76,7 +76,7 @@ impl Session {
             Err(failure) => return Some(protocol::reply(Err(failure))),
         };
         match message.call.as_str() {
-            "commit" => self.commit(),
+            "commit" => self.commit(Instant::now() - message.age().min(IDLE)),
             "rollback" => self.roll_back(),
             _ => {
                 let span = info_span!("call", request_id = message.request_id.as_deref());
@@ -118,10 +118,10 @@ impl Session {
         }
     }
 
-    fn commit(&mut self) {
+    fn commit(&mut self, committed: Instant) {
         self.ports.clear();
         for request in self.requests.drain(..) {
-            let request = Request { committed: Instant::now(), ..request };
+            let request = Request { committed, ..request };
             self.desk.reconciler.world.queue.push(request.id, Job::Request(Box::new(request)));
         }
     }

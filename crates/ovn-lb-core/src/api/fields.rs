@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Refusal;
 use crate::{
-    Algorithm, Listener, ListenerUpdate, LoadBalancer, LoadBalancerId, Member, MemberUpdate, Monitor, MonitorId,
+    Algorithm, HealthMonitor, Listener, ListenerUpdate, LoadBalancer, LoadBalancerId, Member, MemberUpdate, MonitorId,
     NetworkId, Persistence, Pool, PoolId, PoolUpdate, PortId, Protocol, Settings, SubnetId, Timing, Vip,
 };
 
@@ -240,18 +240,18 @@ impl MonitorFields {
         }
     }
 
-    pub fn build(&self, id: MonitorId) -> Monitor {
-        self.over(Monitor::new(id, Timing::default()))
+    pub fn build(&self, id: MonitorId) -> HealthMonitor {
+        self.over(HealthMonitor::new(id, Timing::default()))
     }
 
     /// The monitor with the values that are given here.
-    pub fn over(&self, old: Monitor) -> Monitor {
+    pub fn over(&self, old: HealthMonitor) -> HealthMonitor {
         let timing = Timing {
             interval: self.delay.unwrap_or(old.timing.interval),
             timeout: self.timeout.unwrap_or(old.timing.timeout),
             success_count: self.max_retries.unwrap_or(old.timing.success_count),
             failure_count: self.max_retries_down.unwrap_or(old.timing.failure_count),
         };
-        Monitor { id: old.id, enabled: self.admin_state_up.unwrap_or(old.enabled), timing }
+        HealthMonitor { id: old.id, enabled: self.admin_state_up.unwrap_or(old.enabled), timing }
     }
 }

@@ -7,7 +7,9 @@ use super::keys::{self, Key};
 use super::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::replica::TextMap;
-use crate::{Authority, Listener, LoadBalancer, LoadBalancerId, Monitor, Northbound, Operating, Pool, Protocol, Vip};
+use crate::{
+    Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, Northbound, Operating, Pool, Protocol, Vip,
+};
 
 /// What Northbound says about a load balancer, and how far that can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -194,7 +196,7 @@ fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), D
         unseen.remove(&monitor);
         let probes_if_it_can = !check.vip.is_empty() || part.listeners_of(pool).next().is_none();
         let slot = &mut part.pools.get_mut(&pool).ok_or(Damage::Check)?.monitor;
-        let known = slot.get_or_insert(Monitor { id: monitor, enabled: false, timing });
+        let known = slot.get_or_insert(HealthMonitor { id: monitor, enabled: false, timing });
         if (known.id, known.timing) != (monitor, timing) {
             return Err(Damage::Contradiction("a pool's health monitor"));
         }

@@ -166,7 +166,8 @@ fn digest<'a>(intent: &str, row: &BalancerRow, checks: impl Iterator<Item = &'a 
         (id(keys::CHECK_MONITOR), id(keys::CHECK_POOL), keys::parse_timing(&check.options))
     };
     for (monitor, pool, timing) in checks.map(settings).collect::<BTreeSet<_>>() {
-        add(&[monitor, pool, &keys::json(&timing.map(keys::timing_options))]);
+        let options = timing.map(|timing| keys::timing_options(timing).into_iter().collect::<BTreeMap<_, _>>());
+        add(&[monitor, pool, &keys::json(&options)]);
     }
     format!("{:016x}", hasher.digest())
 }

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use ovsdb_proto::{Atom, Datum};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::keys;
 use crate::ports::{probed_subnet, vip_balancer};
@@ -58,7 +60,8 @@ impl Columns for BalancerRow {
 impl BalancerRow {
     /// Only the exact text counts, since guards select rows by it.
     pub fn id(&self) -> Option<LoadBalancerId> {
-        self.name.parse().ok().filter(|id: &LoadBalancerId| id.to_string() == self.name)
+        let is_exact = |id: &LoadBalancerId| *id.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == self.name;
+        self.name.parse().ok().filter(is_exact)
     }
 }
 
@@ -113,7 +116,8 @@ pub(crate) struct PortRow {
     pub id: Option<PortId>,
     pub kind: PortType,
     pub disabled: bool,
-    addresses: Vec<String>,
+    /// The exclusive or of the hashes of `addresses` other than `unknown`, since only whether there are any matters.
+    addresses: u64,
     ids: Picked<6>,
 }
 
@@ -137,7 +141,10 @@ impl Columns for PortRow {
                 }
             }
             "enabled" => self.disabled = diff.atoms().first().and_then(Atom::as_bool) == Some(false),
-            "addresses" => toggle_texts(&mut self.addresses, diff),
+            "addresses" => {
+                let known = diff.atoms().iter().filter_map(Atom::as_str).filter(|address| *address != "unknown");
+                known.for_each(|address| self.addresses ^= xxh3_64(address.as_bytes()));
+            }
             "external_ids" => self.ids.merge(KEYS, diff),
             _ => {}
         }
@@ -178,7 +185,7 @@ impl PortRow {
 
     /// OVN needs a MAC address to send a probe to.
     pub fn can_be_probed(&self) -> bool {
-        self.addresses.iter().any(|address| address != "unknown")
+        self.addresses != 0
     }
 }
 

@@ -69,7 +69,7 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, BTre
     for protocol in slots {
         let marker = Marker::of(spec, protocol);
         needs_marker |= marker.is_needed();
-        rows.push(renderer.row(protocol, &marker, context.settings));
+        rows.push(renderer.row(protocol, (context.authority != Authority::Rows).then_some(&marker), context.settings));
     }
 
     let vip_ports = spec.vips().filter_map(|vip| vip.port).map(About::Port);

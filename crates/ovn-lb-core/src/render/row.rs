@@ -33,7 +33,7 @@ pub(super) struct Renderer<'a> {
 type Pools<'a> = BTreeMap<PoolId, &'a AssessedPool<'a>>;
 
 impl Renderer<'_> {
-    pub fn row(&self, protocol: Option<Protocol>, marker: &Marker, settings: Settings) -> WantedRow {
+    pub fn row(&self, protocol: Option<Protocol>, marker: Option<&Marker>, settings: Settings) -> WantedRow {
         let pools = self.assessment.pools.iter().filter(|(_, assessed)| Some(assessed.pool.protocol) == protocol);
         let pools: Pools<'_> = pools.map(|(id, assessed)| (*id, assessed)).collect();
         let addresses = self.floating.addresses();
@@ -48,7 +48,8 @@ impl Renderer<'_> {
             selection_fields: selection_fields(pools.values().any(|assessed| assessed.pool.is_sticky()), settings),
         };
         let checks: Vec<_> = pools.iter().flat_map(|(id, assessed)| checks(*id, assessed, &addresses)).collect();
-        row.external_ids.insert(keys::MARKER.into(), marker.seal(&row, checks.iter()));
+        let sealed = marker.map(|marker| (keys::MARKER.into(), marker.seal(&row, checks.iter())));
+        row.external_ids.extend(sealed);
         WantedRow { row, checks }
     }
 

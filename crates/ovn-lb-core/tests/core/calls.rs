@@ -52,7 +52,8 @@ fn calls() -> Vec<(&'static str, Value, Change)> {
     let children = [Object::Member(FIRST), Object::Monitor(MONITOR), Object::Pool(POOL), Object::Listener(LISTENER)];
     let (mut no_persistence, mut drain) = (PoolUpdate::default(), MemberUpdate::default());
     (no_persistence.persistence, drain.weight) = (Some(None), Some(0));
-    let monitor = |interval| Change::SetMonitor(POOL, Monitor::new(MONITOR, Timing { interval, ..Timing::default() }));
+    let monitor =
+        |interval| Change::SetMonitor(POOL, HealthMonitor::new(MONITOR, Timing { interval, ..Timing::default() }));
     let ranges =
         listener_update(|it| it.allowed_cidrs = Some(["10.0.0.0/8", "::1/128"].map(|net| net.parse().unwrap()).into()));
     let batch = json!({"pool_id": POOL, "members": [model("member")]});

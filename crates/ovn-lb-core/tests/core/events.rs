@@ -31,7 +31,7 @@ impl Agent {
         });
         let (mut second, mut pool) = (LoadBalancer::new(LoadBalancerId(id(101)), vip(20)), Pool::new(Protocol::Tcp));
         pool.members.extend([(MemberId(id(421)), member(BACK, 11)), (MemberId(id(422)), member(ISLAND, 12))]);
-        pool.monitor = Some(Monitor::new(MonitorId(id(510)), Timing::default()));
+        pool.monitor = Some(HealthMonitor::new(MonitorId(id(510)), Timing::default()));
         second.pools.insert(PoolId(id(310)), pool);
         second.listeners.insert(ListenerId(id(210)), Listener::new(Protocol::Tcp, 90, Some(PoolId(id(310)))));
         let specs = BTreeMap::from([first, second].map(|spec| (spec.id, spec)));

@@ -70,9 +70,9 @@ impl Dice {
         (MemberId(id(number)), new)
     }
 
-    fn monitor(&mut self, pool: PoolId) -> Monitor {
+    fn monitor(&mut self, pool: PoolId) -> HealthMonitor {
         let timing = Timing { interval: self.of([5, 9]), ..Timing::default() };
-        let mut monitor = Monitor::new(MonitorId(Uuid::from_u128(pool.0.as_u128() + 0x200)), timing);
+        let mut monitor = HealthMonitor::new(MonitorId(Uuid::from_u128(pool.0.as_u128() + 0x200)), timing);
         monitor.enabled = !self.one_in(5);
         monitor
     }

@@ -16,7 +16,7 @@ fn everything() -> LoadBalancer {
         (server(spec, FIRST).weight, server(spec, SECOND).backup) = (3, true);
         let dns = spec.pools.get_mut(&PoolId(id(301))).unwrap();
         dns.members.get_mut(&THIRD).unwrap().enabled = false;
-        dns.monitor.insert(Monitor::new(MonitorId(id(501)), Timing::default())).enabled = false;
+        dns.monitor.insert(HealthMonitor::new(MonitorId(id(501)), Timing::default())).enabled = false;
     })
 }
 

@@ -15,7 +15,8 @@ pub fn summary(records: &[Record]) -> String {
 
 #[test]
 fn a_report_releases_every_lock_and_names_every_deleted_child() {
-    let (listener, pool, monitor) = (ListenerId(id(202)), PoolId(id(301)), Monitor::new(MONITOR, Timing::default()));
+    let (listener, pool, monitor) =
+        (ListenerId(id(202)), PoolId(id(301)), HealthMonitor::new(MONITOR, Timing::default()));
     let all_deleted = "411=DELETED 412=DELETED 413=DELETED 500=DELETED 300=DELETED";
     let cases = [
         (

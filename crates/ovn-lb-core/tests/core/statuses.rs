@@ -83,7 +83,8 @@ fn statuses_follow_the_spec_and_the_probes() {
 #[test]
 fn the_load_balancer_is_as_bad_as_its_worst_protocol() {
     let mut spec = edited(monitored(), add_dns);
-    spec.pools.get_mut(&PoolId(id(301))).unwrap().monitor = Some(Monitor::new(MonitorId(id(501)), Timing::default()));
+    spec.pools.get_mut(&PoolId(id(301))).unwrap().monitor =
+        Some(HealthMonitor::new(MonitorId(id(501)), Timing::default()));
     let mut world = World::with(&spec);
     world.probe(&[(11, false), (13, false)]);
     assert_eq!(statuses(&mut world, &spec), [Error, Online, Degraded, Degraded, Error]);
@@ -124,7 +125,7 @@ fn without_a_verdict_a_member_stays_as_it_was() {
 #[test]
 fn a_row_that_is_born_offline_counts_after_the_first_probes_could_have_passed() {
     let timing = Timing { interval: 10, timeout: 4, success_count: 3, failure_count: 1 };
-    let spec = edited(web(), |spec| pool(spec).monitor = Some(Monitor::new(MONITOR, timing)));
+    let spec = edited(web(), |spec| pool(spec).monitor = Some(HealthMonitor::new(MONITOR, timing)));
     let mut world = World::with(&spec);
     world.cloud.monitors_start_offline = true;
     world.probe(&[(12, true)]);

@@ -98,7 +98,7 @@ pub fn web() -> LoadBalancer {
 }
 
 pub fn monitored() -> LoadBalancer {
-    edited(web(), |spec| pool(spec).monitor = Some(Monitor::new(MONITOR, Timing::default())))
+    edited(web(), |spec| pool(spec).monitor = Some(HealthMonitor::new(MONITOR, Timing::default())))
 }
 
 pub fn edited(mut spec: LoadBalancer, edit: impl FnOnce(&mut LoadBalancer)) -> LoadBalancer {
