@@ -8,7 +8,7 @@ import pymysql
 import pytest
 from balancer import Balancer, eventually
 from cloud import ApiError, rows, until
-from operations import Service, ids, paused, stays, tidy, transactions_on  # noqa: F401
+from operations import Service, destroy, events_held_back, ids, paused, stays, tidy, transactions_on  # noqa: F401
 from programs import LOGS, configured, kill_agent, other_host, populated, sql, status, wait_until_settled
 
 STATUS_SOCKET = Path("/run/octavia/status.sock")
@@ -139,3 +139,18 @@ def test_a_second_agent_takes_over_and_a_restart_writes_nothing(cloud, tmp_path)
             wait_until_settled()
             stays(writes, before, seconds=1)
         assert transactions == []
+
+
+def test_failover_leaves_error_unless_the_vip_port_is_gone(cloud):
+    (subnet,) = cloud.network("10.1.0.0/24")
+    lbs = kept, lost = [Balancer(cloud, subnet, listeners=[populated(subnet, "10.1.0.10")]) for _ in range(2)]
+    with events_held_back():
+        for lb in lbs:
+            sql(f"update load_balancer set provisioning_status = 'ERROR' where id = '{lb.id}'")
+            sql(f"update pool set provisioning_status = 'ERROR' where load_balancer_id = '{lb.id}'")
+            destroy(*lb.rows())
+        cloud.neutron("DELETE", f"ports/{lost.vip_port_id}")
+        for lb in lbs:
+            cloud.octavia("PUT", f"loadbalancers/{lb.id}/failover")
+        assert [cloud.settle(lb.id) for lb in lbs] == ["ACTIVE", "ERROR"]
+    assert (kept.unsettled(), kept.vips(), lost.rows()) == ({}, {f"{kept.vip}:80": {"10.1.0.10:80"}}, [])

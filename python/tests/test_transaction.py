@@ -1,4 +1,5 @@
 import gc
+import time
 
 import pytest
 from octavia_lib.api.drivers import exceptions
@@ -15,7 +16,7 @@ def test_the_calls_of_a_transaction_share_a_connection_and_a_last_word(agent, dr
     assert agent.calls(2) == ["create_vip_port", CALL]
     assert agent.is_quiet()
     getattr(session, end)()
-    assert agent.next() == {"version": 1, "call": word}
+    assert agent.next() == {"version": 1, "call": word, "sent_at": pytest.approx(time.time(), abs=600)}
     assert agent.calls(1) == ["closed"]
     assert agent.is_quiet()
 

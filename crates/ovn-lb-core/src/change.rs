@@ -42,8 +42,8 @@ pub enum Change {
     UpdateMember(PoolId, MemberId, MemberUpdate),
     /// Deletes a member.
     DeleteMember(PoolId, MemberId),
-    /// Sets all members of a pool. One that exists and names no subnet keeps its own.
-    ReplaceMembers(PoolId, BTreeMap<MemberId, Member>),
+    /// Sets all members of a pool. One that exists and names no subnet keeps its own, unless it is in the set.
+    ReplaceMembers(PoolId, BTreeMap<MemberId, Member>, BTreeSet<MemberId>),
     /// Creates or updates a pool's monitor.
     SetMonitor(PoolId, HealthMonitor),
     /// Deletes a pool's monitor.
@@ -170,11 +170,11 @@ fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>
             set(&mut member.backup, &update.backup);
         }
         Change::DeleteMember(parent, id) => drop(pool(spec, *parent)?.members.remove(id)),
-        Change::ReplaceMembers(parent, members) => {
+        Change::ReplaceMembers(parent, members, without_subnet) => {
             let pool = pool(spec, *parent)?;
             for (id, old) in std::mem::replace(&mut pool.members, members.clone()) {
                 match pool.members.get_mut(&id) {
-                    Some(kept) => kept.subnet = kept.subnet.or(old.subnet),
+                    Some(kept) => kept.subnet = kept.subnet.or(old.subnet.filter(|_| !without_subnet.contains(&id))),
                     None => drop(deleted.insert(Object::Member(id))),
                 }
             }
@@ -209,7 +209,7 @@ impl Change {
             | Self::CreateMember(id, ..)
             | Self::UpdateMember(id, ..)
             | Self::DeleteMember(id, _)
-            | Self::ReplaceMembers(id, _)
+            | Self::ReplaceMembers(id, ..)
             | Self::SetMonitor(id, _)
             | Self::DeleteMonitor(id, _) => Some(*id),
             _ => None,
@@ -236,7 +236,7 @@ impl Change {
             Self::DeletePool(id, children) => deleted.extend(children.iter().chain([&Object::Pool(*id)])),
             Self::CreateMember(_, id, _) | Self::UpdateMember(_, id, _) => changed.extend([Object::Member(*id)]),
             Self::DeleteMember(_, id) => deleted.extend([Object::Member(*id)]),
-            Self::ReplaceMembers(_, members) => changed.extend(members.keys().copied().map(Object::Member)),
+            Self::ReplaceMembers(_, members, _) => changed.extend(members.keys().copied().map(Object::Member)),
             Self::SetMonitor(_, monitor) => changed.extend([Object::Monitor(monitor.id)]),
             Self::DeleteMonitor(_, id) => deleted.extend([Object::Monitor(*id)]),
         }

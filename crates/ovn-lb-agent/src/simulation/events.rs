@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::api::Order;
 use super::neutron::{address, network, router};
-use super::rig::{Rig, State, seconds};
+use super::rig::{Rig, Service, State, seconds};
 use super::store::merged;
 
 const TABLE: &str = "Load_Balancer";
@@ -91,5 +91,21 @@ fn a_foreign_edit_delays_its_repair_and_nothing_else() {
         assert_eq!(backends(), "10.0.0.11:8080");
         sleep(Duration::from_millis(600)).await;
         assert_eq!(backends().split(',').count(), 2);
+    });
+}
+
+#[test]
+fn lost_rows_come_back_without_the_api() {
+    Rig::stage(async |rig| {
+        rig.create(2).await;
+        let vips = || rig.lock().cloud.nb.rows(TABLE).map(|(_, row)| row.map("vips").len()).sum::<usize>();
+        rig.with(|state| {
+            state.take_down(Service::Rest, seconds(100));
+            let (row, _) = state.cloud.nb.rows(TABLE).next().unwrap();
+            state.edit(|cloud| cloud.nb.delete(TABLE, row));
+        });
+        assert_eq!(vips(), 0);
+        sleep(seconds(20)).await;
+        assert_eq!(vips(), 1);
     });
 }

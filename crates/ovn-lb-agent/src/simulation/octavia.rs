@@ -86,7 +86,8 @@ impl Rig {
                 state.judge(&sender, record, &known);
             }
             if is_refused || !state.store.apply(record, state.epoch.elapsed().as_secs()) {
-                return Err(ReportError::Refused { id: record.object.uuid(), cause: "not found".into() });
+                let cause = if is_refused { "Deadlock found when trying to get lock" } else { "Listener not found." };
+                return Err(ReportError::Refused { id: record.object.uuid(), cause: cause.into() });
             }
         }
         Ok(())

@@ -23,7 +23,7 @@ pub fn admit(change: &Change, base: Option<&LoadBalancer>, context: &Context<'_>
     let (spec, members): (_, Vec<(MemberId, &Member)>) = match change {
         Change::CreateLoadBalancer(spec) => (Some(&**spec), spec.members().collect()),
         Change::CreatePool(_, pool, _) => (base, pool.members.iter().map(|(id, member)| (*id, member)).collect()),
-        Change::ReplaceMembers(_, members) => (base, members.iter().map(|(id, member)| (*id, member)).collect()),
+        Change::ReplaceMembers(_, members, _) => (base, members.iter().map(|(id, member)| (*id, member)).collect()),
         Change::CreateMember(_, id, member) => (base, vec![(*id, member)]),
         _ => (base, Vec::new()),
     };
@@ -32,7 +32,13 @@ pub fn admit(change: &Change, base: Option<&LoadBalancer>, context: &Context<'_>
     for (id, member) in members {
         let Some(spec) = spec else { return Admission::NeedsOctavia };
         let (address, old) = (member.address.ip(), present.and_then(|pool| pool.members.get(&id)));
-        if old.is_some_and(|old| member.subnet.is_none() || member.subnet == old.subnet) {
+        let is_cleared = matches!(change, Change::ReplaceMembers(.., without_subnet) if without_subnet.contains(&id));
+        let stays_put = |old: &Member| match member.subnet {
+            None if is_cleared => old.subnet.is_none() || spec.vips().any(|vip| vip.subnet == old.subnet),
+            None => true,
+            named => named == old.subnet,
+        };
+        if old.is_some_and(stays_put) {
             continue;
         }
         let refused = |why| Admission::Refused(Refusal::Unsupported(format!("the member {address}: {why}")));

@@ -145,8 +145,13 @@ impl Call {
             "member_batch_update" => {
                 let Batch { pool_id, members } = read(arguments)?;
                 let build = |model: &MemberModel| model.fields.vet().and(Ok((model.member_id, model.fields.build()?)));
+                let nulled = members
+                    .iter()
+                    .filter(|model| model.fields.has_null_subnet())
+                    .map(|model| model.member_id)
+                    .collect();
                 let members = members.iter().map(build).collect::<Result<_, _>>()?;
-                call(Target::Pool(pool_id), Change::ReplaceMembers(pool_id, members))
+                call(Target::Pool(pool_id), Change::ReplaceMembers(pool_id, members, nulled))
             }
             "health_monitor_create" => {
                 let model: MonitorModel = one(arguments)?;

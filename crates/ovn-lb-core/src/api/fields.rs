@@ -187,7 +187,8 @@ pub struct MemberFields {
     admin_state_up: Option<bool>,
     address: Option<String>,
     protocol_port: Option<u16>,
-    subnet_id: Option<SubnetId>,
+    #[serde(default, deserialize_with = "nullable")]
+    subnet_id: Option<Option<SubnetId>>,
     weight: Option<u16>,
     backup: Option<bool>,
     monitor_address: Option<IgnoredAny>,
@@ -204,6 +205,10 @@ impl MemberFields {
         }
     }
 
+    pub fn has_null_subnet(&self) -> bool {
+        self.subnet_id == Some(None)
+    }
+
     pub fn update(&self) -> MemberUpdate {
         MemberUpdate { enabled: self.admin_state_up, weight: self.weight, backup: self.backup }
     }
@@ -213,7 +218,7 @@ impl MemberFields {
         Ok(Member {
             address: text.parse().or_else(|_| refuse(format!("the member address {text:?}")))?,
             port: required(self.protocol_port, "protocol_port")?,
-            subnet: self.subnet_id,
+            subnet: self.subnet_id.flatten(),
             enabled: self.admin_state_up.unwrap_or(true),
             weight: self.weight.unwrap_or(1),
             backup: self.backup.unwrap_or(false),

@@ -139,3 +139,17 @@ fn a_client_is_dropped_exactly_if_it_is_outside_the_ranges() {
         }
     });
 }
+
+#[test]
+fn rows_in_doubt_never_narrow_the_acls() {
+    let spec = edited(web(), |spec| listener(spec).allowed_cidrs = ["192.0.2.0/24".parse().unwrap()].into());
+    let mut world = World::with(&spec);
+    let before = group(&world, "inner").1;
+    world.set_key("external_ids", "neutron:vip", Some("10.0.1.99"));
+    let Stored::Edited(doubtful) = world.decode() else { panic!("{:?}", world.decode()) };
+    let wanted = world.render(&doubtful);
+    world.commit(&diff_attachments(&world.nb, &wanted));
+    let after = group(&world, "inner").1;
+    assert!(after.len() == 2 && after.contains(&before[0]), "{after:?}");
+    assert!(diff_attachments(&world.nb, &wanted).is_empty());
+}

@@ -127,3 +127,21 @@ fn old_ipv6_mappings_get_their_brackets() {
         assert!(bracket_mappings(&world.nb, LB).is_empty());
     }
 }
+
+#[test]
+fn probes_that_work_go_on_when_their_port_cannot_be_made_again() {
+    let mut world = World::with(&monitored());
+    world.cloud.remove_port(probe_port(BACK, false).id);
+    world.sources.insert(subnet(BACK), None);
+    assert_eq!(world.plan(&monitored()).findings(), []);
+}
+
+#[test]
+fn a_probe_port_that_an_old_neutron_did_not_make_local_is_found() {
+    let mut world = World::new();
+    assert_eq!(world.context().northbound.unsupported_probe_ports(), []);
+    let port = probe_port(BACK, false).id;
+    let (uuid, _) = world.cloud.nb.named("Logical_Switch_Port", &port.to_string())[0];
+    world.cloud.nb.update("Logical_Switch_Port", uuid, row([("type", "".into())]));
+    assert_eq!(world.context().northbound.unsupported_probe_ports(), [(PortId(port), PortLabels::probe(subnet(BACK)))]);
+}

@@ -127,7 +127,7 @@ impl Dice {
             11 => Change::DeleteMember(existing?.0, *self.pick(existing?.1.members.keys())?),
             12 => {
                 let pool = existing?.0;
-                Change::ReplaceMembers(pool, (0..self.below(4)).map(|_| self.member(pool)).collect())
+                Change::ReplaceMembers(pool, (0..self.below(4)).map(|_| self.member(pool)).collect(), [].into())
             }
             13 | 14 => Change::SetMonitor(existing?.0, self.monitor(existing?.0)),
             _ => Change::DeleteMonitor(existing?.0, existing?.1.monitor?.id),

@@ -127,3 +127,24 @@ fn a_strangers_row_is_not_a_load_balancer() {
     world.sync();
     assert_eq!(world.nb.load_balancers(), [].into());
 }
+
+#[test]
+fn a_row_that_took_its_state_from_a_disabled_child_stays_silent_beside_one_that_serves() {
+    let mut world = legacy(|_| {});
+    let udp = world.cloud.add_legacy_balancer(&LegacyBalancer {
+        id: LB.0,
+        protocol: "udp",
+        vip: vip(10).address,
+        vip_port: port(FRONT, 10).id,
+        vip_network: id(FRONT),
+        listeners: vec![LegacyListener { id: id(201), port: 53, pool: None }],
+        pools: Vec::new(),
+        networks: [FRONT, BACK, SIDE].map(id).into(),
+        routers: vec![id(ROUTER)],
+    });
+    world.cloud.nb.set_key("Load_Balancer", udp, "external_ids", "enabled", Some("False"));
+    let spec = unmarked(&mut world);
+    let states = [spec.enabled, spec.listeners[&LISTENER].enabled, spec.listeners[&ListenerId(id(201))].enabled];
+    assert_eq!(states, [true, true, false]);
+    assert_eq!(world.plan(&spec).findings(), []);
+}

@@ -50,7 +50,7 @@ fn a_report_releases_every_lock_and_names_every_deleted_child() {
         ),
         (Change::DeleteMember(POOL, FIRST), "411=DELETED 300 200 201 100", "411=ERROR 300 200 201 100"),
         (
-            Change::ReplaceMembers(POOL, [(SECOND, member(BACK, 12)), (THIRD, member(BACK, 13))].into()),
+            Change::ReplaceMembers(POOL, [(SECOND, member(BACK, 12)), (THIRD, member(BACK, 13))].into(), [].into()),
             "411=DELETED 412 413 300 200 201 100",
             "411=ERROR 412=ERROR 413=ERROR 300 200 201 100",
         ),
@@ -113,14 +113,16 @@ fn bare(mut member: Member) -> Member {
 
 #[test]
 fn a_batch_that_names_no_subnet_keeps_the_members_own() {
-    let change = Change::ReplaceMembers(POOL, [(FIRST, bare(member(BACK, 11))), (SECOND, member(BACK, 12))].into());
+    let change =
+        Change::ReplaceMembers(POOL, [(FIRST, bare(member(BACK, 11))), (SECOND, member(BACK, 12))].into(), [].into());
     assert_eq!(apply(LB, Some(web()), &change).unwrap().spec, Some(web()));
 }
 
 #[test]
 fn members_are_admitted_if_they_can_be_reached() {
     let create = |member| Change::CreateMember(POOL, THIRD, member);
-    let batch = |id, member| Change::ReplaceMembers(POOL, [(id, member)].into());
+    let batch = |id, member| Change::ReplaceMembers(POOL, [(id, member)].into(), [].into());
+    let nulled = Change::ReplaceMembers(POOL, [(FIRST, bare(member(BACK, 11)))].into(), [FIRST].into());
     let to_check = |networks: &[u64]| Ok(networks.iter().copied().map(subnet).collect());
     let cases = [
         ("Octavia has checked the subnet", create(member(SIDE, 13)), to_check(&[])),
@@ -130,6 +132,7 @@ fn members_are_admitted_if_they_can_be_reached() {
         ("kept by a batch", batch(FIRST, bare(member(BACK, 11))), to_check(&[])),
         ("on the VIP's subnet", batch(THIRD, member(FRONT, 13)), to_check(&[])),
         ("in the VIP's range", create(bare(member(FRONT, 13))), to_check(&[])),
+        ("made null by a batch", nulled, Err("subnet_id")),
         ("outside it", create(bare(member(BACK, 13))), Err("subnet_id")),
         ("of another family", create(member6(BACK, 13)), Err("IP version")),
     ];

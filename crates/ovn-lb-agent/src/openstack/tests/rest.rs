@@ -87,6 +87,7 @@ async fn endpoints_come_from_the_catalog_unless_overridden() {
     let (mock, _) = neutron(port).await;
     assert_unavailable(get(&Service::neutron(&mock.config("region_name = Three"))).await, "internal in One");
     assert_unavailable(get(&Service::octavia(&Config::from_text("").unwrap())).await, "[service_auth]: auth_type");
+    assert_unavailable(get(&Service::octavia(&mock.config("region_name ="))).await, "several regions");
     for auth in ["region_name = Three", "auth_type = none"] {
         let config = mock.config(&format!("[neutron]\n{auth}\nendpoint_override = {}/v2.0/", mock.url));
         assert_eq!(get(&Service::neutron(&config)).await, Ok(1));
