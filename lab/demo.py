@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -79,6 +80,8 @@ class Demo:
         stopped.halt()
         self.statuses("DEGRADED")
         self.traffic(alive)
+        if shutil.which("octavia-ovn-agent"):  # Not with another provider.
+            show(f"octavia-ovn-agent explain {self.balancer()['id']}")
 
     def explain(self) -> None:
         lab = f"LAB_NAME={os.environ['LAB_NAME']} lab/lab"

@@ -53,8 +53,8 @@ class Runner:
     def _interrupt(self, *_: object) -> None:
         self._interrupted = True
 
-    def run(self, *jobs: Job, at_once: int = 1) -> bool:
-        """Starts the jobs in the order given; returns whether all succeeded."""
+    def run(self, *jobs: Job | list[Job], at_once: int = 1) -> bool:
+        """Starts the jobs in the order given, those of a list one after another; returns whether all succeeded."""
         with ThreadPoolExecutor(at_once) as workers:
             return all(list(workers.map(self._run, jobs)))
 
@@ -67,7 +67,9 @@ class Runner:
         print(f"{self.passed} passed, {self.failed} failed")
         return int(self.failed > 0 or self._interrupted)
 
-    def _run(self, job: Job) -> bool:
+    def _run(self, job: Job | list[Job]) -> bool:
+        if isinstance(job, list):
+            return all([self._run(step) for step in job])
         if self._interrupted:
             return False
         with self._lock:

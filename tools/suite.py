@@ -10,8 +10,11 @@ from .packages import ROOT, built_wheel
 LAB = str(ROOT / "lab" / "lab")
 ACCEPTANCE = ROOT / "acceptance"
 UPGRADE, TEMPEST = "upgrade.py", "tempest"
-# Two labs finish soonest when the long jobs start first. Files that are not named here follow.
-LONGEST_FIRST = ("test_faults.py", UPGRADE, "test_health.py", "test_sync.py", "test_topology.py", "test_requests.py")
+ON_OLD_OVN = "@bookworm"
+# Labs wait for much of their time, so three fill two cores.
+AT_ONCE = 3
+# The run ends soonest when the long jobs start first. Files that are not named here follow.
+LONGEST_FIRST = ("test_faults.py", UPGRADE, "test_topology.py", "test_sync.py", "test_recovery.py", "test_health.py")
 
 
 def _module(name: str, *arguments: str) -> Job:
@@ -44,9 +47,11 @@ def _lab_job(number: int, name: str) -> Job:
     if name == UPGRADE:  # It starts a lab of its own.
         cleanup = ["env", f"LAB_NAME=upgrade-{lab}", LAB, "down"]
         return Job(name, [sys.executable, str(ACCEPTANCE / name), wheel], {"LAB_NAME": lab}, cleanup=cleanup)
-    inside = [str(ROOT / "tempest" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{name}"]
+    file = name.removesuffix(ON_OLD_OVN)
+    env = {"LAB_NAME": lab} | ({"LAB_OVN": "bookworm"} if file != name else {})
+    inside = [str(ROOT / "tempest" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{file}"]
     script = '"$0" up "$1" && echo "logs: $("$0" dir)/log" && shift && "$0" run "$@"'
-    return Job(name, ["sh", "-c", script, LAB, wheel, *inside], {"LAB_NAME": lab}, cleanup=[LAB, "down"])
+    return Job(name, ["sh", "-c", script, LAB, wheel, *inside], env, cleanup=[LAB, "down"])
 
 
 def _all_acceptance() -> list[str]:
@@ -58,9 +63,9 @@ def _prepare(runner: Runner) -> bool:
     return runner.run(_module("tools.packages", "wheel"), Job("lab install", [LAB, "install"]), at_once=2)
 
 
-def _run_in_labs(runner: Runner, names: list[str]) -> None:
+def _in_labs(names: list[str]) -> list[Job]:
     names = sorted(names, key=lambda name: (*LONGEST_FIRST, name).index(name))
-    runner.run(*(_lab_job(number, name) for number, name in enumerate(names, 1)), at_once=2)
+    return [_lab_job(number, name) for number, name in enumerate(names, 1)]
 
 
 def _acceptance_name(argument: str) -> str:
@@ -73,13 +78,14 @@ def _acceptance_name(argument: str) -> str:
 def main(mode: str, *files: str) -> int:
     names = [_acceptance_name(file) for file in files] or _all_acceptance()
     runner = Runner()
-    if mode != "acceptance":
+    if mode == "quick":
         runner.run(*QUICK)
-    if mode != "quick" and _prepare(runner):
-        if mode == "full":
-            runner.run(*PACKAGES)
-            names.append(TEMPEST)
-        _run_in_labs(runner, names)
+    elif mode == "acceptance":
+        if _prepare(runner):
+            runner.run(*_in_labs(names), at_once=AT_ONCE)
+    elif _prepare(runner):
+        # One job after another, beside the labs: cargo would make them wait for each other anyway.
+        runner.run([*QUICK, *PACKAGES], *_in_labs([*names, TEMPEST, f"test_health.py{ON_OLD_OVN}"]), at_once=AT_ONCE)
     return runner.summarise()
 
 

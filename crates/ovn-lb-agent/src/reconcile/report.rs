@@ -14,7 +14,7 @@ use crate::services::{Octavia, ReportError};
 
 /// Roughly the milliseconds that Octavia spends on one message, and on each kind of record.
 const MESSAGE_COST: usize = 5000;
-const DELETION_COST: usize = 100;
+const DELETION_COST: usize = 200;
 const UPDATE_COST: usize = 4;
 const PARALLEL_MESSAGES: usize = 4;
 

@@ -27,7 +27,11 @@ pub(super) enum Endpoint {
 
 pub(super) async fn resolve(remote: &Remote) -> Result<Vec<Endpoint>, Fault> {
     let (host, port, tls) = match remote {
-        Remote::Unix(path) => return Ok(vec![Endpoint::Unix(path.clone())]),
+        Remote::Unix(path) => {
+            // As in Open vSwitch, a relative path starts at its run directory.
+            let directory = std::env::var("OVS_RUNDIR").unwrap_or_else(|_| "/var/run/openvswitch".into());
+            return Ok(vec![Endpoint::Unix(std::path::Path::new(&directory).join(path).display().to_string())]);
+        }
         Remote::Inet { host, port, tls } => (host, *port, *tls),
     };
     let addresses = timeout(RESOLVE_TIMEOUT, lookup_host((host.as_str(), port)))
