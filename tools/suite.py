@@ -11,8 +11,8 @@ LAB = str(ROOT / "lab" / "lab")
 ACCEPTANCE = ROOT / "acceptance"
 UPGRADE, TEMPEST = "upgrade.py", "tempest"
 ON_OLD_OVN = "@bookworm"
-# Labs wait for much of their time, so three fill two cores.
-AT_ONCE = 3
+# One for each core. A third gains nothing, and brings the tests closer to their time limits.
+AT_ONCE = 2
 # The run ends soonest when the long jobs start first. Files that are not named here follow.
 LONGEST_FIRST = ("test_faults.py", UPGRADE, "test_topology.py", "test_sync.py", "test_recovery.py", "test_health.py")
 
