@@ -34,7 +34,7 @@ fn reconcile(cloud: &Fixture, ids: BTreeSet<LoadBalancerId>) -> usize {
     plans.len()
 }
 
-fn wake(cloud: &Fixture, changes: &Changes) -> usize {
+fn wake(cloud: &Fixture, changes: &Affected) -> usize {
     reconcile(cloud, changes.topics.iter().filter_map(|topic| cloud.watchers.get(topic)).flatten().copied().collect())
 }
 
@@ -56,7 +56,7 @@ fn request(bencher: &mut Bencher<'_>, cloud: &mut Fixture) {
     member.port += 1;
     let change = Change::CreateMember(pool, MemberId(id(9999)), member);
     bencher.iter(|| {
-        let plan = plan(cloud, cloud.northbound.load_balancer_of(pool).unwrap(), &change).strict();
+        let plan = plan(cloud, cloud.northbound.load_balancer_of(pool).unwrap(), &change).guard_row_set();
         assert!(!plan.is_empty());
         transaction([&plan])
     });

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for id in northbound.load_balancers() {
         let mut plans = vec![bracket_mappings(&northbound, id), diff_deletion(&northbound, id)];
         let stored = decode(&northbound, id);
-        for authority in [Authority::Full, Authority::Repair, Authority::Rows] {
+        for authority in [Authority::Full, Authority::Repair, Authority::DerivedOnly] {
             let mut context = Context::new(&northbound);
             context.authority = authority;
             let wanted = stored.spec().and_then(|spec| render(spec, &context).ok());

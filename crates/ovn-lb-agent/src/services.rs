@@ -13,7 +13,21 @@ use ovn_lb_core::{
 use ovsdb_proto::{Operation, TransactError, Uuid};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use crate::openstack::HttpError as CallError;
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CallError {
+    /// No usable answer. A change may or may not have been made, and a later try may work.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The service said no.
+    #[error("{message} (HTTP {status})")]
+    Refused {
+        status: u16,
+        /// Neutron's name for the error, or empty.
+        kind: String,
+        message: String,
+    },
+}
 
 #[derive(Clone)]
 pub(crate) struct Services {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use ovn_lb_core::api::Graph;
-use ovn_lb_core::{LoadBalancerId, Reason};
+use ovn_lb_core::{AttachmentReason, LoadBalancerId};
 use serde::Serialize;
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
@@ -214,7 +214,7 @@ impl<'a> Run<'a> {
                 (Ok(Verdict::Skipped(reason)), _) => break Entry::noted(id, Outcome::Skipped, reason),
                 (Ok(Verdict::Compared(found)), _) => {
                     let mut entry = Entry::compared(id, found.differences, mode.dry_run);
-                    let extras = found.wanted.attachments.iter().filter(|it| it.reason == Reason::Extra);
+                    let extras = found.wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra);
                     entry.notes.extend(
                         extras.map(|it| format!("it need not be attached to {:?}; --prune detaches it", it.name)),
                     );

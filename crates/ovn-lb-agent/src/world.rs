@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ovn_lb_core::{
-    Changes, Context, Fingerprint, LoadBalancerId, Northbound, Settings, Southbound, Subnet, SubnetId, Subnets, Topic,
-    UpdateError,
+    Affected, Context, Fingerprint, LoadBalancerId, Northbound, ReplicaError, Settings, Southbound, Subnet, SubnetId,
+    Subnets, Topic,
 };
 use ovsdb_proto::{Updates, Uuid};
 use parking_lot::{Mutex, RwLock};
@@ -83,7 +83,7 @@ impl World {
         subnets.insert(id, subnet);
     }
 
-    pub fn replace_northbound(&self, snapshot: Updates<'_>) -> Result<(), UpdateError> {
+    pub fn replace_northbound(&self, snapshot: Updates<'_>) -> Result<(), ReplicaError> {
         let model = Northbound::load(snapshot)?;
         let old = std::mem::replace(&mut self.models.write().northbound, model);
         drop(old);
@@ -91,25 +91,25 @@ impl World {
         Ok(())
     }
 
-    pub fn replace_southbound(&self, snapshot: Updates<'_>) -> Result<(), UpdateError> {
+    pub fn replace_southbound(&self, snapshot: Updates<'_>) -> Result<(), ReplicaError> {
         self.models.write().southbound = Southbound::load(snapshot)?;
         self.wake_all();
         Ok(())
     }
 
-    pub fn update_northbound(&self, updates: Updates<'_>) -> Result<(), UpdateError> {
+    pub fn update_northbound(&self, updates: Updates<'_>) -> Result<(), ReplicaError> {
         let mut models = self.models.write();
         self.notice(models.northbound.update(updates, self.epoch.elapsed())?);
         Ok(())
     }
 
-    pub fn update_southbound(&self, updates: Updates<'_>) -> Result<(), UpdateError> {
+    pub fn update_southbound(&self, updates: Updates<'_>) -> Result<(), ReplicaError> {
         let mut models = self.models.write();
         self.notice(models.southbound.update(updates, self.epoch.elapsed())?);
         Ok(())
     }
 
-    fn notice(&self, changes: Changes) {
+    fn notice(&self, changes: Affected) {
         if !self.is_leading() {
             return;
         }

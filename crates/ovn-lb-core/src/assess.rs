@@ -12,8 +12,8 @@ use crate::replica::About;
 use crate::southbound::{Backend, Verdict};
 use crate::spec::same_family;
 use crate::{
-    Authority, Context, HealthMonitor, Listener, LoadBalancer, Member, MemberId, Need, NetworkId, Object, Operating,
-    Pool, PoolId, PortId, Protocol, SubnetId, Timing,
+    Authority, Context, HealthMonitor, Listener, LoadBalancer, Member, MemberId, Need, NetworkId, Object,
+    OperatingStatus, Pool, PoolId, PortId, Protocol, SubnetId, Timing,
 };
 
 /// Whether a member gets new connections, and why.
@@ -67,7 +67,7 @@ pub(crate) struct Placed<'a> {
     /// Whether it belongs in `vips`. Health removes nobody: OVN does that itself.
     pub is_backend: bool,
     pub duty: Duty,
-    pub status: Operating,
+    pub status: OperatingStatus,
 }
 
 impl Placed<'_> {
@@ -76,10 +76,10 @@ impl Placed<'_> {
     }
 
     /// The Python provider leaves out exactly the members that are stored as `OFFLINE`.
-    pub fn stored_status(&self) -> Operating {
+    pub fn stored_status(&self) -> OperatingStatus {
         match (self.is_backend, self.has_failed()) {
-            (false, _) => Operating::Offline,
-            (true, true) => Operating::Error,
+            (false, _) => OperatingStatus::Offline,
+            (true, true) => OperatingStatus::Error,
             (true, false) => self.status,
         }
     }
@@ -158,7 +158,7 @@ impl<'a> Assessment<'a> {
                 probe_source_on(subnet, network, address, row, context)?.or_else(|| self.stored_source(address));
         }
         let member = Member { subnet, ..member.clone() };
-        let (duty, status) = (Duty::StandingBy, Operating::NoMonitor);
+        let (duty, status) = (Duty::StandingBy, OperatingStatus::NoMonitor);
         Ok(Placed { id, member, network, port, probe_source, is_backend: false, duty, status })
     }
 
@@ -202,11 +202,11 @@ impl<'a> Assessment<'a> {
                 placed.is_backend = on_duty && placed.member.could_serve();
                 let is_reached = is_reached && spec.has_family_of(placed.member.address.ip());
                 (placed.duty, placed.status) = match timing {
-                    _ if !placed.member.enabled => (Duty::Disabled, Operating::Offline),
-                    _ if placed.member.weight == 0 => (Duty::Draining, Operating::Draining),
-                    _ if !on_duty => (Duty::StandingBy, Operating::NoMonitor),
-                    _ if !is_reached => (Duty::Unreached, Operating::NoMonitor),
-                    None => (Duty::Serving, Operating::NoMonitor),
+                    _ if !placed.member.enabled => (Duty::Disabled, OperatingStatus::Offline),
+                    _ if placed.member.weight == 0 => (Duty::Draining, OperatingStatus::Draining),
+                    _ if !on_duty => (Duty::StandingBy, OperatingStatus::NoMonitor),
+                    _ if !is_reached => (Duty::Unreached, OperatingStatus::NoMonitor),
+                    None => (Duty::Serving, OperatingStatus::NoMonitor),
                     Some(timing) => self.health(placed, pool.protocol, timing, context),
                 };
                 if backups && placed.duty == Duty::Serving {
@@ -220,7 +220,7 @@ impl<'a> Assessment<'a> {
     /// The Python provider checks only one listener of a shared pool. Checking more could cut off members there.
     fn ports_to_check(&self, monitor: HealthMonitor, listeners: &[&Listener], context: &Context<'_>) -> BTreeSet<u16> {
         let all: BTreeSet<_> = listeners.iter().map(|listener| listener.port).collect();
-        if context.authority != Authority::Rows {
+        if context.authority != Authority::DerivedOnly {
             return all;
         }
         let (id, checks) = (monitor.id.to_string(), self.rows.iter().flat_map(|row| &row.checks));
@@ -236,28 +236,29 @@ impl<'a> Assessment<'a> {
         protocol: Protocol,
         timing: Timing,
         context: &Context<'_>,
-    ) -> (Duty, Operating) {
+    ) -> (Duty, OperatingStatus) {
         let (address, port) = (placed.member.address.ip(), placed.member.port);
-        let stored_as_failed = self.stored.get(&placed.id) == Some(&Operating::Error);
+        let stored_as_failed = self.stored.get(&placed.id) == Some(&OperatingStatus::Error);
         let shown = context.shown.and_then(|shown| shown.get(&Object::Member(placed.id))).copied();
-        let shown_as_gone = stored_as_failed && shown == Some(Operating::Offline);
+        let shown_as_gone = stored_as_failed && shown == Some(OperatingStatus::Offline);
         let Some((logical_port, row)) = placed.port else {
             let was_mapped = self.rows.iter().any(|row| row.row.ip_port_mappings.contains_key(&keys::host(address)));
             // A comparison cannot tell whether the port was seen to go, so it accepts either status.
-            let went = if context.watched { shown_as_gone || was_mapped } else { shown == Some(Operating::Offline) };
-            return (Duty::NoPort, if went { Operating::Offline } else { Operating::Error });
+            let went =
+                if context.watched { shown_as_gone || was_mapped } else { shown == Some(OperatingStatus::Offline) };
+            return (Duty::NoPort, if went { OperatingStatus::Offline } else { OperatingStatus::Error });
         };
         if row.disabled {
-            return (Duty::NoPort, Operating::Error);
+            return (Duty::NoPort, OperatingStatus::Error);
         }
         if placed.probe_source.is_none() {
-            return (Duty::NoProbePort, Operating::Error);
+            return (Duty::NoProbePort, OperatingStatus::Error);
         }
         if !row.can_be_probed() {
-            return (Duty::Serving, Operating::NoMonitor);
+            return (Duty::Serving, OperatingStatus::NoMonitor);
         }
         self.topics.push(About::Probes(logical_port, port));
-        let had_failed = shown.map_or(stored_as_failed, |shown| shown == Operating::Error || shown_as_gone);
+        let had_failed = shown.map_or(stored_as_failed, |shown| shown == OperatingStatus::Error || shown_as_gone);
         let backend = Backend { logical_port, address, port, protocol };
         let has_failed = match context.southbound.map(|southbound| southbound.verdict(backend)).unwrap_or_default() {
             Verdict::Up => false,
@@ -270,7 +271,7 @@ impl<'a> Assessment<'a> {
                 had_failed || context.now >= due
             }
         };
-        if has_failed { (Duty::Failing, Operating::Error) } else { (Duty::Serving, Operating::Online) }
+        if has_failed { (Duty::Failing, OperatingStatus::Error) } else { (Duty::Serving, OperatingStatus::Online) }
     }
 }
 

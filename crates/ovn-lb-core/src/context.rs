@@ -61,7 +61,7 @@ pub enum Authority {
     /// Octavia, outside a request: the marker comes only with a repair, or if the spec needs it.
     Repair,
     /// Unmarked rows: only what is derived may change.
-    Rows,
+    DerivedOnly,
 }
 
 /// The world around one load balancer.

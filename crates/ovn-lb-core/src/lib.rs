@@ -60,9 +60,9 @@ pub use self::ids::{
 pub use self::northbound::{Fingerprint, Northbound};
 pub use self::plan::{Finding, Plan, bracket_mappings, diff, diff_attachments, diff_deletion, transaction};
 pub use self::ports::PortLabels;
-pub use self::render::{Attachment, MAX_BACKENDS, Reason, Wanted, floating_ips_to_give_back, render};
-pub use self::replica::{Changes, Topic, UpdateError};
-pub use self::report::{Locks, Operating, Provisioning, Record, Statuses, health_report};
+pub use self::render::{Attachment, AttachmentReason, MAX_BACKENDS, Wanted, floating_ips_to_give_back, render};
+pub use self::replica::{Affected, ReplicaError, Topic};
+pub use self::report::{Locks, OperatingStatus, ProvisioningStatus, Record, Statuses, health_report};
 pub use self::southbound::Southbound;
 pub use self::spec::{
     Algorithm, HealthMonitor, Listener, LoadBalancer, Member, MemberAddress, Persistence, Pool, Protocol, Timing, Vip,

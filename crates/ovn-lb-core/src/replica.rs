@@ -12,7 +12,7 @@ use crate::{LoadBalancerId, NetworkId, PortId, SubnetId};
 /// An update could not be applied. The model must be loaded again.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum UpdateError {
+pub enum ReplicaError {
     /// The text is not a `<table-updates2>` object.
     #[error(transparent)]
     Malformed(#[from] ParseError),
@@ -23,7 +23,7 @@ pub enum UpdateError {
 
 /// Something that a load balancer's rows or statuses can depend on.
 ///
-/// [`Wanted::topics`](crate::Wanted::topics) lists what one rendering read, and [`Changes::topics`] what one update
+/// [`Wanted::topics`](crate::Wanted::topics) lists what one rendering read, and [`Affected::topics`] what one update
 /// touched. A load balancer needs another look when the two meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Topic(pub(crate) About);
@@ -49,7 +49,7 @@ pub(crate) enum About {
 /// What an update touched.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Changes {
+pub struct Affected {
     /// Things that load balancers may depend on.
     pub topics: BTreeSet<Topic>,
     /// Load balancers whose rows, checks, attachments or ACLs changed.
@@ -70,12 +70,12 @@ pub(crate) fn take_row<T: Columns>(
     table: &mut Table<T>,
     uuid: Uuid,
     update: &RowUpdate,
-) -> Result<(Option<T>, Option<T>), UpdateError> {
+) -> Result<(Option<T>, Option<T>), ReplicaError> {
     let (mut row, diff) = match (update, table.get(&uuid)) {
         (RowUpdate::Insert(diff), None) => (T::default(), diff),
         (RowUpdate::Modify(diff), Some(old)) => (old.clone(), diff),
         (RowUpdate::Delete, Some(_)) => return Ok((table.remove(&uuid), None)),
-        _ => return Err(UpdateError::Inconsistent(uuid)),
+        _ => return Err(ReplicaError::Inconsistent(uuid)),
     };
     for (column, value) in diff {
         row.merge(column, value);
@@ -86,8 +86,8 @@ pub(crate) fn take_row<T: Columns>(
 /// Calls `apply` for each row, up to its first failure.
 pub(crate) fn each_row(
     updates: Updates<'_>,
-    mut apply: impl FnMut(&str, Uuid, &RowUpdate) -> Result<(), UpdateError>,
-) -> Result<(), UpdateError> {
+    mut apply: impl FnMut(&str, Uuid, &RowUpdate) -> Result<(), ReplicaError>,
+) -> Result<(), ReplicaError> {
     let mut outcome = Ok(());
     updates.for_each(|table, uuid, update| {
         if outcome.is_ok() {

@@ -10,7 +10,7 @@ use crate::Object;
 /// Whether an object works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Operating {
+pub enum OperatingStatus {
     /// It works.
     Online,
     /// Some of its members have failed.
@@ -28,7 +28,7 @@ pub enum Operating {
 /// How far a request for an object has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Provisioning {
+pub enum ProvisioningStatus {
     /// Done.
     Active,
     /// Gone.
@@ -43,27 +43,27 @@ pub enum Provisioning {
     PendingDelete,
 }
 
-impl Provisioning {
+impl ProvisioningStatus {
     /// Whether a request holds the object.
     pub fn is_pending(self) -> bool {
         matches!(self, Self::PendingCreate | Self::PendingUpdate | Self::PendingDelete)
     }
 }
 
-impl fmt::Display for Operating {
+impl fmt::Display for OperatingStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
 }
 
-impl fmt::Display for Provisioning {
+impl fmt::Display for ProvisioningStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
 }
 
 /// The operating statuses of a load balancer and its descendants.
-pub type Statuses = BTreeMap<Object, Operating>;
+pub type Statuses = BTreeMap<Object, OperatingStatus>;
 
 /// One entry of a status report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,9 +71,9 @@ pub struct Record {
     /// Whom it is about.
     pub object: Object,
     /// The new provisioning status, if any.
-    pub provisioning: Option<Provisioning>,
+    pub provisioning: Option<ProvisioningStatus>,
     /// The new operating status, if any.
-    pub operating: Option<Operating>,
+    pub operating: Option<OperatingStatus>,
 }
 
 /// The records that bring Octavia from `shown` to `now`. None has a provisioning status.
@@ -105,11 +105,11 @@ impl Locks {
         let mut records: BTreeMap<_, _> = health_report(shown, now).into_iter().map(|r| (r.object, r)).collect();
         for &object in self.parents.iter().chain(&self.changed).chain(&self.deleted) {
             let provisioning = if self.deleted.contains(&object) {
-                Provisioning::Deleted
+                ProvisioningStatus::Deleted
             } else if self.changed.contains(&object) && impaired.contains(&object) {
-                Provisioning::Error
+                ProvisioningStatus::Error
             } else {
-                Provisioning::Active
+                ProvisioningStatus::Active
             };
             let operating = now.get(&object).copied();
             records.insert(object, Record { object, provisioning: Some(provisioning), operating });
@@ -119,8 +119,8 @@ impl Locks {
 
     /// The report of a request that cannot be carried out. A child's failure leaves its parents usable.
     pub fn failure(&self) -> Vec<Record> {
-        let parents = self.parents.iter().map(|object| (*object, Provisioning::Active));
-        let subjects = self.changed.iter().chain(&self.deleted).map(|object| (*object, Provisioning::Error));
+        let parents = self.parents.iter().map(|object| (*object, ProvisioningStatus::Active));
+        let subjects = self.changed.iter().chain(&self.deleted).map(|object| (*object, ProvisioningStatus::Error));
         let outcomes: BTreeMap<_, _> = parents.chain(subjects).collect();
         let record = |(object, status)| Record { object, provisioning: Some(status), operating: None };
         outcomes.into_iter().map(record).collect()

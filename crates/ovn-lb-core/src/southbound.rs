@@ -6,7 +6,7 @@ use std::time::Duration;
 use ovsdb_proto::{Atom, Datum, Monitor, Updates};
 
 use crate::replica::{About, Columns, Index, Table, each_row, monitor, take_row, text};
-use crate::{Changes, PortId, Protocol, Topic, UpdateError};
+use crate::{Affected, PortId, Protocol, ReplicaError, Topic};
 
 const TABLE: &str = "Service_Monitor";
 
@@ -84,15 +84,15 @@ impl Southbound {
     }
 
     /// Builds the model from a monitor's first reply.
-    pub fn load(snapshot: Updates<'_>) -> Result<Self, UpdateError> {
+    pub fn load(snapshot: Updates<'_>) -> Result<Self, ReplicaError> {
         let mut model = Self::default();
         model.apply(snapshot, None, |_| {})?;
         Ok(model)
     }
 
     /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
-    pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Changes, UpdateError> {
-        let mut changes = Changes::default();
+    pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Affected, ReplicaError> {
+        let mut changes = Affected::default();
         self.apply(updates, Some(now), |backend| {
             changes.topics.insert(Topic(About::Probes(backend.logical_port, backend.port)));
         })?;
@@ -104,7 +104,7 @@ impl Southbound {
         updates: Updates<'_>,
         now: Option<Duration>,
         mut touch: impl FnMut(Backend),
-    ) -> Result<(), UpdateError> {
+    ) -> Result<(), ReplicaError> {
         each_row(updates, |table, uuid, update| {
             if table != TABLE {
                 return Ok(());

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::assess::{Assessment, Placed};
-use crate::{Authority, Context, LoadBalancer, Need, Object, Operating, Statuses};
+use crate::{Authority, Context, LoadBalancer, Need, Object, OperatingStatus, Statuses};
 
 /// The operating statuses of a load balancer and its descendants. [`render`](crate::render) includes them.
 ///
-/// Unmarked rows do not say whether a monitor is enabled, so under [`Authority::Rows`] monitors are left out.
+/// Unmarked rows do not say whether a monitor is enabled, so under [`Authority::DerivedOnly`] monitors are left out.
 pub fn roll_up(spec: &LoadBalancer, context: &Context<'_>) -> Result<Statuses, BTreeSet<Need>> {
     Ok(current(spec, &Assessment::of(spec, context)?, context))
 }
@@ -19,10 +19,10 @@ pub(crate) fn current(spec: &LoadBalancer, assessment: &Assessment<'_>, context:
 /// What Octavia must be showing if it was told what the rows store. Objects that the rows lack are left out.
 pub(crate) fn presumed(spec: &LoadBalancer, assessment: &Assessment<'_>, context: &Context<'_>) -> Statuses {
     statuses(spec, assessment, context, |placed| {
-        let had_failed = assessment.stored.get(&placed.id) == Some(&Operating::Error);
+        let had_failed = assessment.stored.get(&placed.id) == Some(&OperatingStatus::Error);
         match (had_failed, placed.has_failed()) {
-            (true, false) => (Operating::Error, true),
-            (false, true) => (Operating::Online, false),
+            (true, false) => (OperatingStatus::Error, true),
+            (false, true) => (OperatingStatus::Online, false),
             (_, has_failed) => (placed.status, has_failed),
         }
     })
@@ -32,7 +32,7 @@ fn statuses(
     spec: &LoadBalancer,
     assessment: &Assessment<'_>,
     context: &Context<'_>,
-    judge: impl Fn(&Placed<'_>) -> (Operating, bool),
+    judge: impl Fn(&Placed<'_>) -> (OperatingStatus, bool),
 ) -> Statuses {
     let mut statuses = Statuses::new();
     for (id, assessed) in &assessment.pools {
@@ -44,15 +44,15 @@ fn statuses(
             failed += usize::from(has_failed && placed.member.could_serve());
         }
         let status = match failed {
-            _ if !assessed.pool.enabled || spec.listeners_of(*id).next().is_none() => Operating::Offline,
-            0 => Operating::Online,
-            _ if failed == able => Operating::Error,
-            _ => Operating::Degraded,
+            _ if !assessed.pool.enabled || spec.listeners_of(*id).next().is_none() => OperatingStatus::Offline,
+            0 => OperatingStatus::Online,
+            _ if failed == able => OperatingStatus::Error,
+            _ => OperatingStatus::Degraded,
         };
         statuses.insert(Object::Pool(*id), status);
-        if let Some(monitor) = assessed.pool.monitor.filter(|_| context.authority != Authority::Rows) {
+        if let Some(monitor) = assessed.pool.monitor.filter(|_| context.authority != Authority::DerivedOnly) {
             let object = Object::Monitor(monitor.id);
-            let trouble = assessment.impaired.contains(&object).then_some(Operating::Error);
+            let trouble = assessment.impaired.contains(&object).then_some(OperatingStatus::Error);
             statuses.insert(object, worst(monitor.enabled, trouble));
         }
     }
@@ -67,13 +67,13 @@ fn statuses(
     statuses
 }
 
-fn worst(enabled: bool, children: impl IntoIterator<Item = Operating>) -> Operating {
+fn worst(enabled: bool, children: impl IntoIterator<Item = OperatingStatus>) -> OperatingStatus {
     if !enabled {
-        return Operating::Offline;
+        return OperatingStatus::Offline;
     }
-    children.into_iter().fold(Operating::Online, |worst, child| match (worst, child) {
-        (Operating::Error, _) | (_, Operating::Error) => Operating::Error,
-        (_, Operating::Degraded) => Operating::Degraded,
+    children.into_iter().fold(OperatingStatus::Online, |worst, child| match (worst, child) {
+        (OperatingStatus::Error, _) | (_, OperatingStatus::Error) => OperatingStatus::Error,
+        (_, OperatingStatus::Degraded) => OperatingStatus::Degraded,
         _ => worst,
     })
 }

@@ -18,7 +18,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 pub use args::ConfigArgs;
-pub use ovn::{AgentConfig, Database};
+pub use ovn::{AgentConfig, OvsdbConfig};
 pub use service::ServiceConfig;
 
 use options::DEFAULT;
@@ -39,9 +39,9 @@ impl ConfigError {
 #[derive(Clone, Debug)]
 pub struct Config {
     /// OVN's Northbound database.
-    pub northbound: Database,
+    pub northbound: OvsdbConfig,
     /// OVN's Southbound database.
-    pub southbound: Database,
+    pub southbound: OvsdbConfig,
     /// Neutron's API. A fault here fails the calls to it, not the program.
     pub neutron: Result<ServiceConfig, ConfigError>,
     /// Octavia's API, from `[service_auth]`. A fault here fails the calls to it, not the program.
@@ -115,8 +115,8 @@ impl Config {
             Ok(value.list().iter().any(|item| item.split(':').next().map(str::trim) == Some("ovn")))
         };
         Ok(Self {
-            northbound: Database::read(store, "nb", "OVN_Northbound")?,
-            southbound: Database::read(store, "sb", "OVN_Southbound")?,
+            northbound: OvsdbConfig::read(store, "nb", "OVN_Northbound")?,
+            southbound: OvsdbConfig::read(store, "sb", "OVN_Southbound")?,
             neutron: service::neutron(store),
             octavia: service::octavia(store),
             sockets: Sockets::read(store)?,

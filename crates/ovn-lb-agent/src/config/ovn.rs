@@ -13,9 +13,9 @@ const OVN: &str = "ovn";
 
 /// How to reach one of OVN's databases.
 #[derive(Clone, Debug)]
-pub struct Database(ClientConfig);
+pub struct OvsdbConfig(ClientConfig);
 
-impl Database {
+impl OvsdbConfig {
     /// The settings of a client for this database.
     pub fn client_config(&self) -> ClientConfig {
         self.0.clone()

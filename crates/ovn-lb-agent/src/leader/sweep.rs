@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ovn_lb_core::api::Graph;
-use ovn_lb_core::{LoadBalancerId, Object, Provisioning};
+use ovn_lb_core::{LoadBalancerId, Object, ProvisioningStatus};
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
@@ -20,7 +20,7 @@ const ROUNDS_PER_CHILDREN: usize = 6;
 struct Sighting {
     since: Instant,
     progress: u64,
-    provisioning: BTreeMap<Object, Provisioning>,
+    provisioning: BTreeMap<Object, ProvisioningStatus>,
     /// Only its timestamps move. Health reports do that, so they are held back until it is clear whether it is stuck.
     is_restless: bool,
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Client, Method, StatusCode, Url};
 
-use super::{HttpError, tls};
+use super::tls;
 use crate::config::service::Https;
+use crate::services::CallError;
 
 pub(super) const MAX_REPLY_MIB: usize = 128;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,10 +23,10 @@ pub(super) struct Request<'a> {
 }
 
 impl Request<'_> {
-    pub fn unavailable(&self, cause: impl std::fmt::Display) -> HttpError {
+    pub fn unavailable(&self, cause: impl std::fmt::Display) -> CallError {
         // Without the query, so that one fault reads the same for every call.
         let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
-        HttpError::Unavailable(format!("{}: {} {place}: {cause}", self.peer, self.method))
+        CallError::Unavailable(format!("{}: {} {place}: {cause}", self.peer, self.method))
     }
 }
 
@@ -82,7 +83,7 @@ impl Http {
         Ok(client)
     }
 
-    pub async fn send(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, HttpError> {
+    pub async fn send(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, CallError> {
         let client = self.client().map_err(|cause| request.unavailable(cause))?;
         let attempt = || {
             let mut builder = client.request(request.method.clone(), request.url.clone());

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::HttpError;
 use super::http::{Http, Request, excerpt, versioned};
 use crate::config::service::{Credentials, Domain, Login, Named, Scope};
+use crate::services::CallError;
 
 const RENEW_BEFORE: Duration = Duration::from_secs(120);
 /// How long a failed login answers for later ones, so that callers in a queue do not each wait out a timeout.
@@ -37,7 +37,7 @@ struct Lease {
 #[derive(Default)]
 struct State {
     lease: Option<Lease>,
-    failure: Option<(Instant, HttpError)>,
+    failure: Option<(Instant, CallError)>,
 }
 
 pub(super) struct Keystone {
@@ -53,7 +53,7 @@ impl Keystone {
     }
 
     /// A live session other than `rejected`.
-    pub async fn session(&self, http: &Http, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, HttpError> {
+    pub async fn session(&self, http: &Http, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, CallError> {
         let mut state = self.state.lock().await;
         state.lease.take_if(|lease| rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, &lease.session)));
         if let Some(lease) = state.lease.as_ref().filter(|lease| Instant::now() < lease.renew_at) {
@@ -71,7 +71,7 @@ impl Keystone {
         lease.map(|lease| lease.session.clone()).ok_or(error)
     }
 
-    async fn log_in(&self, http: &Http) -> Result<Lease, HttpError> {
+    async fn log_in(&self, http: &Http) -> Result<Lease, CallError> {
         let mut url = versioned(&self.login.auth_url, "v3", &[]);
         url.set_path(&format!("{}/auth/tokens", url.path()));
         let body = token_request(&self.login.credentials);
@@ -114,7 +114,7 @@ impl Keystone {
         }
     }
 
-    fn find_endpoint(&self, catalog: &[CatalogEntry]) -> Result<Url, HttpError> {
+    fn find_endpoint(&self, catalog: &[CatalogEntry]) -> Result<Url, CallError> {
         let Login { interface, region, .. } = &self.login;
         let kind = self.service_type;
         let endpoints = || catalog.iter().filter(|entry| entry.r#type == kind).flat_map(|entry| &entry.endpoints);
@@ -123,7 +123,7 @@ impl Keystone {
         let Some(found) = found else {
             let offered: Vec<_> =
                 endpoints().map(|e| format!("{} in {}", e.interface, e.region().unwrap_or("no region"))).collect();
-            return Err(HttpError::Unavailable(format!(
+            return Err(CallError::Unavailable(format!(
                 "Keystone's catalog has no {interface} {kind} endpoint in {} (it has: {}); check region_name, \
                  valid_interfaces and the project",
                 region.as_deref().unwrap_or("any region"),
@@ -134,10 +134,10 @@ impl Keystone {
         let is_elsewhere = endpoints().any(|e| e.interface == *interface && e.region() != found.region());
         if kind == "load-balancer" && region.is_none() && is_elsewhere {
             let message = "Keystone's catalog has Octavia in several regions; set [service_auth] region_name";
-            return Err(HttpError::Unavailable(message.into()));
+            return Err(CallError::Unavailable(message.into()));
         }
         let url = Url::parse(&found.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| HttpError::Unavailable(format!("the {kind} endpoint in Keystone's catalog is no HTTP URL")))
+        url.ok_or_else(|| CallError::Unavailable(format!("the {kind} endpoint in Keystone's catalog is no HTTP URL")))
     }
 }
 

@@ -15,26 +15,12 @@ pub(crate) use neutron::NeutronClient;
 pub(crate) use octavia::OctaviaClient;
 pub(crate) use service::Service;
 
-/// Why a call failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum HttpError {
-    /// No usable answer. A change may or may not have been made, and a later try may work.
-    #[error("{0}")]
-    Unavailable(String),
-    /// The service said no.
-    #[error("{message} (HTTP {status})")]
-    Refused {
-        status: u16,
-        /// Neutron's name for the error, or empty.
-        kind: String,
-        message: String,
-    },
-}
+use crate::services::CallError;
 
 /// Turns "not found" into `None`.
-fn found<T>(outcome: Result<T, HttpError>) -> Result<Option<T>, HttpError> {
+fn found<T>(outcome: Result<T, CallError>) -> Result<Option<T>, CallError> {
     match outcome {
-        Err(HttpError::Refused { status: 404, .. }) => Ok(None),
+        Err(CallError::Refused { status: 404, .. }) => Ok(None),
         outcome => outcome.map(Some),
     }
 }

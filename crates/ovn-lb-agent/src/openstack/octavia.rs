@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use ovn_lb_core::api::{
     Graph, ListedListener, ListedLoadBalancer, ListedMonitor, ListedPool, LoadBalancerModel, Refusal,
 };
-use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, Operating, PoolId, Provisioning, Record};
+use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, OperatingStatus, PoolId, ProvisioningStatus, Record};
 use ovsdb_proto::Uuid;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -16,9 +16,9 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::socket::{SocketError, exchange};
-use super::{HttpError, Service, found};
+use super::{Service, found};
 use crate::config::{Config, Sockets};
-use crate::services::{Graphs, Octavia, ReportError};
+use crate::services::{CallError, Graphs, Octavia, ReportError};
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 /// Octavia forks for each, and stops accepting at 50.
@@ -37,9 +37,9 @@ pub(crate) struct OctaviaClient {
 struct WireRecord {
     id: Uuid,
     #[serde(skip_serializing_if = "Option::is_none")]
-    provisioning_status: Option<Provisioning>,
+    provisioning_status: Option<ProvisioningStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    operating_status: Option<Operating>,
+    operating_status: Option<OperatingStatus>,
 }
 
 #[derive(Deserialize)]
@@ -72,32 +72,32 @@ impl OctaviaClient {
         Self { api: Service::octavia(config), sockets: config.sockets.clone(), gets: Semaphore::new(MAX_GETS) }
     }
 
-    async fn get<T: DeserializeOwned>(&self, object: Object) -> Result<Option<T>, HttpError> {
+    async fn get<T: DeserializeOwned>(&self, object: Object) -> Result<Option<T>, CallError> {
         let _turn = self.gets.acquire().await;
         let request = json!({"object": collection(object), "id": object.uuid()}).to_string();
         let reply = exchange(&self.sockets.get, request.into_bytes(), SOCKET_TIMEOUT).await;
-        let reply = reply.map_err(|error| HttpError::Unavailable(error.to_string()))?;
+        let reply = reply.map_err(|error| CallError::Unavailable(error.to_string()))?;
         if reply.trim_ascii() == b"{}" {
             return Ok(None);
         }
-        let unreadable = |error| HttpError::Unavailable(format!("cannot read {object} from the get socket: {error}"));
+        let unreadable = |error| CallError::Unavailable(format!("cannot read {object} from the get socket: {error}"));
         serde_json::from_slice(&reply).map_err(unreadable)
     }
 
-    async fn show<T: DeserializeOwned>(&self, kind: &str, id: Uuid) -> Result<Option<T>, HttpError> {
+    async fn show<T: DeserializeOwned>(&self, kind: &str, id: Uuid) -> Result<Option<T>, CallError> {
         found(self.api.get(&format!("lbaas/{kind}s/{id}"), kind).await)
     }
 
-    async fn list<T: DeserializeOwned>(&self, kinds: &str, query: &[(&str, &str)]) -> Result<Vec<T>, HttpError> {
+    async fn list<T: DeserializeOwned>(&self, kinds: &str, query: &[(&str, &str)]) -> Result<Vec<T>, CallError> {
         self.api.list(&format!("lbaas/{kinds}"), kinds, query).await
     }
 
-    async fn list_ours(&self, query: &[(&str, &str)]) -> Result<Vec<ListedLoadBalancer>, HttpError> {
+    async fn list_ours(&self, query: &[(&str, &str)]) -> Result<Vec<ListedLoadBalancer>, CallError> {
         let all = self.list("loadbalancers", &[query, &[("provider", "ovn")]].concat()).await?;
         Ok(all.into_iter().filter(ListedLoadBalancer::is_ours).collect())
     }
 
-    async fn balancer(&self, id: LoadBalancerId) -> Result<Option<ListedLoadBalancer>, HttpError> {
+    async fn balancer(&self, id: LoadBalancerId) -> Result<Option<ListedLoadBalancer>, CallError> {
         Ok(self.show("loadbalancer", id.0).await?.filter(ListedLoadBalancer::is_ours))
     }
 
@@ -106,7 +106,7 @@ impl OctaviaClient {
         balancer: ListedLoadBalancer,
         listeners: Vec<ListedListener>,
         pools: Vec<(ListedPool, Option<ListedMonitor>)>,
-    ) -> Result<Graph, HttpError> {
+    ) -> Result<Graph, CallError> {
         let mut whole = Vec::new();
         for (pool, monitor) in pools {
             let path = format!("lbaas/pools/{}/members", pool.id);
@@ -119,11 +119,11 @@ impl OctaviaClient {
 
 #[async_trait]
 impl Octavia for OctaviaClient {
-    async fn spec(&self, id: LoadBalancerId) -> Result<Option<Result<LoadBalancer, Refusal>>, HttpError> {
+    async fn spec(&self, id: LoadBalancerId) -> Result<Option<Result<LoadBalancer, Refusal>>, CallError> {
         Ok(self.get(Object::LoadBalancer(id)).await?.as_ref().map(LoadBalancerModel::spec))
     }
 
-    async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, HttpError> {
+    async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError> {
         #[derive(Deserialize)]
         struct Pool {
             loadbalancer_id: LoadBalancerId,
@@ -155,20 +155,20 @@ impl Octavia for OctaviaClient {
         }
     }
 
-    async fn sees_all_projects(&self) -> Result<(), HttpError> {
+    async fn sees_all_projects(&self) -> Result<(), CallError> {
         // Without the right, a plain list is narrowed in silence, but one for another project is refused.
         let stranger = [("project_id", "00000000000000000000000000000000"), ("fields", "id")];
         match self.list::<IgnoredAny>("loadbalancers", &stranger).await {
-            Err(HttpError::Refused { status: status @ 403, kind, .. }) => {
+            Err(CallError::Refused { status: status @ 403, kind, .. }) => {
                 let message = "the user of [service_auth] may not list other projects' load balancers; \
                                give it the role admin on its project";
-                Err(HttpError::Refused { status, kind, message: message.into() })
+                Err(CallError::Refused { status, kind, message: message.into() })
             }
             outcome => outcome.map(drop),
         }
     }
 
-    async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, HttpError> {
+    async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, CallError> {
         let Some(balancer) = self.balancer(id).await? else { return Ok(None) };
         // Naming the project turns a silently narrowed list, which would read as "no children", into a refusal.
         let (parent, project) = (id.to_string(), balancer.project().to_owned());
@@ -186,7 +186,7 @@ impl Octavia for OctaviaClient {
         self.complete(balancer, listeners, pools).await.map(Some)
     }
 
-    async fn graphs<'a>(&'a self, project: Option<&str>, readers: usize) -> Result<Graphs<'a>, HttpError> {
+    async fn graphs<'a>(&'a self, project: Option<&str>, readers: usize) -> Result<Graphs<'a>, CallError> {
         let query: Vec<_> = project.map(|project| ("project_id", project)).into_iter().collect();
         let (mut balancers, listeners, pools, monitors) = tokio::try_join!(
             self.list_ours(&query),
@@ -213,7 +213,7 @@ impl Octavia for OctaviaClient {
         Ok(Graphs { ids, stream: graphs.buffer_unordered(readers).boxed() })
     }
 
-    async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, HttpError> {
+    async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError> {
         let mut ids = BTreeSet::new();
         for state in PENDING {
             let listed = self.list_ours(&[("provisioning_status", state)]).await?;
@@ -222,7 +222,7 @@ impl Octavia for OctaviaClient {
         Ok(ids)
     }
 
-    async fn with_pending_children(&self) -> Result<BTreeSet<LoadBalancerId>, HttpError> {
+    async fn with_pending_children(&self) -> Result<BTreeSet<LoadBalancerId>, CallError> {
         let mut ids = BTreeSet::new();
         for state in PENDING {
             let query = [("provisioning_status", state)];
@@ -240,8 +240,8 @@ impl Octavia for OctaviaClient {
         Ok(ids)
     }
 
-    async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, HttpError> {
-        let stays = |it: &ListedLoadBalancer| it.provisioning_status != Provisioning::PendingDelete;
+    async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError> {
+        let stays = |it: &ListedLoadBalancer| it.provisioning_status != ProvisioningStatus::PendingDelete;
         let listed = if ids.len() > FEW { self.list_ours(&[]).await? } else { Vec::new() };
         let staying: BTreeSet<_> = listed.iter().filter(|it| stays(it)).map(|it| it.id).collect();
         let mut leaving = Vec::new();

@@ -10,11 +10,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::Identity;
 use super::http::{Http, Reply, Request, excerpt, versioned};
 use super::keystone::{Keystone, Session};
-use super::{HttpError, Identity};
 use crate::config::service::Access;
 use crate::config::{Config, ConfigError, ServiceConfig};
+use crate::services::CallError;
 
 const MAX_IN_FLIGHT: usize = 8;
 const MAX_LIST_ATTEMPTS: usize = 4;
@@ -62,17 +63,17 @@ impl Api {
         Some((excerpt(kind), excerpt(message)))
     }
 
-    fn failure(self, request: &Request, reply: &Reply) -> HttpError {
+    fn failure(self, request: &Request, reply: &Reply) -> CallError {
         let status = reply.status.as_u16();
         let refusal = reply.status.is_client_error() && !matches!(status, 401 | 408 | 429);
         match self.fault(&reply.body) {
-            Some((kind, message)) if refusal => HttpError::Refused { status, kind, message },
+            Some((kind, message)) if refusal => CallError::Refused { status, kind, message },
             Some((_, message)) => request.unavailable(format!("{}: {message}", reply.describe())),
             // A proxy that has lost its route says nothing about whether the object exists.
             None if status == 404 => request.unavailable(format!("{}, but not from {}", reply.describe(), self.name())),
             None if refusal => {
                 let message = format!("{} refused {} {}", self.name(), request.method, request.url.path());
-                HttpError::Refused { status, kind: String::new(), message }
+                CallError::Refused { status, kind: String::new(), message }
             }
             None => request.unavailable(reply.describe()),
         }
@@ -90,7 +91,7 @@ struct Connection {
 }
 
 impl Connection {
-    async fn session(&self, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, HttpError> {
+    async fn session(&self, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, CallError> {
         match &self.sessions {
             Sessions::Fixed(session) => Ok(session.clone()),
             Sessions::Keystone(keystone) => keystone.session(&self.http, rejected).await,
@@ -101,7 +102,7 @@ impl Connection {
 /// A client for one service. Paths are relative to its versioned root, as in `ports/ID`.
 pub(crate) struct Service {
     api: Api,
-    connection: Result<Connection, HttpError>,
+    connection: Result<Connection, CallError>,
     in_flight: Semaphore,
 }
 
@@ -130,36 +131,36 @@ impl Service {
             };
             Connection { http: Http::new(tls, timeout), sessions }
         };
-        let unusable = |error| HttpError::Unavailable(format!("{}'s API is not configured: {error}", api.name()));
+        let unusable = |error| CallError::Unavailable(format!("{}'s API is not configured: {error}", api.name()));
         Self { api, connection: config.map(connect).map_err(unusable), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
     }
 
     /// Logs in if need be. The service itself is not called.
-    pub async fn identity(&self) -> Result<Identity, HttpError> {
+    pub async fn identity(&self) -> Result<Identity, CallError> {
         let session = self.connection.as_ref().map_err(Clone::clone)?.session(None).await?;
         let endpoint = self.api.root(&session.endpoint).into();
         Ok(Identity { roles: session.roles.clone(), project_id: session.project_id.clone(), endpoint })
     }
 
     /// The object under `key` in the reply.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<T, HttpError> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<T, CallError> {
         self.unwrap(path, key, &self.call(Method::GET, path, &[], None).await?)
     }
 
     /// Sends `body` under `key`. Never repeated once the service may have acted on it.
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, key: &str, body: &Value) -> Result<T, HttpError> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, key: &str, body: &Value) -> Result<T, CallError> {
         self.unwrap(path, key, &self.call(Method::POST, path, &[], Some(&json!({key: body}))).await?)
     }
 
     /// Sends `body` under `key`.
-    pub async fn put<T: DeserializeOwned>(&self, path: &str, key: &str, body: &Value) -> Result<T, HttpError> {
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, key: &str, body: &Value) -> Result<T, CallError> {
         self.unwrap(path, key, &self.call(Method::PUT, path, &[], Some(&json!({key: body}))).await?)
     }
 
     /// Succeeds too if the object is already gone.
-    pub async fn delete(&self, path: &str) -> Result<(), HttpError> {
+    pub async fn delete(&self, path: &str) -> Result<(), CallError> {
         match self.call(Method::DELETE, path, &[], None).await {
-            Ok(_) | Err(HttpError::Refused { status: 404, .. }) => Ok(()),
+            Ok(_) | Err(CallError::Refused { status: 404, .. }) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -170,7 +171,7 @@ impl Service {
         path: &str,
         key: &str,
         query: &[(&str, &str)],
-    ) -> Result<Vec<T>, HttpError> {
+    ) -> Result<Vec<T>, CallError> {
         for _ in 0..MAX_LIST_ATTEMPTS {
             if let Some(pages) = self.pages(path, key, query).await? {
                 let mut items = Vec::new();
@@ -184,7 +185,7 @@ impl Service {
     }
 
     /// `None` if the row that marked our place was deleted on the way.
-    async fn pages(&self, path: &str, key: &str, query: &[(&str, &str)]) -> Result<Option<Vec<Vec<u8>>>, HttpError> {
+    async fn pages(&self, path: &str, key: &str, query: &[(&str, &str)]) -> Result<Option<Vec<Vec<u8>>>, CallError> {
         let (mut pages, mut size) = (Vec::new(), 0);
         let mut seen = HashSet::new();
         let mut marker: Option<String> = None;
@@ -192,7 +193,7 @@ impl Service {
             let query: Vec<_> = query.iter().copied().chain(marker.as_deref().map(|id| ("marker", id))).collect();
             let page = match self.call(Method::GET, path, &query, None).await {
                 // Octavia answers 400 and Neutron 404. Any other reason shows on the first page of the next attempt.
-                Err(HttpError::Refused { status: 400 | 404, .. }) if marker.is_some() => return Ok(None),
+                Err(CallError::Refused { status: 400 | 404, .. }) if marker.is_some() => return Ok(None),
                 outcome => outcome?,
             };
             marker = next_marker(&page, key).map_err(|cause| self.unusable(path, cause))?;
@@ -214,7 +215,7 @@ impl Service {
         path: &str,
         query: &[(&str, &str)],
         body: Option<&Value>,
-    ) -> Result<Vec<u8>, HttpError> {
+    ) -> Result<Vec<u8>, CallError> {
         let connection = self.connection.as_ref().map_err(Clone::clone)?;
         // An empty or odd id must not turn a call on one object into a call on another.
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control)) {
@@ -241,13 +242,13 @@ impl Service {
         }
     }
 
-    fn unwrap<T: DeserializeOwned>(&self, path: &str, key: &str, body: &[u8]) -> Result<T, HttpError> {
+    fn unwrap<T: DeserializeOwned>(&self, path: &str, key: &str, body: &[u8]) -> Result<T, CallError> {
         let found = member(body, key).map_err(|cause| self.unusable(path, cause))?;
         found.ok_or_else(|| self.unusable(path, format!("the reply has no {key:?}")))
     }
 
-    fn unusable(&self, path: &str, cause: impl std::fmt::Display) -> HttpError {
-        HttpError::Unavailable(format!("{}: {path}: {cause}", self.api.name()))
+    fn unusable(&self, path: &str, cause: impl std::fmt::Display) -> CallError {
+        CallError::Unavailable(format!("{}: {path}: {cause}", self.api.name()))
     }
 }
 

@@ -10,10 +10,10 @@ use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates, Uuid};
 use serde::Serialize;
 
 use super::status;
-use crate::config::{Config, ConfigError, Database};
-use crate::openstack::{HttpError, NeutronClient, OctaviaClient, Service};
+use crate::config::{Config, ConfigError, OvsdbConfig};
+use crate::openstack::{NeutronClient, OctaviaClient, Service};
 use crate::ovn::connected;
-use crate::services::{Neutron, Octavia, PortFilter};
+use crate::services::{CallError, Neutron, Octavia, PortFilter};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -72,7 +72,7 @@ async fn services(config: &Config) -> [Check; 11] {
     let keystone = async {
         let (own, _) = tokio::try_join!(api.identity(), neutron.0.identity())?;
         let project = own.project_id.unwrap_or_default();
-        Ok::<_, HttpError>(format!("signed in to project {project} with the roles {}", own.roles.join(", ")))
+        Ok::<_, CallError>(format!("signed in to project {project} with the roles {}", own.roles.join(", ")))
     };
     let ports = async {
         neutron.ports(PortFilter::Device("octavia-ovn-agent-check")).await?;
@@ -110,7 +110,7 @@ async fn services(config: &Config) -> [Check; 11] {
 }
 
 /// Connects without loading anything.
-async fn database(database: &Database) -> Result<String, String> {
+async fn database(database: &OvsdbConfig) -> Result<String, String> {
     struct Nothing;
     impl Replica for Nothing {
         fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {

@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use ovn_lb_core::{
-    Algorithm, Attachment, Duty, ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId, Object, Operating,
-    Persistence, PoolId, Protocol, Wanted,
+    Algorithm, Attachment, Duty, ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId, Object,
+    OperatingStatus, Persistence, PoolId, Protocol, Wanted,
 };
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ pub(crate) struct Explanation {
     /// `octavia`, or `ovn` where only the rows could be read.
     source: &'static str,
     enabled: bool,
-    status: Option<Operating>,
+    status: Option<OperatingStatus>,
     vips: Vec<Vip>,
     listeners: Vec<Listener>,
     pools: Vec<Pool>,
@@ -40,7 +40,7 @@ struct Listener {
     protocol: Protocol,
     port: u16,
     enabled: bool,
-    status: Option<Operating>,
+    status: Option<OperatingStatus>,
     allowed_cidrs: BTreeSet<IpNet>,
     default_pool: Option<PoolId>,
 }
@@ -49,7 +49,7 @@ struct Listener {
 struct Pool {
     id: PoolId,
     enabled: bool,
-    status: Option<Operating>,
+    status: Option<OperatingStatus>,
     algorithm: Algorithm,
     persistence: Option<Persistence>,
     monitor: Option<Monitor>,
@@ -69,7 +69,7 @@ struct Member {
     address: SocketAddr,
     weight: u16,
     backup: bool,
-    status: Option<Operating>,
+    status: Option<OperatingStatus>,
     serves: bool,
     reason: Duty,
 }
@@ -159,7 +159,7 @@ impl Node {
     }
 }
 
-fn state(enabled: bool, status: Option<Operating>) -> String {
+fn state(enabled: bool, status: Option<OperatingStatus>) -> String {
     let status = status.map(|status| format!(" {status}")).unwrap_or_default();
     if enabled { status } else { format!("{status} (disabled)") }
 }

@@ -87,7 +87,7 @@ impl Reconciler {
         };
         let findings = plan.findings().to_vec();
         if goal.scope == Scope::Request || (goal.scope != Scope::DryRun && !plan.is_empty()) {
-            let plan = if goal.scope == Scope::Request { plan.strict() } else { plan };
+            let plan = if goal.scope == Scope::Request { plan.guard_row_set() } else { plan };
             let members = wanted.as_ref().map_or(0, |wanted| wanted.duties.len());
             let outcome = self.committer.commit(plan, members).await;
             self.metrics.replans.inc_by(u64::from(outcome == Err(Setback::Stale)));

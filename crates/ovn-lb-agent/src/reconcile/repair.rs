@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use ovn_lb_core::api::Graph;
 use ovn_lb_core::{
-    Authority, Fingerprint, LoadBalancer, LoadBalancerId, Object, Provisioning, Statuses, Stored, Wanted, health_report,
+    Authority, Fingerprint, LoadBalancer, LoadBalancerId, Object, ProvisioningStatus, Statuses, Stored, Wanted,
+    health_report,
 };
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -85,12 +86,14 @@ impl Reconciler {
         let limits_clients = matches!(&graph.spec, Ok(Some(spec)) if spec.limits_clients());
         let (spec, authority) = match (&stored, graph.spec) {
             (Stored::Newer(_), _) => return Ok(Verdict::Skipped("a later release wrote its rows")),
-            (Stored::Unmarked(spec), _) if mode.spare_unmarked && !limits_clients => (spec.clone(), Authority::Rows),
+            (Stored::Unmarked(spec), _) if mode.spare_unmarked && !limits_clients => {
+                (spec.clone(), Authority::DerivedOnly)
+            }
             (_, Ok(Some(spec))) => (spec, Authority::Repair),
             (_, Ok(None)) => return Ok(Verdict::Pending),
             (_, Err(refusal)) => return Err(Setback::Refusal(refusal.to_string())),
         };
-        let has_failed = graph.provisioning.get(&Object::LoadBalancer(id)) == Some(&Provisioning::Error);
+        let has_failed = graph.provisioning.get(&Object::LoadBalancer(id)) == Some(&ProvisioningStatus::Error);
         if has_failed && self.has_lost_its_vip(&spec, basis).await? {
             return Ok(Verdict::Skipped(LOST_VIP));
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::{Provisioning, Record};
+use ovn_lb_core::{ProvisioningStatus, Record};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -35,7 +35,7 @@ pub(super) struct Reporter {
 }
 
 fn cost(record: &Record) -> usize {
-    if record.provisioning == Some(Provisioning::Deleted) { DELETION_COST } else { UPDATE_COST }
+    if record.provisioning == Some(ProvisioningStatus::Deleted) { DELETION_COST } else { UPDATE_COST }
 }
 
 /// Splits off one message's worth from the front. Parents come last in a report, so they are released last.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ovn_lb_core::Provisioning::{Active, Error, PendingCreate, PendingDelete, PendingUpdate};
-use ovn_lb_core::{LoadBalancerId, Object, Operating, PoolId, Provisioning};
+use ovn_lb_core::ProvisioningStatus::{Active, Error, PendingCreate, PendingDelete, PendingUpdate};
+use ovn_lb_core::{LoadBalancerId, Object, OperatingStatus, PoolId, ProvisioningStatus};
 use serde_json::{Value, json};
 
 use super::process::Process;
@@ -78,7 +78,7 @@ impl Order {
 }
 
 impl Balancer {
-    fn mark(&mut self, object: Object, status: Provisioning, now: u64) {
+    fn mark(&mut self, object: Object, status: ProvisioningStatus, now: u64) {
         let entity = self.objects.get_mut(&object).unwrap();
         (entity.provisioning, entity.updated_at) = (status, now);
     }
@@ -88,10 +88,10 @@ impl Balancer {
             entity.fields = merged(entity.fields.take(), fields);
             return self.mark(object, PendingUpdate, now);
         }
-        let (fields, operating) = (fields.clone(), Operating::Offline);
+        let (fields, operating) = (fields.clone(), OperatingStatus::Offline);
         let mut entity = Entity { fields, provisioning: PendingCreate, operating, updated_at: now };
         if matches!(object, Object::Member(_)) && self.monitor(entity.pool().unwrap()).is_none() {
-            entity.operating = Operating::NoMonitor;
+            entity.operating = OperatingStatus::NoMonitor;
         }
         self.objects.insert(object, entity);
     }

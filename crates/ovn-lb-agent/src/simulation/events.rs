@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::{Object, Operating, Provisioning, Record};
+use ovn_lb_core::{Object, OperatingStatus, ProvisioningStatus, Record};
 use ovn_lb_testkit::Columns;
 use serde_json::json;
 use tokio::time::sleep;
@@ -22,7 +22,7 @@ fn one_router_change_attaches_a_thousand_in_one_transaction() {
                 let (id, (object, fields)) = state.new_balancer(0);
                 let vip = json!({"vip_address": address(0, host), "vip_port_id": state.fresh_id()});
                 state.commit(id, &Order::Create(vec![(object, merged(fields, &vip))]));
-                let (provisioning, operating) = (Some(Provisioning::Active), Some(Operating::Online));
+                let (provisioning, operating) = (Some(ProvisioningStatus::Active), Some(OperatingStatus::Online));
                 state.store.apply(Record { object, provisioning, operating }, 0);
             }
             // Only while the leader makes the rows, since the fake database is slow at a guard on a name.
@@ -83,7 +83,7 @@ fn a_foreign_edit_delays_its_repair_and_nothing_else() {
         rig.lock().toggle_health((0, 11));
         sleep(seconds(2)).await;
         assert_eq!(rig.lock().cloud.carriers(row), [network(0), router(0)]);
-        assert_eq!(rig.lock().store.entity(Object::LoadBalancer(id)).unwrap().operating, Operating::Degraded);
+        assert_eq!(rig.lock().store.entity(Object::LoadBalancer(id)).unwrap().operating, OperatingStatus::Degraded);
 
         // Each edit starts the wait afresh.
         edit("10.0.0.11:8080");

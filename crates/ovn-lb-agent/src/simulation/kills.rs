@@ -1,6 +1,6 @@
 //! Requests that are cut short: by the agent's death, by a rollback, or by a Neutron that answers too late.
 
-use ovn_lb_core::{LoadBalancerId, Object, Provisioning};
+use ovn_lb_core::{LoadBalancerId, Object, ProvisioningStatus};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -10,7 +10,7 @@ use super::rig::{Rig, Step, seconds};
 /// Kills the leader, and then an agent that does not lead, at each step of the request that `prepare` gives.
 fn kill_at_each_step(
     prepare: impl AsyncFn(&Rig) -> (LoadBalancerId, Order),
-    (status, quota, ports): (Option<Provisioning>, usize, usize),
+    (status, quota, ports): (Option<ProvisioningStatus>, usize, usize),
 ) {
     for step in [Step::BeforeCommit, Step::AfterCommit, Step::AfterTransaction, Step::BeforeReport] {
         for host in [0, 1] {
@@ -40,7 +40,7 @@ fn a_create_is_finished_once() {
         let (id, _, objects) = rig.lock().whole(2);
         (id, Order::Create(objects))
     };
-    kill_at_each_step(prepare, (Some(Provisioning::Active), 6, 2));
+    kill_at_each_step(prepare, (Some(ProvisioningStatus::Active), 6, 2));
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_batch_update_is_finished_once() {
         kept.1["weight"] = json!(2);
         (id, Order::Batch(pool, vec![rig.lock().new_member(pool, (2, 11)), kept]))
     };
-    kill_at_each_step(prepare, (Some(Provisioning::Active), 6, 3));
+    kill_at_each_step(prepare, (Some(ProvisioningStatus::Active), 6, 3));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_retry_gets_the_address_of_a_port_that_came_too_late() {
             sleep(seconds(wait - 2)).await;
             let id = create_at_fixed_address(rig, host, Fate::Committed).await.unwrap();
             sleep(seconds(5)).await;
-            assert_eq!((rig.provisioning(id), port_owners(rig)), (Some(Provisioning::Active), vec![id]));
+            assert_eq!((rig.provisioning(id), port_owners(rig)), (Some(ProvisioningStatus::Active), vec![id]));
         });
     }
 }
@@ -111,7 +111,7 @@ fn a_create_that_is_committed_unannounced_keeps_its_port() {
         Rig::stage(async |rig| {
             let id = create_at_fixed_address(rig, 1, fate).await.unwrap();
             sleep(seconds(60)).await;
-            assert_eq!((rig.provisioning(id), port_owners(rig)), (Some(Provisioning::Active), vec![id]));
+            assert_eq!((rig.provisioning(id), port_owners(rig)), (Some(ProvisioningStatus::Active), vec![id]));
         });
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use ovn_lb_core::api::{Graph, LoadBalancerModel, Refusal};
-use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, PoolId, Provisioning, Record};
+use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, PoolId, ProvisioningStatus, Record};
 use tokio::time::{Instant, sleep};
 
 use super::process::Process;
@@ -45,7 +45,10 @@ impl Process {
         *latest = request.max(*latest);
     }
 
-    async fn having(&self, test: fn(Object, Provisioning) -> bool) -> Result<BTreeSet<LoadBalancerId>, CallError> {
+    async fn having(
+        &self,
+        test: fn(Object, ProvisioningStatus) -> bool,
+    ) -> Result<BTreeSet<LoadBalancerId>, CallError> {
         let has = |it: &&Balancer| it.objects.iter().any(|(object, entity)| test(*object, entity.provisioning));
         self.read(Service::Rest, |store| store.balancers.values().filter(has).map(|it| it.id).collect()).await
     }
@@ -74,7 +77,7 @@ impl Rig {
     async fn take_report(self, sender: String, records: Vec<Record>, known: Known) -> Result<(), ReportError> {
         self.pause(if self.with(State::loses) { 4000 } else { 300 }).await;
         for record in records {
-            let is_deletion = record.provisioning == Some(Provisioning::Deleted);
+            let is_deletion = record.provisioning == Some(ProvisioningStatus::Deleted);
             sleep(Duration::from_millis(if is_deletion { 100 } else { 2 })).await;
             while matches!(record.object, Object::LoadBalancer(id) if self.lock().store.locked.contains(&id)) {
                 sleep(Duration::from_millis(20)).await;
@@ -162,7 +165,10 @@ impl Octavia for Process {
             return Ok(Vec::new());
         }
         let leaves = |store: &Store, id| {
-            store.balancers.get(id).is_none_or(|it: &Balancer| it.own().provisioning == Provisioning::PendingDelete)
+            store
+                .balancers
+                .get(id)
+                .is_none_or(|it: &Balancer| it.own().provisioning == ProvisioningStatus::PendingDelete)
         };
         self.read(Service::Rest, |store| ids.iter().filter(|id| leaves(store, *id)).copied().collect()).await
     }

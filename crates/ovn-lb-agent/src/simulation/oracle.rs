@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::net::SocketAddr;
 
-use ovn_lb_core::Operating::{self, Degraded, Draining, Error, NoMonitor, Offline, Online};
-use ovn_lb_core::{LoadBalancerId, Object, PoolId, PortId, Provisioning, SubnetId};
+use ovn_lb_core::OperatingStatus::{self, Degraded, Draining, Error, NoMonitor, Offline, Online};
+use ovn_lb_core::{LoadBalancerId, Object, PoolId, PortId, ProvisioningStatus, SubnetId};
 use ovn_lb_testkit::Columns;
 use ovsdb_proto::Uuid;
 use serde_json::Value;
@@ -101,7 +101,7 @@ impl State {
                 balancer.monitor(id).map(|(it, monitor)| (it, if monitor.is_enabled() { Online } else { Offline })),
             );
         }
-        let over = |entity: &Entity, below: &[Operating]| match entity.is_enabled() {
+        let over = |entity: &Entity, below: &[OperatingStatus]| match entity.is_enabled() {
             true => [Error, Degraded].into_iter().find(|status| below.contains(status)).unwrap_or(Online),
             false => Offline,
         };
@@ -113,7 +113,11 @@ impl State {
         }
         truth.insert(Object::LoadBalancer(balancer.id), over(balancer.own(), &listeners));
         for (object, entity) in &balancer.objects {
-            complaints.compare(format_args!("provisioning of {object}"), entity.provisioning, Provisioning::Active);
+            complaints.compare(
+                format_args!("provisioning of {object}"),
+                entity.provisioning,
+                ProvisioningStatus::Active,
+            );
             complaints.compare(format_args!("operating status of {object}"), entity.operating, truth[object]);
         }
     }

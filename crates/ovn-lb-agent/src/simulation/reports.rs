@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use ovn_lb_core::api::Call;
-use ovn_lb_core::{LoadBalancerId, Object, Operating, Provisioning, Record, Settings};
+use ovn_lb_core::{LoadBalancerId, Object, OperatingStatus, ProvisioningStatus, Record, Settings};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -12,8 +12,8 @@ use crate::queue::{Job, MAX_REQUESTS};
 use crate::reconcile::Request;
 use crate::server::Session;
 
-const ACTIVE: Option<Provisioning> = Some(Provisioning::Active);
-const PENDING: Option<Provisioning> = Some(Provisioning::PendingUpdate);
+const ACTIVE: Option<ProvisioningStatus> = Some(ProvisioningStatus::Active);
+const PENDING: Option<ProvisioningStatus> = Some(ProvisioningStatus::PendingUpdate);
 
 async fn reweigh(rig: &Rig, id: LoadBalancerId, member: Object, fate: Fate) {
     rig.request(1, id, Order::Update(member, json!({"weight": 2})), fate).await.unwrap();
@@ -99,15 +99,15 @@ fn a_report_that_overtakes_the_leaders_is_corrected_though_its_sender_dies() {
         sleep(seconds(1)).await;
         rig.lock().toggle_health((0, 11));
         sleep(seconds(3)).await;
-        assert_eq!(shown(), Operating::Degraded);
+        assert_eq!(shown(), OperatingStatus::Degraded);
 
         while rig.provisioning(id) == PENDING {
             sleep(seconds(1) / 10).await;
         }
         rig.kill(1);
-        assert_eq!(shown(), Operating::Online);
+        assert_eq!(shown(), OperatingStatus::Online);
         sleep(seconds(90)).await;
-        assert_eq!(shown(), Operating::Degraded);
+        assert_eq!(shown(), OperatingStatus::Degraded);
     });
 }
 
@@ -130,7 +130,7 @@ fn a_refused_record_does_not_block_other_load_balancers() {
         sleep(seconds(3)).await;
         assert!(was_shared());
         for (_, id) in others {
-            assert_eq!(rig.lock().store.balancers[id].own().operating, Operating::Error);
+            assert_eq!(rig.lock().store.balancers[id].own().operating, OperatingStatus::Error);
         }
 
         join_all(members.iter().map(|(member, id)| reweigh(rig, *id, *member, Fate::Committed))).await;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ovn_lb_core::api::Graph;
-use ovn_lb_core::{LoadBalancerId, MonitorId, Object, Operating, PoolId, Provisioning, Record};
+use ovn_lb_core::{LoadBalancerId, MonitorId, Object, OperatingStatus, PoolId, ProvisioningStatus, Record};
 use ovsdb_proto::Uuid;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 pub struct Entity {
     /// As in `octavia-lib`'s model, with its own id and its parent's.
     pub fields: Value,
-    pub provisioning: Provisioning,
-    pub operating: Operating,
+    pub provisioning: ProvisioningStatus,
+    pub operating: OperatingStatus,
     /// In whole seconds, as Octavia keeps it.
     pub updated_at: u64,
 }
@@ -157,7 +157,7 @@ impl Store {
 
     /// Applies a record without asking whether it fits. Returns false where Octavia answers 500.
     pub fn apply(&mut self, Record { object, provisioning, operating }: Record, now: u64) -> bool {
-        let is_deletion = provisioning == Some(Provisioning::Deleted);
+        let is_deletion = provisioning == Some(ProvisioningStatus::Deleted);
         let balancer = self.owners.get(&object).and_then(|id| self.balancers.get_mut(id));
         let Some(balancer) = balancer.filter(|balancer| balancer.objects.contains_key(&object)) else {
             return is_deletion || !matches!(object, Object::Listener(_));

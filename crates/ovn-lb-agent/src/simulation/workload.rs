@@ -1,6 +1,6 @@
 //! What tenants ask for: plain objects for staged tests, and random requests of every kind.
 
-use ovn_lb_core::{ListenerId, LoadBalancerId, MemberId, MonitorId, Object, PoolId, Provisioning};
+use ovn_lb_core::{ListenerId, LoadBalancerId, MemberId, MonitorId, Object, PoolId, ProvisioningStatus};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -191,11 +191,11 @@ impl Rig {
         let (id, pool, objects) = self.lock().whole(members);
         self.request(1, id, Order::Create(objects.clone()), Fate::Committed).await.unwrap();
         sleep(seconds(60)).await;
-        assert_eq!(self.provisioning(id), Some(Provisioning::Active));
+        assert_eq!(self.provisioning(id), Some(ProvisioningStatus::Active));
         (id, pool, objects)
     }
 
-    pub fn provisioning(&self, id: LoadBalancerId) -> Option<Provisioning> {
+    pub fn provisioning(&self, id: LoadBalancerId) -> Option<ProvisioningStatus> {
         self.lock().store.balancers.get(&id).map(|balancer| balancer.own().provisioning)
     }
 

@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields};
 use crate::{
-    ListenerId, LoadBalancer, LoadBalancerId, Locks, Member, MemberId, MonitorId, Object, Operating, PoolId, PortId,
-    Provisioning, Statuses,
+    ListenerId, LoadBalancer, LoadBalancerId, Locks, Member, MemberId, MonitorId, Object, OperatingStatus, PoolId,
+    PortId, ProvisioningStatus, Statuses,
 };
 
 /// An entry of one of Octavia's REST collections.
@@ -19,8 +19,8 @@ pub struct Listed<Id, Rest> {
     /// Its id.
     pub id: Id,
     /// Its provisioning status.
-    pub provisioning_status: Provisioning,
-    operating_status: Operating,
+    pub provisioning_status: ProvisioningStatus,
+    operating_status: OperatingStatus,
     updated_at: Option<String>,
     #[serde(flatten)]
     rest: Rest,
@@ -131,7 +131,7 @@ pub struct Graph {
     /// The operating statuses.
     pub shown: Statuses,
     /// The provisioning statuses.
-    pub provisioning: BTreeMap<Object, Provisioning>,
+    pub provisioning: BTreeMap<Object, ProvisioningStatus>,
     /// Changes when a request starts, advances or ends.
     pub progress: u64,
     deleted: BTreeSet<Object>,
@@ -177,7 +177,7 @@ impl Graph {
         self.progress ^= hasher.finish();
         self.shown.insert(object, entry.operating_status);
         self.provisioning.insert(object, entry.provisioning_status);
-        let stays = parent_stays && entry.provisioning_status != Provisioning::PendingDelete;
+        let stays = parent_stays && entry.provisioning_status != ProvisioningStatus::PendingDelete;
         self.deleted.extend((!stays).then_some(object));
         stays
     }
@@ -218,7 +218,7 @@ impl Graph {
         let pending = self.provisioning.iter().filter(|(_, status)| status.is_pending());
         for (object, status) in pending.clone() {
             // Locked for a child's sake, as far as can be told.
-            let is_parent = *status == Provisioning::PendingUpdate
+            let is_parent = *status == ProvisioningStatus::PendingUpdate
                 && !matches!(object, Object::Member(_) | Object::Monitor(_))
                 && pending.clone().nth(1).is_some();
             if is_parent { &mut locks.parents } else { &mut locks.changed }.insert(*object);
@@ -229,7 +229,7 @@ impl Graph {
     /// What a failover releases: the pending objects, and those in `ERROR`, which it has rebuilt.
     pub fn failover_locks(&self) -> Locks {
         let mut locks = self.locks();
-        let failed = self.provisioning.iter().filter(|(_, status)| **status == Provisioning::Error);
+        let failed = self.provisioning.iter().filter(|(_, status)| **status == ProvisioningStatus::Error);
         locks.changed.extend(failed.map(|(object, _)| *object));
         locks
     }

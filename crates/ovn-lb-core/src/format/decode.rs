@@ -8,7 +8,7 @@ use super::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::replica::TextMap;
 use crate::{
-    Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, Northbound, Operating, Pool, Protocol, Vip,
+    Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, Northbound, OperatingStatus, Pool, Protocol, Vip,
 };
 
 /// What Northbound says about a load balancer, and how far that can be trusted.
@@ -37,7 +37,7 @@ impl Stored {
 
     /// How much of the rows their own spec may rewrite.
     pub fn authority(&self) -> Authority {
-        if matches!(self, Self::Unmarked(_)) { Authority::Rows } else { Authority::Full }
+        if matches!(self, Self::Unmarked(_)) { Authority::DerivedOnly } else { Authority::Full }
     }
 
     /// The spec that the rows describe, trustworthy or not.
@@ -167,7 +167,7 @@ fn part(id: LoadBalancerId, stored: &StoredRow<'_>) -> Result<LoadBalancer, Dama
                 let members = keys::parse_members(value).collect::<Option<_>>().ok_or_else(|| bad(key))?;
                 let mut pool = Pool { enabled, members, ..Pool::new(protocol) };
                 for (id, member) in &mut pool.members {
-                    member.enabled = statuses.get(id) != Some(&Operating::Offline);
+                    member.enabled = statuses.get(id) != Some(&OperatingStatus::Offline);
                 }
                 part.pools.insert(id, pool).is_some()
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::replica::TextMap;
-use crate::{Listener, ListenerId, Member, MemberId, MonitorId, Operating, PoolId, Timing};
+use crate::{Listener, ListenerId, Member, MemberId, MonitorId, OperatingStatus, PoolId, Timing};
 
 pub const ENABLED: &str = "enabled";
 pub const VIP: &str = "neutron:vip";
@@ -149,7 +149,7 @@ pub fn additional_vips(external_ids: &TextMap) -> BTreeSet<(&str, &str)> {
     of(ADDITIONAL_VIPS).zip(of(ADDITIONAL_PORTS)).collect()
 }
 
-pub type MemberStatuses = BTreeMap<MemberId, Operating>;
+pub type MemberStatuses = BTreeMap<MemberId, OperatingStatus>;
 
 /// `None` if the key is there and malformed.
 pub fn member_statuses(external_ids: &TextMap) -> Option<MemberStatuses> {

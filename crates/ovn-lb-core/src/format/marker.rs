@@ -10,8 +10,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::keys::{self, Role};
 use crate::northbound::rows::{BalancerRow, CheckRow};
 use crate::{
-    Algorithm, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, Operating, Persistence, PoolId, Protocol,
-    SubnetId, Vip,
+    Algorithm, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, OperatingStatus, Persistence, PoolId,
+    Protocol, SubnetId, Vip,
 };
 
 const VERSION: u32 = 1;
@@ -160,7 +160,7 @@ fn digest<'a>(intent: &str, row: &BalancerRow, checks: impl Iterator<Item = &'a 
     }
     keys::additional_vips(&row.external_ids).into_iter().for_each(|(address, port)| add(&[address, port]));
     let statuses = keys::member_statuses(&row.external_ids).unwrap_or_default();
-    add(&[&keys::list(statuses.iter().filter(|(_, status)| **status == Operating::Offline).map(|(id, _)| id))]);
+    add(&[&keys::list(statuses.iter().filter(|(_, status)| **status == OperatingStatus::Offline).map(|(id, _)| id))]);
     let settings = |check: &'a CheckRow| {
         let id = |key| check.external_ids.get(key).map_or("", String::as_str);
         (id(keys::CHECK_MONITOR), id(keys::CHECK_POOL), keys::parse_timing(&check.options))

@@ -31,7 +31,7 @@ pub(crate) const FLOATING_IP_GRACE: Duration = Duration::from_secs(5);
 /// let snapshot = r#"{"Load_Balancer": {"11111111-1111-4111-8111-111111111111":
 ///     {"initial": {"name": "5a1d0c1e-0000-4000-8000-000000000001"}}}}"#;
 /// assert_eq!(Northbound::load(Updates::from_json(snapshot))?.load_balancers().len(), 1);
-/// # Ok::<(), ovn_lb_core::UpdateError>(())
+/// # Ok::<(), ovn_lb_core::ReplicaError>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Northbound {

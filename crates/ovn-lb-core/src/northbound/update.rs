@@ -10,7 +10,7 @@ use super::rows::{self, BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, Port
 use super::{FLOATING_IP_GRACE, Indexes, Northbound};
 use crate::format::keys::{self, Key};
 use crate::replica::{About, Columns, Table, each_row, take_row};
-use crate::{Changes, LoadBalancerId, Topic, UpdateError};
+use crate::{Affected, LoadBalancerId, ReplicaError, Topic};
 
 /// What a notification touched. References are followed only when all of it is applied.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +48,7 @@ fn follow<T: Columns>(
     uuid: Uuid,
     update: &RowUpdate,
     mut visit: impl FnMut(&T, bool),
-) -> Result<(), UpdateError> {
+) -> Result<(), ReplicaError> {
     let (old, new) = take_row(table, uuid, update)?;
     if old != new {
         old.iter().for_each(|row| visit(row, false));
@@ -60,14 +60,14 @@ fn follow<T: Columns>(
 
 impl Northbound {
     /// Builds the model from a monitor's first reply.
-    pub fn load(snapshot: Updates<'_>) -> Result<Self, UpdateError> {
+    pub fn load(snapshot: Updates<'_>) -> Result<Self, ReplicaError> {
         let (mut model, mut touches) = (Self::default(), Touches(None));
         each_row(snapshot, |table, uuid, update| model.apply(table, uuid, update, Duration::ZERO, &mut touches))?;
         Ok(model)
     }
 
     /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
-    pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Changes, UpdateError> {
+    pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Affected, ReplicaError> {
         let mut touches = Touches(Some(BTreeSet::new()));
         self.departed.retain(|_, since| now < *since + FLOATING_IP_GRACE);
         each_row(updates, |table, uuid, update| self.apply(table, uuid, update, now, &mut touches))?;
@@ -81,7 +81,7 @@ impl Northbound {
         update: &RowUpdate,
         now: Duration,
         touches: &mut Touches,
-    ) -> Result<(), UpdateError> {
+    ) -> Result<(), ReplicaError> {
         let Self { tables, columns, by, departed } = self;
         match table {
             rows::BALANCER => {
@@ -161,12 +161,12 @@ impl Northbound {
         }
     }
 
-    fn resolve(&self, touches: BTreeSet<Touch>) -> Changes {
+    fn resolve(&self, touches: BTreeSet<Touch>) -> Affected {
         let Self { tables, columns, by, .. } = self;
         let balancer = |row: Uuid| tables.balancers.get(&row).and_then(BalancerRow::id);
         let owner = |group: Uuid| tables.groups.get(&group).and_then(GroupRow::balancer);
         let routers = |port: Uuid| columns.router_ports.parents.get(port).map(About::Router);
-        let (mut changes, mut topics, mut marked) = (Changes::default(), Vec::new(), Vec::new());
+        let (mut changes, mut topics, mut marked) = (Affected::default(), Vec::new(), Vec::new());
         for touch in touches {
             match touch {
                 Touch::About(about) => topics.push(about),

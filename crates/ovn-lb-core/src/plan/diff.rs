@@ -12,7 +12,7 @@ use crate::format::keys;
 use crate::northbound::StoredRow;
 use crate::northbound::rows::{BALANCER, NAT};
 use crate::render::{Group, group_names};
-use crate::{Authority, LoadBalancerId, Northbound, Reason, Wanted};
+use crate::{AttachmentReason, Authority, LoadBalancerId, Northbound, Wanted};
 
 /// The plan that makes Northbound hold what is wanted. Keys and options that are not ours are kept.
 pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
@@ -44,7 +44,7 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     let is_ours = match wanted.authority {
         Authority::Full => true,
         Authority::Repair => is_marked || wanted.needs_marker,
-        Authority::Rows => false,
+        Authority::DerivedOnly => false,
     };
     if is_ours && plan.findings.is_empty() {
         plan.note(edits.iter().flat_map(|edit| edit.blemishes.iter().cloned()));
@@ -82,7 +82,7 @@ pub fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
 /// The plan that removes a load balancer's rows, checks, attachments and ACLs.
 pub fn diff_deletion(northbound: &Northbound, id: LoadBalancerId) -> Plan {
     let rows = northbound.rows_of(id);
-    let mut plan = Plan::new(id, &rows).strict();
+    let mut plan = Plan::new(id, &rows).guard_row_set();
     rows.iter().for_each(|stored| plan.delete_row(stored));
     plan.groups(northbound, &[]);
     plan
@@ -110,7 +110,8 @@ impl Plan {
     fn attachments(&mut self, northbound: &Northbound, wanted: &Wanted, row: Atom) {
         let mut present: BTreeSet<Uuid> =
             row.as_uuid().into_iter().flat_map(|row| northbound.carriers_of(row)).collect();
-        let missing = wanted.attachments.iter().filter(|it| !present.remove(&it.uuid) && it.reason != Reason::Extra);
+        let missing =
+            wanted.attachments.iter().filter(|it| !present.remove(&it.uuid) && it.reason != AttachmentReason::Extra);
         let missing: Vec<_> = missing.map(|attachment| (attachment.uuid, true)).collect();
         for (carrier, attach) in missing.into_iter().chain(present.into_iter().map(|carrier| (carrier, false))) {
             let router = northbound.router(carrier);

@@ -60,7 +60,7 @@ impl Plan {
     ///
     /// A request needs this, since the replica that it was planned from may lag.
     #[must_use]
-    pub fn strict(self) -> Self {
+    pub fn guard_row_set(self) -> Self {
         Self { sends_census: true, ..self }
     }
 }

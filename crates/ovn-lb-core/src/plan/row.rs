@@ -12,7 +12,7 @@ use crate::northbound::StoredRow;
 use crate::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
 use crate::render::WantedRow;
 use crate::replica::TextMap;
-use crate::{Authority, Operating};
+use crate::{Authority, OperatingStatus};
 
 /// A row as it should become: ours over what others put there, and the stored text wherever it means the same.
 pub(super) struct Edit<'a> {
@@ -93,7 +93,7 @@ impl<'a> Edit<'a> {
                 faults.push(Fault::Mapping { member, found, wanted });
             },
         );
-        if authority != Authority::Rows {
+        if authority != Authority::DerivedOnly {
             let mut differs = row.selection_fields != wanted.selection_fields;
             row.selection_fields.clone_from(&wanted.selection_fields);
             align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, exact, |_, _, _| differs = true);
@@ -105,13 +105,13 @@ impl<'a> Edit<'a> {
         let Self { row, faults, blemishes, .. } = self;
         let out_of_service = |ids: &TextMap| {
             let mut statuses = keys::member_statuses(ids)?;
-            statuses.retain(|_, status| matches!(status, Operating::Offline | Operating::Error));
+            statuses.retain(|_, status| matches!(status, OperatingStatus::Offline | OperatingStatus::Error));
             Some(statuses)
         };
         let service_differs = out_of_service(&row.external_ids) != out_of_service(wanted);
         let in_scope = |key: &str| match keys::role(key) {
             Role::Foreign => false,
-            Role::Intent | Role::Marker => authority != Authority::Rows,
+            Role::Intent | Role::Marker => authority != Authority::DerivedOnly,
             Role::Derived | Role::Bookkeeping => true,
         };
         let meaning = |key: &str, value: &str| keys::canonical(key, value).into_owned();
@@ -123,7 +123,9 @@ impl<'a> Edit<'a> {
             _ => faults.push(Fault::Key { key, found, wanted }),
         });
         // Each list may be right as a set while the two do not line up.
-        if authority != Authority::Rows && keys::additional_vips(&row.external_ids) != keys::additional_vips(wanted) {
+        if authority != Authority::DerivedOnly
+            && keys::additional_vips(&row.external_ids) != keys::additional_vips(wanted)
+        {
             let is_list = |key: &str| [keys::ADDITIONAL_VIPS, keys::ADDITIONAL_PORTS].contains(&key);
             let report = |key, found, wanted| faults.push(Fault::Key { key, found, wanted });
             align(&mut row.external_ids, wanted, is_list, |_, list| list.into(), report);

@@ -19,7 +19,7 @@ pub struct Attachment {
     /// Whether it is a router, and not a switch.
     pub is_router: bool,
     /// Why it carries the load balancer.
-    pub reason: Reason,
+    pub reason: AttachmentReason,
     #[serde(skip)]
     pub(crate) uuid: Uuid,
 }
@@ -28,7 +28,7 @@ pub struct Attachment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Reason {
+pub enum AttachmentReason {
     /// The VIPs are on this switch.
     Vip,
     /// A member is on this switch.
@@ -41,7 +41,7 @@ pub enum Reason {
     Extra,
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for AttachmentReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Vip => "the VIP's network",
@@ -55,8 +55,9 @@ impl fmt::Display for Reason {
 
 pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: &Context<'_>) -> Vec<Attachment> {
     let northbound = context.northbound;
-    let mut homes: BTreeMap<_, _> = assessment.members().filter_map(|m| Some((m.network?, Reason::Member))).collect();
-    homes.extend(assessment.vip_network.map(|network| (network, Reason::Vip)));
+    let mut homes: BTreeMap<_, _> =
+        assessment.members().filter_map(|m| Some((m.network?, AttachmentReason::Member))).collect();
+    homes.extend(assessment.vip_network.map(|network| (network, AttachmentReason::Vip)));
     assessment.topics.extend(homes.keys().copied().map(About::Network));
 
     let (mut networks, mut carriers) = (homes.clone(), BTreeMap::new());
@@ -64,10 +65,10 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
         let routes = |link: &Link<'_>| link.is_interface && link.row.ips().any(|ip| ip.is_ipv4() == is_ipv4);
         let interfaces = homes.keys().flat_map(|network| northbound.interfaces_on(*network)).filter(routes);
         for router in interfaces.map(|link| link.router).collect::<BTreeSet<_>>() {
-            carriers.insert(router, Reason::Router);
+            carriers.insert(router, AttachmentReason::Router);
             assessment.topics.push(About::Router(router));
             for link in northbound.links_of(router).filter(routes) {
-                networks.entry(link.network).or_insert(Reason::Routed);
+                networks.entry(link.network).or_insert(AttachmentReason::Routed);
             }
         }
     }
@@ -82,7 +83,7 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
         let kept = if context.prune { BTreeSet::new() } else { connected(&homes, northbound, &mut assessment.topics) };
         extras.retain(|carrier| kept.contains(carrier));
     }
-    carriers.extend(extras.into_iter().map(|carrier| (carrier, Reason::Extra)));
+    carriers.extend(extras.into_iter().map(|carrier| (carrier, AttachmentReason::Extra)));
 
     let attachment = |(uuid, reason)| {
         let (row, is_router) =
@@ -97,7 +98,11 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
 /// The switches and routers that interfaces lead to from `homes`, and those routers' gateway switches.
 ///
 /// The Python provider attaches load balancers to the latter. Nothing is followed beyond them.
-fn connected(homes: &BTreeMap<NetworkId, Reason>, northbound: &Northbound, topics: &mut Vec<About>) -> BTreeSet<Uuid> {
+fn connected(
+    homes: &BTreeMap<NetworkId, AttachmentReason>,
+    northbound: &Northbound,
+    topics: &mut Vec<About>,
+) -> BTreeSet<Uuid> {
     let mut seen: BTreeSet<_> = homes.keys().copied().collect();
     let (mut unvisited, mut carriers): (Vec<_>, _) = (seen.iter().copied().collect(), BTreeSet::new());
     while let Some(network) = unvisited.pop() {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 pub(crate) use self::access::{Group, group_names};
-pub use self::attachments::{Attachment, Reason};
+pub use self::attachments::{Attachment, AttachmentReason};
 pub use self::floating::floating_ips_to_give_back;
 pub(crate) use self::row::WantedRow;
 pub use self::weights::MAX_BACKENDS;
@@ -69,7 +69,11 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, BTre
     for protocol in slots {
         let marker = Marker::of(spec, protocol);
         needs_marker |= marker.is_needed();
-        rows.push(renderer.row(protocol, (context.authority != Authority::Rows).then_some(&marker), context.settings));
+        rows.push(renderer.row(
+            protocol,
+            (context.authority != Authority::DerivedOnly).then_some(&marker),
+            context.settings,
+        ));
     }
 
     let vip_ports = spec.vips().filter_map(|vip| vip.port).map(About::Port);

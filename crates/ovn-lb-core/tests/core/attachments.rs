@@ -73,7 +73,7 @@ fn extras_stay_while_routers_connect_them() {
         world.cloud.set_attached(id(carrier), world.uuid(), true);
     }
     let wanted = world.converge(&web());
-    assert_eq!(wanted.attachments.iter().filter(|it| it.reason == Reason::Extra).count(), 3);
+    assert_eq!(wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra).count(), 3);
     assert_carriers(&world, &[FRONT, BACK, SIDE, ISLAND, EXTERNAL, ROUTER, OTHER_ROUTER], "connected");
 
     let mut pruned = World { prune: true, ..world.clone() };

@@ -161,7 +161,7 @@ impl Agent {
         for wanted in self.last.values() {
             all.extend(&wanted.statuses);
             let portless = wanted.duties.iter().filter(|(_, duty)| **duty == Duty::NoPort);
-            all.extend(portless.map(|(id, _)| (Object::Member(*id), Operating::Error)));
+            all.extend(portless.map(|(id, _)| (Object::Member(*id), OperatingStatus::Error)));
         }
         all
     }
@@ -199,7 +199,7 @@ fn any_order_of_events_ends_as_a_fresh_start_does() {
 fn events_elsewhere_wake_nobody() {
     let mut world = World::with(&monitored());
     let topics = world.render(&monitored()).topics;
-    world.changes = Changes::default();
+    world.changes = Affected::default();
     world.cloud.put_port(&port(BACK, 50));
     world.cloud.put_floating_ip(&floating(1, BACK, 50));
     world.connect(OTHER_ROUTER, ISLAND);

@@ -44,7 +44,7 @@ fn a_plan_fails_if_what_it_read_has_changed() {
     ];
     let mut start = World::with(&monitored());
     let change = start.plan(&edited(monitored(), |spec| server(spec, FIRST).weight = 2));
-    let (nothing, deletion) = (start.plan(&monitored()).strict(), diff_deletion(&start.nb, LB));
+    let (nothing, deletion) = (start.plan(&monitored()).guard_row_set(), diff_deletion(&start.nb, LB));
     for (name, event, expected) in cases {
         for plan in [&change, &nothing, &deletion] {
             let mut world = start.clone();

@@ -34,7 +34,7 @@ fn legacy(edit: impl FnOnce(&mut LegacyBalancer)) -> World {
 }
 
 fn unmarked(world: &mut World) -> LoadBalancer {
-    world.authority = Authority::Rows;
+    world.authority = Authority::DerivedOnly;
     let Stored::Unmarked(spec) = world.decode() else { panic!("{:?}", world.decode()) };
     spec
 }

@@ -86,7 +86,7 @@ fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() 
         assert_ne!(world.nb.fingerprint(LB), start.nb.fingerprint(LB), "{name}");
         world.probe(&[]);
         world.cloud.probe("10.0.2.11", true);
-        world.shown = Some([(Object::Member(FIRST), Operating::Online)].into());
+        world.shown = Some([(Object::Member(FIRST), OperatingStatus::Online)].into());
         world.converge(&everything());
         assert_eq!(world.picture(), start.picture(), "{name}");
     }

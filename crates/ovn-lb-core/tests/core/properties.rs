@@ -126,7 +126,7 @@ fn any_damage_is_survived_and_one_repair_undoes_it() {
         if let Stored::Marked(decoded) = &stored {
             assert_eq!(*decoded, spec, "the digest missed an edit");
         }
-        world.authority = Authority::Rows;
+        world.authority = Authority::DerivedOnly;
         if let Some(Ok(wanted)) = stored.spec().map(|spec| render(spec, &world.context())) {
             let plans =
                 [diff(&world.nb, &wanted), diff_attachments(&world.nb, &wanted), bracket_mappings(&world.nb, LB)];

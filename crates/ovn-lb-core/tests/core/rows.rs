@@ -70,9 +70,12 @@ fn service(world: &World) -> (Vec<u8>, Vec<MemberId>) {
     let vips = world.row().map("vips");
     assert!(vips.values().all(|backends| !backends.is_empty()));
     let hosts = vips.values().flat_map(|list| list.split(',')).map(|backend| backend[7..9].parse().unwrap());
-    let statuses: BTreeMap<MemberId, Operating> =
+    let statuses: BTreeMap<MemberId, OperatingStatus> =
         serde_json::from_str(world.key("neutron:member_status").unwrap()).unwrap();
-    (hosts.collect(), statuses.into_iter().filter(|(_, it)| *it == Operating::Offline).map(|(id, _)| id).collect())
+    (
+        hosts.collect(),
+        statuses.into_iter().filter(|(_, it)| *it == OperatingStatus::Offline).map(|(id, _)| id).collect(),
+    )
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::Operating::{Degraded, Draining, Error, NoMonitor, Offline, Online};
+use ovn_lb_core::OperatingStatus::{Degraded, Draining, Error, NoMonitor, Offline, Online};
 use ovn_lb_core::*;
 use ovn_lb_testkit::{Port, id};
 
 use crate::world::*;
 
 /// Of the two members, the pool, the listener and the load balancer.
-fn statuses(world: &mut World, spec: &LoadBalancer) -> [Operating; 5] {
+fn statuses(world: &mut World, spec: &LoadBalancer) -> [OperatingStatus; 5] {
     let statuses = world.converge(spec).statuses;
     let members = [FIRST, SECOND].map(Object::Member);
     let all = [members[0], members[1], Object::Pool(POOL), Object::Listener(LISTENER), Object::LoadBalancer(LB)];
@@ -18,7 +18,7 @@ fn statuses(world: &mut World, spec: &LoadBalancer) -> [Operating; 5] {
 
 #[test]
 fn statuses_follow_the_spec_and_the_probes() {
-    type Case = (&'static str, Edit, &'static [(u64, bool)], [Operating; 5]);
+    type Case = (&'static str, Edit, &'static [(u64, bool)], [OperatingStatus; 5]);
     let cases: &[Case] = &[
         ("not probed yet", |_| {}, &[], [Online; 5]),
         ("up", |_| {}, &[(11, true), (12, true)], [Online; 5]),

@@ -140,7 +140,7 @@ pub struct World {
     pub prune: bool,
     pub now: Duration,
     /// What the updates have touched since this was last emptied.
-    pub changes: Changes,
+    pub changes: Affected,
     /// If set, the cloud as the replicas know it; all commits since then arrive as one notification.
     pub seen: Option<Cloud>,
 }

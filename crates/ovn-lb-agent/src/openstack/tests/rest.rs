@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::mock::{HANG_UP, HUGE, Mock, SILENCE, Seen};
 use crate::config::Config;
-use crate::openstack::{HttpError, Service};
+use crate::openstack::Service;
+use crate::services::CallError;
 
 const GONE: &str = r#"{"NeutronError": {"type": "PortNotFound", "message": "gone"}}"#;
 
@@ -21,13 +22,13 @@ pub fn port(_: &Seen, _: usize) -> (u16, String) {
     (200, r#"{"port": 1}"#.into())
 }
 
-pub async fn get(service: &Service) -> Result<u32, HttpError> {
+pub async fn get(service: &Service) -> Result<u32, CallError> {
     service.get("ports/a", "port").await
 }
 
 #[track_caller]
-pub fn assert_unavailable<T: std::fmt::Debug>(outcome: Result<T, HttpError>, expected: &str) {
-    let Err(HttpError::Unavailable(message)) = outcome else { panic!("{outcome:?}") };
+pub fn assert_unavailable<T: std::fmt::Debug>(outcome: Result<T, CallError>, expected: &str) {
+    let Err(CallError::Unavailable(message)) = outcome else { panic!("{outcome:?}") };
     assert!(message.contains(expected) && !message.contains("hunter2") && !message.contains("token-"), "{message}");
 }
 
@@ -98,10 +99,10 @@ async fn endpoints_come_from_the_catalog_unless_overridden() {
 #[tokio::test]
 async fn only_the_service_can_refuse_or_prove_absence() {
     let (_, service) = neutron(|_, _| (404, GONE.into())).await;
-    let gone = HttpError::Refused { status: 404, kind: "PortNotFound".into(), message: "gone".into() };
+    let gone = CallError::Refused { status: 404, kind: "PortNotFound".into(), message: "gone".into() };
     assert_eq!((get(&service).await, service.delete("ports/a").await), (Err(gone), Ok(())));
     let (_, service) = neutron(|_, _| (403, "<html>".into())).await;
-    assert!(matches!(get(&service).await, Err(HttpError::Refused { status: 403, .. })));
+    assert!(matches!(get(&service).await, Err(CallError::Refused { status: 403, .. })));
     for (status, body) in [(404, "<html>"), (404, "{}"), (502, "<html>"), (500, GONE), (429, ""), (302, "")] {
         let (_, service) = neutron(move |_, _| (status, body.into())).await;
         assert_unavailable(service.delete("ports/a").await, &format!("HTTP {status}"));
