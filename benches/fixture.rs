@@ -1,6 +1,7 @@
 //! A consistent cloud of a given size, and events in it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::hint::black_box;
 
 use ovn_lb_core::*;
 use ovn_lb_testkit::{Cloud, Database, Port, id};
@@ -89,4 +90,21 @@ impl Fixture {
         let (router_event, health_event) = (last_two(&mut cloud.nb), last_two(&mut cloud.sb));
         Self { snapshot, northbound, southbound, watchers, sample: specs[0].clone(), router_event, health_event }
     }
+}
+
+pub fn plan(cloud: &Fixture, id: LoadBalancerId, change: &Change) -> Plan {
+    let Stored::Marked(base) = decode(&cloud.northbound, id) else { panic!("the rows of {id} are not ours") };
+    let mut context = Context::new(&cloud.northbound);
+    context.southbound = Some(&cloud.southbound);
+    let wanted = render(&apply(id, Some(base), change).unwrap().spec.unwrap(), &context).unwrap();
+    black_box(health_report(&wanted.presumed, &wanted.statuses));
+    diff(&cloud.northbound, &wanted)
+}
+
+/// Plans these load balancers as they are, and returns how many need a write.
+pub fn reconcile(cloud: &Fixture, ids: BTreeSet<LoadBalancerId>) -> usize {
+    let plans = ids.into_iter().map(|id| plan(cloud, id, &Change::Failover));
+    let plans: Vec<_> = plans.filter(|plan| !plan.is_empty()).collect();
+    black_box(transaction(&plans));
+    plans.len()
 }

@@ -6,8 +6,6 @@
 
 mod fixture;
 
-use std::collections::BTreeSet;
-use std::hint::black_box;
 use std::time::Duration;
 
 use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
@@ -15,24 +13,7 @@ use ovn_lb_core::*;
 use ovn_lb_testkit::id;
 use ovsdb_proto::{Updates, fuzzing};
 
-use self::fixture::Fixture;
-
-fn plan(cloud: &Fixture, id: LoadBalancerId, change: &Change) -> Plan {
-    let Stored::Marked(base) = decode(&cloud.northbound, id) else { panic!("the rows of {id} are not ours") };
-    let mut context = Context::new(&cloud.northbound);
-    context.southbound = Some(&cloud.southbound);
-    let wanted = render(&apply(id, Some(base), change).unwrap().spec.unwrap(), &context).unwrap();
-    black_box(health_report(&wanted.presumed, &wanted.statuses));
-    diff(&cloud.northbound, &wanted)
-}
-
-/// Plans these load balancers as they are, and returns how many need a write.
-fn reconcile(cloud: &Fixture, ids: BTreeSet<LoadBalancerId>) -> usize {
-    let plans = ids.into_iter().map(|id| plan(cloud, id, &Change::Failover));
-    let plans: Vec<_> = plans.filter(|plan| !plan.is_empty()).collect();
-    black_box(transaction(&plans));
-    plans.len()
-}
+use self::fixture::{Fixture, plan, reconcile};
 
 fn wake(cloud: &Fixture, changes: &Affected) -> usize {
     reconcile(cloud, changes.topics.iter().filter_map(|topic| cloud.watchers.get(topic)).flatten().copied().collect())
