@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use ovn_lb_core::{Context, Listener, LoadBalancer, Member, MemberAddress, Northbound, Pool, Protocol, Vip};
+use ovn_lb_core::{Context, Listener, LoadBalancer, Member, MemberAddress, Northbound, Pool, Protocol, Settings, Vip};
 use ovn_lb_core::{diff, render, transaction};
 use ovsdb_proto::{Client, ClientConfig, ConnectionState, Monitor, Replica, Schema, TransactError, Updates};
 use tokio::sync::watch;
@@ -15,11 +15,13 @@ type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 /// Keeps the model in step with the server.
 struct Feed {
     model: watch::Sender<Northbound>,
+    settings: watch::Sender<Settings>,
     start: Instant,
 }
 
 impl Replica for Feed {
-    fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
+    fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
+        self.settings.send_modify(|it| it.follow_schema(|table, column, value| schema.allows(table, column, value)));
         Northbound::monitors()
     }
 
@@ -52,8 +54,9 @@ fn spec() -> Outcome<LoadBalancer> {
 async fn main() -> Outcome {
     let remote = std::env::args().nth(1).ok_or("usage: apply REMOTE, such as unix:nb.sock")?;
     let (spec, start) = (spec()?, Instant::now());
-    let (sender, model) = watch::channel(Northbound::default());
-    let client = Client::spawn(ClientConfig::new("OVN_Northbound", remote.parse()?), Feed { model: sender, start });
+    let feed = Feed { model: watch::Sender::default(), settings: watch::Sender::default(), start };
+    let (model, settings) = (feed.model.subscribe(), feed.settings.subscribe());
+    let client = Client::spawn(ClientConfig::new("OVN_Northbound", remote.parse()?), feed);
 
     for _ in 0..5 {
         let mut state = client.state();
@@ -63,8 +66,9 @@ async fn main() -> Outcome {
         let plan = {
             let northbound = model.borrow();
             let mut context = Context::new(&northbound);
+            context.settings = *settings.borrow();
             context.now = start.elapsed();
-            diff(&northbound, &render(&spec, &context).map_err(|needs| format!("ask Neutron for {needs:?}"))?)
+            diff(&northbound, &render(&spec, &context)?)
         };
         if plan.is_empty() {
             println!("load balancer {} is as wanted", spec.id);

@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     spec.listeners.insert(id(6).parse()?, Listener::new(Protocol::Tcp, 80, Some(pool_id)));
 
     let northbound = Northbound::load(Updates::from_json(SNAPSHOT))?;
-    let wanted = render(&spec, &Context::new(&northbound)).map_err(|needs| format!("ask Neutron for {needs:?}"))?;
+    let wanted = render(&spec, &Context::new(&northbound))?;
     let plan = diff(&northbound, &wanted);
 
     plan.findings().iter().for_each(|finding| println!("to do: {finding}"));

@@ -4,7 +4,7 @@
 
 #![no_main]
 
-use ovn_lb_core::api::{Call, admit};
+use ovn_lb_core::api::{Call, Base, admit};
 use ovn_lb_core::{Change, Context, Northbound, Settings, diff, render};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(call) = Call::parse(method, arguments, Settings::default()) else { return };
     let northbound = Northbound::default();
     let context = Context::new(&northbound);
-    admit(&call.change, None, &context);
+    admit(&call.change, Base::Rows(None), &context);
     if let Change::CreateLoadBalancer(spec) = &call.change
         && let Ok(wanted) = render(spec, &context)
     {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use ovn_lb_core::LoadBalancerId;
 use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, ConfigArgs};
 use crate::daemon;
@@ -97,6 +98,17 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
     let outcome = runtime.block_on(future);
     runtime.shutdown_timeout(Duration::from_secs(1));
     Ok(outcome)
+}
+
+/// Resolves at the first SIGTERM or SIGINT from now on.
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// The whole of `octavia-ovn-agent`.

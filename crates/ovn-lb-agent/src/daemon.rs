@@ -82,7 +82,7 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
 }
 
 fn stop_request(exit_with_stdin: bool) -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signalled = crate::cli::stop_signal()?;
     // Log rotation sends it to all of Octavia's processes. The log file is reopened without it.
     let _ = signal(SignalKind::hangup())?;
     let (tell_closed, closed) = oneshot::channel();
@@ -94,8 +94,7 @@ fn stop_request(exit_with_stdin: bool) -> std::io::Result<impl Future<Output = (
     }
     Ok(async move {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            () = signalled => {}
             Ok(()) = closed => {}
         }
     })

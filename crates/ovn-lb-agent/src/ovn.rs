@@ -1,4 +1,4 @@
-//! The connections to OVN's two databases, and the election that runs on them.
+//! The connections to OVN's two databases.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -6,15 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use ovn_lb_core::{Northbound, Southbound};
 use ovsdb_proto::{Client, ConnectionState, Monitor, Operation, Replica, Schema, TransactError, Updates};
-use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::services::Database;
 use crate::world::World;
-
-const LEADER_LOCK: &str = "octavia_ovn_agent_leader";
-/// The Python provider's agents handle events only while they hold this one.
-const EVENT_LOCK: &str = "neutron_ovn_octavia_event_lock";
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
@@ -22,7 +17,7 @@ struct NorthboundFeed(Arc<World>);
 
 impl Replica for NorthboundFeed {
     fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
-        self.0.set_ipv6_hashing(schema.allows("Load_Balancer", "selection_fields", "ipv6_src"));
+        self.0.follow_schema(schema);
         Northbound::monitors()
     }
 
@@ -91,27 +86,6 @@ impl Ovn {
         Self {
             northbound: Client::spawn(config.northbound.client_config(), NorthboundFeed(world.clone())),
             southbound: Client::spawn(config.southbound.client_config(), SouthboundFeed(world.clone())),
-        }
-    }
-
-    /// Keeps `leading` true while this agent holds both its own lock and the Python provider's.
-    pub async fn stand_for_election(&self, leading: &watch::Sender<bool>) {
-        let own = self.northbound.lock(LEADER_LOCK);
-        let mut elected = own.held();
-        while elected.wait_for(|held| *held).await.is_ok() {
-            let (events, _southbound) = (self.northbound.steal(EVENT_LOCK), self.southbound.steal(EVENT_LOCK));
-            let mut has_events = events.held();
-            loop {
-                let held = *has_events.borrow_and_update();
-                // Sent even if it was true before: a gap too short to see still needs a new term.
-                leading.send_replace(held);
-                tokio::select! {
-                    biased;
-                    _ = elected.changed() => break,
-                    Ok(()) = has_events.changed() => {}
-                }
-            }
-            leading.send_replace(false);
         }
     }
 }

@@ -21,6 +21,8 @@ pub(crate) enum Job {
     Recover(u64),
     /// Something that the load balancer depends on has changed.
     Follow,
+    /// The same work, as part of a look at all load balancers.
+    Survey,
     /// Compare with Octavia, using this reading if it is still good.
     Repair(Option<Box<Reading>>),
 }
@@ -31,10 +33,11 @@ pub(crate) enum Lane {
     Request,
     Recover,
     Follow,
+    Survey,
     Repair,
 }
 
-const LANES: [Lane; 4] = [Lane::Request, Lane::Recover, Lane::Follow, Lane::Repair];
+const LANES: [Lane; 5] = [Lane::Request, Lane::Recover, Lane::Follow, Lane::Survey, Lane::Repair];
 
 impl Lane {
     fn limit(self) -> usize {
@@ -43,6 +46,8 @@ impl Lane {
             Self::Recover => 16,
             // Jobs that run together share a transaction, so this is how many one router change attaches at once.
             Self::Follow => 4096,
+            // Each step of another job waits for the running ones to have their turn, so these are kept few.
+            Self::Survey => 256,
             Self::Repair => 4,
         }
     }
@@ -54,6 +59,7 @@ impl Job {
             Self::Request(_) => Lane::Request,
             Self::Recover(_) => Lane::Recover,
             Self::Follow => Lane::Follow,
+            Self::Survey => Lane::Survey,
             Self::Repair(_) => Lane::Repair,
         }
     }
@@ -63,16 +69,16 @@ impl Job {
 struct Entry {
     jobs: Vec<(Job, Instant)>,
     /// The lanes whose `ready` list names this load balancer.
-    listed: [bool; 4],
+    listed: [bool; LANES.len()],
     running: Option<(Lane, Instant)>,
 }
 
 #[derive(Default)]
 struct State {
     entries: HashMap<LoadBalancerId, Entry>,
-    ready: [VecDeque<LoadBalancerId>; 4],
-    waiting: [usize; 4],
-    running: [usize; 4],
+    ready: [VecDeque<LoadBalancerId>; LANES.len()],
+    waiting: [usize; LANES.len()],
+    running: [usize; LANES.len()],
     timers: BTreeSet<(Instant, LoadBalancerId, Lane)>,
     due: HashMap<(LoadBalancerId, Lane), Instant>,
 }
@@ -98,7 +104,7 @@ impl State {
                 self.ready[lane].push_back(id);
             }
         }
-        if entry.listed == [false; 4] {
+        if entry.listed == [false; LANES.len()] {
             self.entries.remove(&id);
         }
     }
@@ -140,6 +146,13 @@ impl Queue {
     pub fn wake(&self, ids: impl IntoIterator<Item = LoadBalancerId>) {
         let mut state = self.state.lock();
         ids.into_iter().for_each(|id| state.push(id, Job::Follow));
+        self.changed.notify_one();
+    }
+
+    /// Looks at these in the order given, behind requests and events.
+    pub fn survey(&self, ids: impl IntoIterator<Item = LoadBalancerId>) {
+        let mut state = self.state.lock();
+        ids.into_iter().for_each(|id| state.push(id, Job::Survey));
         self.changed.notify_one();
     }
 

@@ -212,6 +212,7 @@ impl<'a> Run<'a> {
                 (Ok(Verdict::Gone), _) => break Entry::noted(id, Outcome::Skipped, "it was deleted meanwhile"),
                 (Ok(Verdict::Pending), _) => break Entry::noted(id, Outcome::Skipped, "a request for it is pending"),
                 (Ok(Verdict::Skipped(reason)), _) => break Entry::noted(id, Outcome::Skipped, reason),
+                (Ok(Verdict::Unsupported(refusal)), _) => break Entry::noted(id, Outcome::Failed, refusal),
                 (Ok(Verdict::Compared(found)), _) => {
                     let mut entry = Entry::compared(id, found.differences, mode.dry_run);
                     let extras = found.wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra);

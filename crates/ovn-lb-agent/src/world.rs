@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ovn_lb_core::{
-    Affected, Context, Fingerprint, LoadBalancerId, Northbound, ReplicaError, Settings, Southbound, Subnet, SubnetId,
-    Subnets, Topic,
+    Affected, Context, Fingerprint, LoadBalancerId, Northbound, ReplicaError, Settings, Southbound, Stored, Subnet,
+    SubnetId, Subnets, Topic, decode,
 };
-use ovsdb_proto::{Updates, Uuid};
+use ovsdb_proto::{Schema, Updates, Uuid};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
@@ -60,6 +60,11 @@ impl World {
         read(context)
     }
 
+    /// A load balancer's rows, and what they say.
+    pub fn stored(&self, id: LoadBalancerId) -> (Fingerprint, Stored) {
+        self.read(|context| (context.northbound.fingerprint(id), decode(context.northbound, id)))
+    }
+
     /// The state of all rows, to be taken before a bulk read of Octavia.
     pub fn fingerprints(&self) -> HashMap<LoadBalancerId, Fingerprint> {
         let northbound = &self.models.read().northbound;
@@ -71,8 +76,8 @@ impl World {
         self.epoch.checked_add(time)
     }
 
-    pub fn set_ipv6_hashing(&self, is_possible: bool) {
-        self.models.write().settings.hash_ipv6 = is_possible;
+    pub fn follow_schema(&self, schema: &Schema) {
+        self.models.write().settings.follow_schema(|table, column, value| schema.allows(table, column, value));
     }
 
     pub fn learn_subnet(&self, id: SubnetId, subnet: Option<Subnet>) {
@@ -87,13 +92,13 @@ impl World {
         let model = Northbound::load(snapshot)?;
         let old = std::mem::replace(&mut self.models.write().northbound, model);
         drop(old);
-        self.wake_all();
+        self.survey_all();
         Ok(())
     }
 
     pub fn replace_southbound(&self, snapshot: Updates<'_>) -> Result<(), ReplicaError> {
         self.models.write().southbound = Southbound::load(snapshot)?;
-        self.wake_all();
+        self.survey_all();
         Ok(())
     }
 
@@ -124,10 +129,12 @@ impl World {
         }
     }
 
-    fn wake_all(&self) {
+    /// Those with a failed member come first, since they have the most to report.
+    fn survey_all(&self) {
         if self.is_leading() {
-            let ids = self.models.read().northbound.load_balancers();
-            self.queue.wake(ids);
+            let Models { northbound, southbound, .. } = &*self.models.read();
+            let failing = northbound.load_balancers_with_members_at(&southbound.failed_addresses());
+            self.queue.survey(failing.into_iter().chain(northbound.load_balancers()));
         }
     }
 
@@ -139,7 +146,7 @@ impl World {
     pub fn set_leading(&self, leading: bool) {
         self.leading.store(leading, Ordering::SeqCst);
         *self.watch.lock() = Watch::default();
-        self.wake_all();
+        self.survey_all();
     }
 
     /// Call it inside the `read` that gave the topics, so that no change falls in between.

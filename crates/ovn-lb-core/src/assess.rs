@@ -12,7 +12,7 @@ use crate::replica::About;
 use crate::southbound::{Backend, Verdict};
 use crate::spec::same_family;
 use crate::{
-    Authority, Context, HealthMonitor, Listener, LoadBalancer, Member, MemberId, Need, NetworkId, Object,
+    Authority, Context, HealthMonitor, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object,
     OperatingStatus, Pool, PoolId, PortId, Protocol, SubnetId, Timing,
 };
 
@@ -105,7 +105,7 @@ pub(crate) struct Assessment<'a> {
 }
 
 impl<'a> Assessment<'a> {
-    pub fn of(spec: &'a LoadBalancer, context: &Context<'a>) -> Result<Self, BTreeSet<Need>> {
+    pub fn of(spec: &'a LoadBalancer, context: &Context<'a>) -> Result<Self, Needs> {
         let rows = context.northbound.rows_of(spec.id);
         let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
         let (pools, impaired, topics, deadlines) = Default::default();
@@ -143,7 +143,7 @@ impl<'a> Assessment<'a> {
         let address = member.address.ip();
         let subnet = match member.subnet {
             Some(subnet) => Some(subnet),
-            None => context.vip_subnet_for(spec, address)?.or(spec.vip.subnet),
+            None => context.vip_subnet_for(spec, address).map_err(Need::Subnet)?.or(spec.vip.subnet),
         };
         let network = match subnet {
             Some(subnet) if spec.vips().all(|vip| vip.subnet != Some(subnet)) => context.network_of(subnet)?,

@@ -16,10 +16,7 @@ pub enum Change {
     /// Creates a load balancer with any children.
     CreateLoadBalancer(Box<LoadBalancer>),
     /// Updates the load balancer.
-    UpdateLoadBalancer {
-        /// The new administrative state.
-        enabled: Option<bool>,
-    },
+    UpdateLoadBalancer(LoadBalancerUpdate),
     /// Deletes the load balancer with all its descendants. Those given are reported even if the spec lacks them.
     DeleteLoadBalancer(BTreeSet<Object>),
     /// Changes nothing; the caller takes the spec from Octavia.
@@ -42,12 +39,27 @@ pub enum Change {
     UpdateMember(PoolId, MemberId, MemberUpdate),
     /// Deletes a member.
     DeleteMember(PoolId, MemberId),
-    /// Sets all members of a pool. One that exists and names no subnet keeps its own, unless it is in the set.
-    ReplaceMembers(PoolId, BTreeMap<MemberId, Member>, BTreeSet<MemberId>),
+    /// Sets all members of a pool.
+    ReplaceMembers {
+        /// The pool.
+        pool: PoolId,
+        /// Its new members. One that exists and names no subnet keeps its own.
+        members: BTreeMap<MemberId, Member>,
+        /// Those that lose their subnet instead, because the request set it to null.
+        without_subnet: BTreeSet<MemberId>,
+    },
     /// Creates or updates a pool's monitor.
     SetMonitor(PoolId, HealthMonitor),
     /// Deletes a pool's monitor.
     DeleteMonitor(PoolId, MonitorId),
+}
+
+/// New values for a [`LoadBalancer`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadBalancerUpdate {
+    /// The administrative state.
+    pub enabled: Option<bool>,
 }
 
 /// New values for a [`Listener`].
@@ -131,7 +143,7 @@ pub fn apply(id: LoadBalancerId, base: Option<LoadBalancer>, change: &Change) ->
 fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>) -> Result<(), UnknownObject> {
     match change {
         Change::CreateLoadBalancer(_) | Change::DeleteLoadBalancer(_) | Change::Failover => {}
-        Change::UpdateLoadBalancer { enabled } => set(&mut spec.enabled, enabled),
+        Change::UpdateLoadBalancer(update) => set(&mut spec.enabled, &update.enabled),
         Change::CreateListener(id, listener) => {
             listener.default_pool.map(|id| pool(spec, id)).transpose()?;
             spec.listeners.insert(*id, listener.clone());
@@ -170,7 +182,7 @@ fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>
             set(&mut member.backup, &update.backup);
         }
         Change::DeleteMember(parent, id) => drop(pool(spec, *parent)?.members.remove(id)),
-        Change::ReplaceMembers(parent, members, without_subnet) => {
+        Change::ReplaceMembers { pool: parent, members, without_subnet } => {
             let pool = pool(spec, *parent)?;
             for (id, old) in std::mem::replace(&mut pool.members, members.clone()) {
                 match pool.members.get_mut(&id) {
@@ -209,7 +221,7 @@ impl Change {
             | Self::CreateMember(id, ..)
             | Self::UpdateMember(id, ..)
             | Self::DeleteMember(id, _)
-            | Self::ReplaceMembers(id, ..)
+            | Self::ReplaceMembers { pool: id, .. }
             | Self::SetMonitor(id, _)
             | Self::DeleteMonitor(id, _) => Some(*id),
             _ => None,
@@ -224,7 +236,7 @@ impl Change {
         let Locks { parents, changed, deleted } = &mut locks;
         match self {
             Self::CreateLoadBalancer(spec) => changed.extend(spec.objects()),
-            Self::UpdateLoadBalancer { .. } | Self::Failover => changed.extend([own]),
+            Self::UpdateLoadBalancer(_) | Self::Failover => changed.extend([own]),
             Self::DeleteLoadBalancer(children) => deleted.extend(children.iter().chain([&own])),
             Self::CreateListener(id, _) | Self::UpdateListener(id, _) => changed.extend([Object::Listener(*id)]),
             Self::DeleteListener(id) => deleted.extend([Object::Listener(*id)]),
@@ -236,7 +248,7 @@ impl Change {
             Self::DeletePool(id, children) => deleted.extend(children.iter().chain([&Object::Pool(*id)])),
             Self::CreateMember(_, id, _) | Self::UpdateMember(_, id, _) => changed.extend([Object::Member(*id)]),
             Self::DeleteMember(_, id) => deleted.extend([Object::Member(*id)]),
-            Self::ReplaceMembers(_, members, _) => changed.extend(members.keys().copied().map(Object::Member)),
+            Self::ReplaceMembers { members, .. } => changed.extend(members.keys().copied().map(Object::Member)),
             Self::SetMonitor(_, monitor) => changed.extend([Object::Monitor(monitor.id)]),
             Self::DeleteMonitor(_, id) => deleted.extend([Object::Monitor(*id)]),
         }

@@ -1,11 +1,12 @@
 //! Everything besides the spec that rendering reads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::northbound::rows::BALANCER;
 use crate::{LoadBalancer, NetworkId, Northbound, Southbound, Statuses, SubnetId, Vip};
 
 /// The operator's choices, and what the live schema offers.
@@ -20,8 +21,16 @@ pub struct Settings {
     pub hash_ipv6: bool,
 }
 
+impl Settings {
+    /// Takes note of what Northbound's schema offers. `allows` says whether a table's column may hold a value.
+    pub fn follow_schema(&mut self, allows: impl Fn(&str, &str, &str) -> bool) {
+        self.hash_ipv6 = allows(BALANCER, "selection_fields", "ipv6_src");
+    }
+}
+
 /// A subnet as Neutron describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Subnet {
     /// Its network.
     #[serde(rename = "network_id")]
@@ -30,13 +39,20 @@ pub struct Subnet {
     pub cidr: IpNet,
 }
 
+impl Subnet {
+    /// A subnet of this network.
+    pub fn new(network: NetworkId, cidr: IpNet) -> Self {
+        Self { network, cidr }
+    }
+}
+
 /// Neutron's answers about subnets that Northbound does not show. `None` means that the subnet is gone.
 pub type Subnets = HashMap<SubnetId, Option<Subnet>>;
 
 /// The addresses of probe ports that Northbound does not show yet. `None` means that Neutron refused to make the port.
 pub type ProbeSources = BTreeMap<SubnetId, Option<IpAddr>>;
 
-/// A fact that must be fetched from Neutron before planning.
+/// A fact that must be fetched from Neutron before planning. A caller has to answer each kind, so the list is closed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// An entry of [`Context::subnets`].
@@ -52,8 +68,51 @@ pub enum Need {
     },
 }
 
+/// The facts without which a load balancer cannot be planned. Add them to the [`Context`], and ask again.
+///
+/// ```
+/// use ovn_lb_core::{Context, LoadBalancer, Member, MemberAddress, Need, Northbound, Pool, Protocol};
+/// use ovn_lb_core::{Subnet, Subnets, Vip, render};
+///
+/// let id = |number: u8| format!("5a1d0c1e-0000-4000-8000-{number:012}");
+/// let vip = Vip::new("10.0.0.10".parse()?, id(1).parse()?, id(2).parse()?, id(3).parse()?);
+/// let (mut pool, back) = (Pool::new(Protocol::Tcp), id(4).parse()?);
+/// pool.members.insert(id(5).parse()?, Member::new("10.0.1.21".parse::<MemberAddress>()?, 8080, Some(back)));
+/// let mut spec = LoadBalancer::new(id(6).parse()?, vip);
+/// spec.pools.insert(id(7).parse()?, pool);
+///
+/// let northbound = Northbound::default();
+/// let mut context = Context::new(&northbound);
+/// let needs = render(&spec, &context).unwrap_err();
+/// assert!(needs.into_iter().eq([Need::Subnet(back)]));
+///
+/// let subnets = Subnets::from([(back, Some(Subnet::new(id(8).parse()?, "10.0.1.0/24".parse()?)))]);
+/// context.subnets = Some(&subnets);
+/// assert_eq!(render(&spec, &context)?.duties.len(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("Neutron must first be asked for {0:?}")]
+pub struct Needs(BTreeSet<Need>);
+
+impl FromIterator<Need> for Needs {
+    fn from_iter<I: IntoIterator<Item = Need>>(needs: I) -> Self {
+        Self(needs.into_iter().collect())
+    }
+}
+
+impl IntoIterator for Needs {
+    type Item = Need;
+    type IntoIter = std::collections::btree_set::IntoIter<Need>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 /// Where a spec came from, which decides how much of the rows it may rewrite.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Authority {
     /// A request, or marked rows: everything is written, the marker too.
     #[default]
@@ -62,6 +121,8 @@ pub enum Authority {
     Repair,
     /// Unmarked rows: only what is derived may change.
     DerivedOnly,
+    /// Rows that someone else has edited, and that may be wrong: only their attachments may change.
+    AttachmentsOnly,
 }
 
 /// The world around one load balancer.
@@ -107,14 +168,14 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn fetched(&self, subnet: SubnetId) -> Result<Option<Subnet>, Need> {
-        self.subnets.and_then(|subnets| subnets.get(&subnet)).copied().ok_or(Need::Subnet(subnet))
+    fn fetched(&self, subnet: SubnetId) -> Result<Option<Subnet>, SubnetId> {
+        self.subnets.and_then(|subnets| subnets.get(&subnet)).copied().ok_or(subnet)
     }
 
     pub(crate) fn network_of(&self, subnet: SubnetId) -> Result<Option<NetworkId>, Need> {
         match self.northbound.network_of(subnet) {
             Some(network) => Ok(Some(network)),
-            None => Ok(self.fetched(subnet)?.map(|subnet| subnet.network)),
+            None => Ok(self.fetched(subnet).map_err(Need::Subnet)?.map(|subnet| subnet.network)),
         }
     }
 
@@ -124,8 +185,8 @@ impl<'a> Context<'a> {
         spec.vips().find_map(|vip| vip.network).or_else(|| spec.vips().find_map(of_port))
     }
 
-    /// The subnet of a VIP whose range holds the address.
-    pub(crate) fn vip_subnet_for(&self, spec: &LoadBalancer, address: IpAddr) -> Result<Option<SubnetId>, Need> {
+    /// The subnet of a VIP whose range holds the address. Fails with a subnet that must be fetched.
+    pub(crate) fn vip_subnet_for(&self, spec: &LoadBalancer, address: IpAddr) -> Result<Option<SubnetId>, SubnetId> {
         for subnet in spec.vips().filter_map(|vip| vip.subnet) {
             let cidr = match self.northbound.cidr_of(subnet) {
                 Some(cidr) => Some(cidr),

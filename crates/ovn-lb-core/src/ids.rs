@@ -51,6 +51,8 @@ ids! {
 }
 
 /// Any object that has a status in Octavia. Children sort before their parents, as reports need them.
+///
+/// Octavia's L7 objects mean nothing to OVN, so the list is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Object {
     /// A member.

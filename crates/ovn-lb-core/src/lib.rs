@@ -25,12 +25,14 @@
 //! spec.listeners.insert(id(7).parse()?, Listener::new(Protocol::Tcp, 80, Some(pool_id)));
 //!
 //! let northbound = Northbound::default();
-//! let wanted = render(&spec, &Context::new(&northbound)).map_err(|needs| format!("ask Neutron for {needs:?}"))?;
+//! let wanted = render(&spec, &Context::new(&northbound))?;
 //! let plan = diff(&northbound, &wanted);
 //! assert_eq!(plan.findings()[0].to_string(), "its TCP row is missing from OVN");
 //! assert!(serde_json::to_string(&transaction([&plan]))?.contains(r#"["10.0.0.10:80","10.0.0.21:8080"]"#));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Items that are hidden from this documentation serve `octavia-ovn-agent` alone, and may change in any release.
 
 #![warn(missing_docs)]
 
@@ -50,17 +52,25 @@ mod southbound;
 mod spec;
 mod status;
 
+pub use ipnet::IpNet;
+pub use ovsdb_proto;
+pub use uuid::Uuid;
+
 pub use self::assess::Duty;
-pub use self::change::{Applied, Change, ListenerUpdate, MemberUpdate, PoolUpdate, UnknownObject, apply};
-pub use self::context::{Authority, Context, Need, ProbeSources, Settings, Subnet, Subnets};
+pub use self::change::{
+    Applied, Change, ListenerUpdate, LoadBalancerUpdate, MemberUpdate, PoolUpdate, UnknownObject, apply,
+};
+pub use self::context::{Authority, Context, Need, Needs, ProbeSources, Settings, Subnet, Subnets};
 pub use self::format::{Damage, Stored, decode};
 pub use self::ids::{
     FloatingIpId, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId,
 };
 pub use self::northbound::{Fingerprint, Northbound};
-pub use self::plan::{Finding, Plan, bracket_mappings, diff, diff_attachments, diff_deletion, transaction};
+#[doc(hidden)]
+pub use self::plan::bracket_mappings;
+pub use self::plan::{Finding, Plan, diff, diff_attachments, diff_deletion, transaction};
 pub use self::ports::PortLabels;
-pub use self::render::{Attachment, AttachmentReason, MAX_BACKENDS, Wanted, floating_ips_to_give_back, render};
+pub use self::render::{Attachment, AttachmentReason, Wanted, floating_ips_to_give_back, render};
 pub use self::replica::{Affected, ReplicaError, Topic};
 pub use self::report::{Locks, OperatingStatus, ProvisioningStatus, Record, Statuses, health_report};
 pub use self::southbound::Southbound;

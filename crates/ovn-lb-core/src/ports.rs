@@ -21,6 +21,7 @@ pub struct PortLabels {
 
 impl PortLabels {
     /// The owner that old releases of the Python provider gave probe ports. Neutron's metadata ports have it too.
+    #[doc(hidden)]
     pub const LEGACY_PROBE_OWNER: &str = "network:distributed";
 
     /// The owner of the VIP ports that the provider makes.
@@ -47,14 +48,21 @@ impl PortLabels {
     }
 
     /// Whether the port has the name of a VIP port of that load balancer.
+    #[doc(hidden)]
     pub fn is_named_for(&self, id: LoadBalancerId) -> bool {
         self.name.starts_with(VIP_PREFIX) && self.name.ends_with(&id.to_string())
     }
 
     /// Whether an old release made this port for that load balancer and did not claim it.
+    #[doc(hidden)]
     pub fn is_legacy_vip_of(&self, id: LoadBalancerId) -> bool {
         let unclaimed = self.device_id.is_empty() || self.device_id == format!("lb-{id}");
         self.is_named_for(id) && unclaimed && self.vip_of().is_none()
+    }
+
+    /// Whether the port goes with the load balancer. `is_its_vip` says that the load balancer names this port.
+    pub fn is_deleted_with(&self, id: LoadBalancerId, is_its_vip: bool) -> bool {
+        self.vip_of() == Some(id) || (is_its_vip && self.is_legacy_vip_of(id))
     }
 
     /// The subnet that is probed from this port.
@@ -63,6 +71,7 @@ impl PortLabels {
     }
 
     /// The labels that a probe port of an old release should have; `None` for any other port.
+    #[doc(hidden)]
     pub fn modern_probe(&self) -> Option<Self> {
         (self.device_owner == Self::LEGACY_PROBE_OWNER && self.name.starts_with(PROBE_PREFIX)).then(|| Self {
             name: self.name.clone(),

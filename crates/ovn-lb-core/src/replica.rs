@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use ovsdb_proto::{Atom, Datum, Monitor, ParseError, RowUpdate, Updates};
+use ovsdb_proto::{Atom, Datum, ParseError, RowUpdate, Updates};
 use uuid::Uuid;
 
 use crate::{LoadBalancerId, NetworkId, PortId, SubnetId};
@@ -97,10 +97,6 @@ pub(crate) fn each_row(
     outcome
 }
 
-pub(crate) fn monitor(table: &str, columns: &[&str]) -> Monitor {
-    Monitor { table: table.into(), columns: columns.iter().map(|&name| name.into()).collect(), conditions: Vec::new() }
-}
-
 /// A sorted vector: most maps have a few entries, and a tree's first node is several times their size.
 pub(crate) type TextMap = litemap::LiteMap<String, String>;
 
@@ -130,22 +126,11 @@ pub(crate) fn merge_map(map: &mut TextMap, diff: &Datum) {
     }
 }
 
-/// The values of `N` chosen keys of a map column. An empty value counts as none.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Picked<const N: usize>(pub [Box<str>; N]);
-
-impl<const N: usize> Default for Picked<N> {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| Box::default()))
-    }
-}
-
-impl<const N: usize> Picked<N> {
-    pub fn merge(&mut self, keys: [&str; N], diff: &Datum) {
-        for (key, value) in text_pairs(diff) {
-            if let Some((slot, _)) = self.0.iter_mut().zip(keys).find(|(_, wanted)| *wanted == key) {
-                *slot = if **slot == *value { Box::default() } else { value.into() };
-            }
+/// Follows some keys of a map column, each in a field of its own. An empty value counts as none.
+pub(crate) fn merge_keys<const N: usize>(mut fields: [(&str, &mut Box<str>); N], diff: &Datum) {
+    for (key, value) in text_pairs(diff) {
+        if let Some((_, field)) = fields.iter_mut().find(|(wanted, _)| *wanted == key) {
+            **field = if ***field == *value { Box::default() } else { value.into() };
         }
     }
 }

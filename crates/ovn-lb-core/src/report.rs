@@ -83,6 +83,24 @@ pub fn health_report(shown: &Statuses, now: &Statuses) -> Vec<Record> {
 }
 
 /// The objects that wait in Octavia for the end of a request.
+///
+/// ```
+/// use ovn_lb_core::{Change, Context, LoadBalancer, Northbound, Pool, Protocol, ProvisioningStatus, Statuses, Vip};
+/// use ovn_lb_core::{Object, apply, render};
+///
+/// let id = |number: u8| format!("5a1d0c1e-0000-4000-8000-{number:012}");
+/// let vip = Vip::new("10.0.0.10".parse()?, id(1).parse()?, id(2).parse()?, id(3).parse()?);
+/// let (own, pool) = (id(4).parse()?, id(5).parse()?);
+/// let change = Change::CreatePool(pool, Pool::new(Protocol::Tcp), None);
+/// let applied = apply(own, Some(LoadBalancer::new(own, vip)), &change)?;
+/// let wanted = render(&applied.spec.ok_or("deleted")?, &Context::new(&Northbound::default()))?;
+///
+/// // Once the plan is committed:
+/// let report = applied.locks.success(&Statuses::new(), &wanted.statuses, &wanted.impaired);
+/// assert!(report.iter().map(|record| record.object).eq([Object::Pool(pool), Object::LoadBalancer(own)]));
+/// assert!(report.iter().all(|record| record.provisioning == Some(ProvisioningStatus::Active)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Locks {
     pub(crate) parents: BTreeSet<Object>,

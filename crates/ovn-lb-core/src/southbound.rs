@@ -1,11 +1,12 @@
 //! The model of OVN's Southbound database: what the probes have found.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use ovsdb_proto::{Atom, Datum, Monitor, Updates};
 
-use crate::replica::{About, Columns, Index, Table, each_row, monitor, take_row, text};
+use crate::replica::{About, Columns, Index, Table, each_row, take_row, text};
 use crate::{Affected, PortId, Protocol, ReplicaError, Topic};
 
 const TABLE: &str = "Service_Monitor";
@@ -71,6 +72,17 @@ impl ServiceMonitor {
 }
 
 /// A replica of the `Service_Monitor` table. The default one knows of no probe, so members stay as they were.
+///
+/// ```
+/// use ovn_lb_core::Southbound;
+/// use ovn_lb_core::ovsdb_proto::Updates;
+///
+/// let result = r#"{"Service_Monitor": {"11111111-1111-4111-8111-111111111111": {"insert": {
+///     "logical_port": "5a1d0c1e-0000-4000-8000-000000000001", "ip": "10.0.0.21", "port": 80, "status": "online"}}}}"#;
+/// let affected = Southbound::default().update(Updates::from_json(result), std::time::Duration::ZERO)?;
+/// assert_eq!(affected.topics.len(), 1); // Look again at the load balancers that depend on it.
+/// # Ok::<(), ovn_lb_core::ReplicaError>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Southbound {
     rows: Table<ServiceMonitor>,
@@ -80,7 +92,7 @@ pub struct Southbound {
 impl Southbound {
     /// The tables and columns to monitor.
     pub fn monitors() -> Vec<Monitor> {
-        vec![monitor(TABLE, &["logical_port", "ip", "port", "protocol", "status", "type"])]
+        vec![Monitor::new(TABLE, &["logical_port", "ip", "port", "protocol", "status", "type"])]
     }
 
     /// Builds the model from a monitor's first reply.
@@ -124,6 +136,12 @@ impl Southbound {
             }
             Ok(())
         })
+    }
+
+    /// The addresses whose probes fail.
+    #[doc(hidden)]
+    pub fn failed_addresses(&self) -> BTreeSet<IpAddr> {
+        self.rows.values().filter(|row| row.verdict == Verdict::Down).filter_map(|row| row.address).collect()
     }
 
     pub(crate) fn verdict(&self, backend: Backend) -> Verdict {

@@ -1,14 +1,12 @@
 //! Operating statuses, from the members up.
 
-use std::collections::BTreeSet;
-
 use crate::assess::{Assessment, Placed};
-use crate::{Authority, Context, LoadBalancer, Need, Object, OperatingStatus, Statuses};
+use crate::{Authority, Context, LoadBalancer, Needs, Object, OperatingStatus, Statuses};
 
 /// The operating statuses of a load balancer and its descendants. [`render`](crate::render) includes them.
 ///
 /// Unmarked rows do not say whether a monitor is enabled, so under [`Authority::DerivedOnly`] monitors are left out.
-pub fn roll_up(spec: &LoadBalancer, context: &Context<'_>) -> Result<Statuses, BTreeSet<Need>> {
+pub fn roll_up(spec: &LoadBalancer, context: &Context<'_>) -> Result<Statuses, Needs> {
     Ok(current(spec, &Assessment::of(spec, context)?, context))
 }
 

@@ -11,7 +11,6 @@ use ovn_lb_agent::config::{Config, ConfigArgs};
 use ovn_lb_agent::logging::{self, Stream};
 use ovn_lb_agent::sync::{self, Options};
 use ovn_lb_core::LoadBalancerId;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::report::Report;
 
@@ -73,12 +72,5 @@ async fn run(arguments: Arguments, report: &mut Report) -> Result<(), Box<dyn Er
     options.prune = arguments.prune;
     options.load_balancers = arguments.loadbalancer;
     options.projects = arguments.project;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    Ok(sync::run(&config, &options, report, stop).await?)
+    Ok(sync::run(&config, &options, report, cli::stop_signal()?).await?)
 }

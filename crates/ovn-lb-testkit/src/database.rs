@@ -214,7 +214,9 @@ impl Database {
         for (uuid, row) in rows {
             self.put(table.name, uuid, edit(table, row)?, undo);
         }
-        Ok(OperationResult { count, ..OperationResult::default() })
+        let mut result = OperationResult::default();
+        result.count = count;
+        Ok(result)
     }
 
     fn execute(&mut self, operation: &Operation, names: &Names, undo: &mut Undo) -> Result<OperationResult, Failure> {
@@ -259,6 +261,7 @@ impl Database {
                 }
             }
             Operation::Comment { .. } => {}
+            other => panic!("the fake database lacks {other:?}"),
         }
         Ok(result)
     }
@@ -300,5 +303,6 @@ pub(crate) fn holds(table: &Table, uuid: Uuid, row: &Row, test: &Condition) -> R
         Function::NotEqual => found != given,
         Function::Includes => present.all(|it| it),
         Function::Excludes => !present.any(|it| it),
+        other => return Err(format!("unknown function {other:?}")),
     })
 }

@@ -111,6 +111,7 @@ pub(crate) fn mutate(old: &Datum, mutator: Mutator, value: &Datum) -> Datum {
         (Datum::Map(pairs), Mutator::Delete) => {
             Datum::map(pairs.iter().filter(|pair| !has(value, &pair.0) && !value.pairs().contains(pair)).cloned())
         }
+        (_, other) => panic!("the fake database lacks {other:?}"),
     }
 }
 

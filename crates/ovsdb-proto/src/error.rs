@@ -16,7 +16,7 @@ impl ParseError {
     }
 }
 
-/// Why a transaction gave no results, sorted by what the caller should do next.
+/// Why a transaction gave no results, sorted by what the caller should do next. The list is closed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TransactError {
     /// No server took the transaction, so nothing changed. Try again once connected.

@@ -8,6 +8,7 @@ use crate::{Datum, Row};
 
 /// How a [`Condition`] compares a column with its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub enum Function {
     /// The column is exactly the value.
     #[serde(rename = "==")]
@@ -60,6 +61,7 @@ impl Serialize for Condition {
 /// How a [`Mutation`] changes a set or map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Mutator {
     /// Adds elements or entries. A key that is already in a map keeps its old value.
     Insert,
@@ -86,6 +88,7 @@ impl Serialize for Mutation {
 
 /// One step of a transaction. Each step sees the effects of those before it.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Operation {
     /// Adds a row.
     Insert {
@@ -200,6 +203,7 @@ fn target<M: SerializeMap>(map: &mut M, op: &str, table: &str, conditions: &[Con
 
 /// What one operation of a committed transaction returned.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct OperationResult {
     /// The uuid of the row that an insert added.
     pub uuid: Option<Uuid>,

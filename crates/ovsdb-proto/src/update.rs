@@ -10,6 +10,7 @@ use crate::{Condition, ParseError, Row};
 
 /// The part of one table to replicate. The client drops tables and columns that the live schema lacks.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Monitor {
     /// The table. Name each table in one monitor only.
     pub table: String,
@@ -18,6 +19,13 @@ pub struct Monitor {
     /// Rows that match *any* of these are replicated; none means all rows. A condition on a column that the schema
     /// lacks cannot be tested, so all rows are replicated then too.
     pub conditions: Vec<Condition>,
+}
+
+impl Monitor {
+    /// These columns of all rows.
+    pub fn new(table: &str, columns: &[&str]) -> Self {
+        Self { table: table.into(), columns: columns.iter().map(|&name| name.into()).collect(), conditions: Vec::new() }
+    }
 }
 
 /// What happened to one row.

@@ -18,8 +18,8 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 pub use args::ConfigArgs;
-pub use ovn::{AgentConfig, OvsdbConfig};
-pub use service::ServiceConfig;
+pub(crate) use ovn::{AgentConfig, OvsdbConfig};
+pub(crate) use service::ServiceConfig;
 
 use options::DEFAULT;
 use store::{Environment, Store};
@@ -39,32 +39,30 @@ impl ConfigError {
 #[derive(Clone, Debug)]
 pub struct Config {
     /// OVN's Northbound database.
-    pub northbound: OvsdbConfig,
+    pub(crate) northbound: OvsdbConfig,
     /// OVN's Southbound database.
-    pub southbound: OvsdbConfig,
+    pub(crate) southbound: OvsdbConfig,
     /// Neutron's API. A fault here fails the calls to it, not the program.
-    pub neutron: Result<ServiceConfig, ConfigError>,
+    pub(crate) neutron: Result<ServiceConfig, ConfigError>,
     /// Octavia's API, from `[service_auth]`. A fault here fails the calls to it, not the program.
-    pub octavia: Result<ServiceConfig, ConfigError>,
+    pub(crate) octavia: Result<ServiceConfig, ConfigError>,
     /// The Unix sockets on this host.
-    pub sockets: Sockets,
+    pub(crate) sockets: Sockets,
     /// Where and how to log.
     pub log: LogConfig,
     /// The agent's own options.
-    pub agent: AgentConfig,
+    pub(crate) agent: AgentConfig,
     /// The files that were read, weakest first.
-    pub files: Vec<PathBuf>,
-    /// Whether `[driver_agent] enabled_provider_agents` lists `ovn`.
-    pub provider_agent_enabled: bool,
+    pub(crate) files: Vec<PathBuf>,
     /// Whether `[api_settings] enabled_provider_drivers` lists `ovn`.
-    pub provider_driver_enabled: bool,
+    pub(crate) provider_driver_enabled: bool,
     /// Settings that have no effect, or probably not the intended one. Show them once logging is set up.
     pub warnings: Vec<String>,
 }
 
 /// The Unix sockets on this host.
 #[derive(Clone, Debug)]
-pub struct Sockets {
+pub(crate) struct Sockets {
     /// Where Octavia takes statuses.
     pub status: PathBuf,
     /// Where Octavia hands out its objects.
@@ -77,15 +75,15 @@ pub struct Sockets {
 #[derive(Clone, Debug, Default)]
 pub struct LogConfig {
     /// Whether to log debugging detail.
-    pub debug: bool,
+    pub(crate) debug: bool,
     /// The log file, relative to `dir` if that is set.
-    pub file: Option<PathBuf>,
+    pub(crate) file: Option<PathBuf>,
     /// The directory of the log file.
-    pub dir: Option<PathBuf>,
+    pub(crate) dir: Option<PathBuf>,
     /// Whether each line is a JSON object.
-    pub json: bool,
+    pub(crate) json: bool,
     /// Whether to log to standard error, with or without a file.
-    pub stderr: bool,
+    pub(crate) stderr: bool,
 }
 
 impl Config {
@@ -110,10 +108,8 @@ impl Config {
         let mut warnings = lint::warnings(store);
         warnings.extend(LogConfig::unsupported(store)?);
         // A dictionary's items are `name:description`.
-        let lists_ovn = |group, name| {
-            let value = store.get(group, name)?;
-            Ok(value.list().iter().any(|item| item.split(':').next().map(str::trim) == Some("ovn")))
-        };
+        let drivers = store.get("api_settings", "enabled_provider_drivers")?;
+        let lists_ovn = drivers.list().iter().any(|item| item.split(':').next().map(str::trim) == Some("ovn"));
         Ok(Self {
             northbound: OvsdbConfig::read(store, "nb", "OVN_Northbound")?,
             southbound: OvsdbConfig::read(store, "sb", "OVN_Southbound")?,
@@ -123,8 +119,7 @@ impl Config {
             log: LogConfig::read(store)?,
             agent: AgentConfig::read(store)?,
             files: store.files.iter().map(|file| file.path.clone()).collect(),
-            provider_agent_enabled: lists_ovn("driver_agent", "enabled_provider_agents")?,
-            provider_driver_enabled: lists_ovn("api_settings", "enabled_provider_drivers")?,
+            provider_driver_enabled: lists_ovn,
             warnings,
         })
     }

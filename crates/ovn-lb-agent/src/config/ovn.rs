@@ -13,7 +13,7 @@ const OVN: &str = "ovn";
 
 /// How to reach one of OVN's databases.
 #[derive(Clone, Debug)]
-pub struct OvsdbConfig(ClientConfig);
+pub(crate) struct OvsdbConfig(ClientConfig);
 
 impl OvsdbConfig {
     /// The settings of a client for this database.
@@ -52,7 +52,7 @@ impl OvsdbConfig {
 
 /// The options that the Python provider does not have.
 #[derive(Clone, Debug)]
-pub struct AgentConfig {
+pub(crate) struct AgentConfig {
     /// Whether pools may ask for `ROUND_ROBIN`.
     pub allow_round_robin: bool,
     /// Whether load balancers are attached to provider networks too.

@@ -17,7 +17,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How to reach one OpenStack service.
 #[derive(Clone, Debug)]
-pub struct ServiceConfig {
+pub(crate) struct ServiceConfig {
     pub(crate) access: Access,
     pub(crate) tls: Https,
     pub(crate) timeout: Duration,

@@ -1,6 +1,7 @@
 //! What one agent does for the whole cloud, besides following events.
 
 mod audit;
+mod election;
 mod maintenance;
 mod reaper;
 mod sweep;

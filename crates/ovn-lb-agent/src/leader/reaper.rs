@@ -19,37 +19,42 @@ pub(crate) const VIP_PORT_GRACE: Duration = Duration::from_secs(600);
 /// Keeps `seen` to those that are unused `now`, and returns the ones that have been so for `grace`.
 fn overdue<K: Ord + Copy>(seen: &mut BTreeMap<K, Instant>, now: BTreeSet<K>, grace: Duration) -> Vec<K> {
     *seen = now.into_iter().map(|key| (key, seen.get(&key).copied().unwrap_or_else(Instant::now))).collect();
-    let due: Vec<_> = seen.iter().filter(|(_, since)| since.elapsed() >= grace).map(|(key, _)| *key).collect();
-    seen.retain(|_, since| since.elapsed() < grace);
-    due
+    seen.iter().filter(|(_, since)| since.elapsed() >= grace).map(|(key, _)| *key).collect()
+}
+
+/// Since when each port has been unused. An entry outlasts a failed deletion, so an outage does not restart its wait.
+#[derive(Default)]
+struct Unused {
+    probe_ports: BTreeMap<SubnetId, Instant>,
+    vip_ports: BTreeMap<LoadBalancerId, Instant>,
 }
 
 impl Leader<'_> {
     pub(super) async fn reap(&self) {
-        let (mut subnets, mut balancers) = (BTreeMap::new(), BTreeMap::new());
+        let mut unused = Unused::default();
         loop {
-            let (spare, without_rows) = self.reconciler.world.read(|context| {
-                let mut spare = context.northbound.probed_subnets();
-                spare.retain(|subnet| !context.northbound.spare_probe_ports(*subnet).is_empty());
-                (spare, context.northbound.load_balancers_with_ports_only())
-            });
-            let due =
-                (overdue(&mut subnets, spare, PROBE_PORT_GRACE), overdue(&mut balancers, without_rows, VIP_PORT_GRACE));
-            if let Err(cause) = self.delete_ports(due.0, due.1).await {
+            if let Err(cause) = self.reap_once(&mut unused).await {
                 warn!("cannot delete unused ports yet: {cause}");
             }
             sleep(INTERVAL).await;
         }
     }
 
-    async fn delete_ports(&self, subnets: Vec<SubnetId>, balancers: Vec<LoadBalancerId>) -> Result<(), CallError> {
+    async fn reap_once(&self, unused: &mut Unused) -> Result<(), CallError> {
+        let (spare, without_rows) = self.reconciler.world.read(|context| {
+            let mut spare = context.northbound.probed_subnets();
+            spare.retain(|subnet| !context.northbound.spare_probe_ports(*subnet).is_empty());
+            (spare, context.northbound.load_balancers_with_ports_only())
+        });
+        let subnets = overdue(&mut unused.probe_ports, spare, PROBE_PORT_GRACE);
+        let balancers = overdue(&mut unused.vip_ports, without_rows, VIP_PORT_GRACE);
         for subnet in subnets {
             self.reconciler.delete_spare_probe_ports(subnet).await?;
+            unused.probe_ports.remove(&subnet);
         }
         for id in balancers {
-            if self.reconciler.services.octavia.spec(id).await?.is_none() {
-                self.reconciler.delete_vip_ports(id, &BTreeSet::new()).await?;
-            }
+            self.reconciler.delete_orphan_vip_ports(id).await?;
+            unused.vip_ports.remove(&id);
         }
         Ok(())
     }

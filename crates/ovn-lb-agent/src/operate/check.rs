@@ -114,8 +114,7 @@ async fn database(database: &OvsdbConfig) -> Result<String, String> {
     struct Nothing;
     impl Replica for Nothing {
         fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
-            let global =
-                |table: &str| Monitor { table: table.into(), columns: vec!["nb_cfg".into()], conditions: Vec::new() };
+            let global = |table: &str| Monitor::new(table, &["nb_cfg"]);
             vec![global("NB_Global"), global("SB_Global")]
         }
         fn replace(&mut self, _: Updates<'_>) -> Result<(), Box<dyn Error + Send + Sync>> {

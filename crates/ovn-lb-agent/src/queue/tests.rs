@@ -77,3 +77,14 @@ async fn of_several_timers_only_the_earliest_fires() {
     assert_eq!(started(&queue), []);
     assert_eq!(queue.changed().now_or_never(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_survey_keeps_its_order_and_lets_events_pass() {
+    let queue = Queue::default();
+    queue.survey([999].into_iter().chain(0..1000).map(id));
+    let first = started(&queue);
+    assert_eq!((first.len(), &first[..2]), (256, &[(id(999), Lane::Survey), (id(0), Lane::Survey)][..]));
+    queue.wake([id(900)]);
+    assert_eq!(started(&queue), [(id(900), Lane::Follow)]);
+    assert_eq!(queue.backlog().others, 1000 - 256);
+}

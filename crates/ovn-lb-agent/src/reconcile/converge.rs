@@ -1,11 +1,10 @@
 //! Fetch the facts, render, diff, commit.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ovn_lb_core::{
-    Authority, Finding, Fingerprint, LoadBalancer, LoadBalancerId, Need, Plan, ProbeSources, Statuses, SubnetId,
-    Wanted, diff, diff_attachments, diff_deletion, render,
+    Authority, Finding, Fingerprint, LoadBalancer, LoadBalancerId, Locks, Need, Needs, Plan, ProbeSources, Record,
+    Statuses, SubnetId, Wanted, diff, diff_attachments, diff_deletion, render,
 };
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -57,13 +56,15 @@ pub(super) struct Reached {
 }
 
 impl Reached {
-    pub fn statuses(&self) -> Statuses {
-        self.wanted.as_ref().map(|wanted| wanted.statuses.clone()).unwrap_or_default()
+    /// The records that end the request, and the statuses that Octavia shows after them.
+    pub fn report(self, locks: &Locks, shown: &Statuses) -> (Vec<Record>, Statuses) {
+        let (statuses, impaired) = self.wanted.map(|wanted| (wanted.statuses, wanted.impaired)).unwrap_or_default();
+        (locks.success(shown, &statuses, &impaired), statuses)
     }
 }
 
 enum Step {
-    Fetch(BTreeSet<Need>),
+    Fetch(Needs),
     Commit(Box<(Plan, Option<Wanted>)>),
 }
 
@@ -93,7 +94,7 @@ impl Reconciler {
             self.metrics.replans.inc_by(u64::from(outcome == Err(Setback::Stale)));
             outcome?;
             findings.iter().for_each(|finding| debug!("put right: {finding}"));
-            if goal.scope != Scope::Attachments {
+            if goal.scope != Scope::Attachments && goal.authority != Authority::AttachmentsOnly {
                 self.world.claim_edit(goal.id);
             }
         }
@@ -142,7 +143,7 @@ impl Reconciler {
     /// With `missing`, probe ports are listed there instead of being made.
     async fn fetch(
         &self,
-        needs: BTreeSet<Need>,
+        needs: Needs,
         sources: &mut ProbeSources,
         mut missing: Option<&mut Vec<SubnetId>>,
     ) -> Result<(), CallError> {

@@ -1,6 +1,6 @@
 //! A dry run for one load balancer that tells as much as can be told, even without Octavia.
 
-use ovn_lb_core::{LoadBalancer, LoadBalancerId, Stored, Wanted};
+use ovn_lb_core::{Authority, LoadBalancer, LoadBalancerId, Stored, Wanted};
 
 use super::converge::{Goal, Scope};
 use super::{Mode, Reconciler, Verdict};
@@ -23,10 +23,12 @@ impl Reconciler {
             Ok(Verdict::Gone) => "Octavia has no such ovn load balancer".into(),
             Ok(Verdict::Pending) => "a request for it is pending in Octavia".into(),
             Ok(Verdict::Skipped(reason)) => reason.into(),
+            Ok(Verdict::Unsupported(refusal)) => format!("it cannot be compared with Octavia: {refusal}"),
             Err(setback) => format!("it cannot be compared with Octavia: {setback}"),
         };
-        let (basis, stored) = self.stored(id);
-        let authority = stored.authority();
+        let (basis, stored) = self.world.stored(id);
+        // Nothing is written, so edited rows can be held against all that they ask for.
+        let authority = if matches!(stored, Stored::Edited(_)) { Authority::Full } else { stored.authority() };
         let spec = match stored {
             Stored::Marked(spec) | Stored::Unmarked(spec) | Stored::Edited(spec) => spec,
             Stored::Damaged(damage) => {

@@ -13,7 +13,7 @@ impl Reconciler {
             self.world.queue.schedule(id, Lane::Repair, at);
             return Ok(());
         }
-        let stored = self.stored(id).1;
+        let stored = self.world.stored(id).1;
         let verdict = match self.repair(id, reading, Mode { spare_unmarked: true, ..Mode::default() }).await {
             Err(Setback::Outage(cause)) if stored.needs_octavia() => self.heal_without_api(id, cause).await,
             verdict => verdict,
@@ -40,6 +40,10 @@ impl Reconciler {
                 warn!("not repaired: {reason}");
                 Ok(())
             }
+            Verdict::Unsupported(refusal) => {
+                warn!("not repaired: {refusal}");
+                Ok(())
+            }
             Verdict::Gone => match stored {
                 // After a rollback, the Python provider deletes a load balancer and leaves its ACLs.
                 Stored::Absent => {
@@ -63,7 +67,7 @@ impl Reconciler {
         if octavia.sees_all_projects().await.is_ok() {
             return Err(Setback::Outage(cause));
         }
-        let (basis, stored) = self.stored(id);
+        let (basis, stored) = self.world.stored(id);
         let spec = match octavia.spec(id).await? {
             None if !self.unconfirmed.lock().contains(&id) => return Ok(Verdict::Gone),
             Some(Ok(spec)) if stored.needs_octavia() => spec,

@@ -5,7 +5,9 @@ mod converge;
 mod examine;
 mod follow;
 mod heal;
+mod health;
 mod lease;
+mod mappings;
 mod probe_ports;
 mod recover;
 mod repair;
@@ -60,6 +62,17 @@ impl From<CallError> for Setback {
 
 /// How often a job plans again at once, before it backs off.
 const REPLANS: usize = 5;
+
+/// Makes an attempt again while it finds that the rows have changed under it.
+async fn replanning<T>(mut attempt: impl AsyncFnMut() -> Result<T, Setback>) -> Result<T, Setback> {
+    for _ in 0..REPLANS {
+        match attempt().await {
+            Err(Setback::Stale) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(Setback::Stale)
+}
 
 /// Growing pauses up to about `longest`, without end.
 pub(crate) fn backoff(longest: Duration) -> impl Iterator<Item = Duration> {
@@ -129,11 +142,12 @@ impl Reconciler {
     }
 
     async fn run(&self, id: LoadBalancerId, job: Job) -> LoadBalancerId {
-        let lane = job.lane();
+        // A survey that fails is tried again like an event.
+        let lane = if matches!(job, Job::Survey) { Lane::Follow } else { job.lane() };
         let work = async {
             let outcome = match job {
                 Job::Request(request) => return Box::pin(self.serve(*request)).await,
-                Job::Follow => Box::pin(self.follow(id)).await,
+                Job::Follow | Job::Survey => Box::pin(self.follow(id)).await,
                 _ if !self.world.is_leading() => Ok(()),
                 Job::Recover(progress) => Box::pin(self.recover(id, progress)).await,
                 Job::Repair(reading) => Box::pin(self.heal(id, reading.map(|reading| *reading))).await,

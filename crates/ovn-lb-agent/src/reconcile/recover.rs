@@ -17,7 +17,7 @@ impl Reconciler {
             let graph = self.services.octavia.graph(id).await?;
             Ok::<_, Setback>(graph.filter(|graph| graph.progress == progress && self.world.is_leading()))
         };
-        let (basis, stored) = self.stored(id);
+        let (basis, stored) = self.world.stored(id);
         let Some(graph) = still_stuck().await? else { return Ok(()) };
         let mut leftovers = Leftovers::default();
         leftovers.note(stored.spec());
@@ -25,10 +25,7 @@ impl Reconciler {
         leftovers.vip_ports.extend(&graph.ports);
 
         let (records, statuses) = match self.rebuild(&graph, basis, &leftovers).await {
-            Ok(reached) => {
-                let (statuses, impaired) = (reached.statuses(), reached.wanted.map(|wanted| wanted.impaired));
-                (graph.locks().success(&graph.shown, &statuses, &impaired.unwrap_or_default()), statuses)
-            }
+            Ok(reached) => reached.report(&graph.locks(), &graph.shown),
             Err(Setback::Refusal(cause)) => {
                 error!("the pending request cannot be carried out: {cause}");
                 (graph.locks().failure(), graph.shown.clone())

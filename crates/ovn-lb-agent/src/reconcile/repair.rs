@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::api::Graph;
+use ovn_lb_core::api::{Graph, Refusal};
 use ovn_lb_core::{
     Authority, Fingerprint, LoadBalancer, LoadBalancerId, Object, ProvisioningStatus, Statuses, Stored, Wanted,
     health_report,
@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::converge::{Goal, LOST_VIP, Scope};
 use super::tidy::Leftovers;
-use super::{REPLANS, Reconciler, Setback, backoff};
+use super::{Reconciler, Setback, backoff, replanning};
 
 /// What Octavia had, and the rows as they were before it was asked.
 #[derive(Debug)]
@@ -38,6 +38,8 @@ pub(crate) enum Verdict {
     /// A request holds it.
     Pending,
     Skipped(&'static str),
+    /// Octavia has something that cannot be served. Only a request can change that, so it is not tried again.
+    Unsupported(Refusal),
     Compared(Box<Comparison>),
 }
 
@@ -58,22 +60,20 @@ impl Reconciler {
         mut reading: Option<Reading>,
         mode: Mode,
     ) -> Result<Verdict, Setback> {
-        for _ in 0..REPLANS {
+        replanning(async || {
             self.require_northbound()?;
             let reading = match reading.take() {
                 Some(reading) => reading,
                 None => {
-                    let (basis, started) = (self.stored(id).0, Instant::now());
+                    let (basis, started) =
+                        (self.world.read(|context| context.northbound.fingerprint(id)), Instant::now());
                     let Some(graph) = self.services.octavia.graph(id).await? else { return Ok(Verdict::Gone) };
                     Reading { basis, started, graph }
                 }
             };
-            match self.compare(reading, mode).await {
-                Err(Setback::Stale) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(Setback::Stale)
+            self.compare(reading, mode).await
+        })
+        .await
     }
 
     async fn compare(&self, Reading { basis, started, graph }: Reading, mode: Mode) -> Result<Verdict, Setback> {
@@ -81,17 +81,14 @@ impl Reconciler {
         if graph.is_pending() {
             return Ok(Verdict::Pending);
         }
-        let stored = self.stored(id).1;
-        // Rows that the Python provider rebuilt after a rollback would leave such a listener open.
-        let limits_clients = matches!(&graph.spec, Ok(Some(spec)) if spec.limits_clients());
-        let (spec, authority) = match (&stored, graph.spec) {
-            (Stored::Newer(_), _) => return Ok(Verdict::Skipped("a later release wrote its rows")),
-            (Stored::Unmarked(spec), _) if mode.spare_unmarked && !limits_clients => {
-                (spec.clone(), Authority::DerivedOnly)
-            }
-            (_, Ok(Some(spec))) => (spec, Authority::Repair),
-            (_, Ok(None)) => return Ok(Verdict::Pending),
-            (_, Err(refusal)) => return Err(Setback::Refusal(refusal.to_string())),
+        let stored = self.world.stored(id).1;
+        let spared = stored.spared(graph.spec.as_ref().ok().and_then(Option::as_ref)).filter(|_| mode.spare_unmarked);
+        let (spec, authority) = match (spared, graph.spec) {
+            _ if matches!(stored, Stored::Newer(_)) => return Ok(Verdict::Skipped("a later release wrote its rows")),
+            (Some(spec), _) => (spec.clone(), stored.authority()),
+            (None, Ok(Some(spec))) => (spec, Authority::Repair),
+            (None, Ok(None)) => return Ok(Verdict::Pending),
+            (None, Err(refusal)) => return Ok(Verdict::Unsupported(refusal)),
         };
         let has_failed = graph.provisioning.get(&Object::LoadBalancer(id)) == Some(&ProvisioningStatus::Error);
         if has_failed && self.has_lost_its_vip(&spec, basis).await? {
@@ -148,7 +145,7 @@ impl Reconciler {
 
     /// Removes the rows of a load balancer that Octavia does not have, and returns what there was.
     pub(crate) async fn remove(&self, id: LoadBalancerId, dry_run: bool) -> Result<Vec<String>, Setback> {
-        let ((basis, stored), mut leftovers) = (self.stored(id), Leftovers::default());
+        let ((basis, stored), mut leftovers) = (self.world.stored(id), Leftovers::default());
         let scope = if dry_run { Scope::DryRun } else { Scope::Differences };
         let reached = self.converge(&Goal::new(id, None, basis, scope)).await?;
         leftovers.note(stored.spec().filter(|_| !dry_run));

@@ -1,12 +1,9 @@
 //! Carries out a request that Octavia has committed.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ovn_lb_core::api::Call;
-use ovn_lb_core::{
-    Applied, Change, Fingerprint, LoadBalancer, LoadBalancerId, Locks, Record, Statuses, Stored, apply, decode, render,
-};
+use ovn_lb_core::{Applied, Change, LoadBalancer, LoadBalancerId, Locks, Record, Statuses, Stored, apply, render};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, error, info, info_span, warn};
 
@@ -111,7 +108,7 @@ impl Reconciler {
     async fn attempt(&self, request: &Request, notes: &mut Notes) -> Result<Attempt, Setback> {
         let (id, change) = (request.id, &request.call.change);
         self.require_northbound()?;
-        let (basis, stored) = self.stored(id);
+        let (basis, stored) = self.world.stored(id);
         let believed = self.shown.get(id).filter(|_| self.world.is_leading());
         if notes.shown.is_none() {
             let presumed = self.presumed(&stored);
@@ -128,9 +125,8 @@ impl Reconciler {
         notes.leftovers.vip_ports.extend(&request.call.ports);
         self.tidy(id, spec.as_ref(), &notes.leftovers).await?;
 
-        let (statuses, impaired) = (reached.statuses(), reached.wanted.map(|wanted| wanted.impaired));
-        let shown = notes.shown.take().unwrap_or_default();
-        Ok(Attempt::Done(notes.locks.success(&shown, &statuses, &impaired.unwrap_or_else(BTreeSet::new)), statuses))
+        let (records, statuses) = reached.report(&notes.locks, &notes.shown.take().unwrap_or_default());
+        Ok(Attempt::Done(records, statuses))
     }
 
     /// Applies the change to the rows where they can be trusted, which costs nothing, and else to Octavia's graph.
@@ -168,10 +164,6 @@ impl Reconciler {
         let base: Option<LoadBalancer> = octavia.spec(id).await?.transpose().map_err(refused)?;
         notes.leftovers.note(base.as_ref());
         Ok(apply(id, base, change).ok())
-    }
-
-    pub(super) fn stored(&self, id: LoadBalancerId) -> (Fingerprint, Stored) {
-        self.world.read(|context| (context.northbound.fingerprint(id), decode(context.northbound, id)))
     }
 
     /// The statuses that go with trustworthy rows. Empty where nothing can be presumed.

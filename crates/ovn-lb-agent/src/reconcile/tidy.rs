@@ -57,14 +57,22 @@ impl Reconciler {
         Ok(())
     }
 
+    /// Deletes the VIP ports of a load balancer, unless Octavia has it. Returns whether it was an orphan.
+    pub(crate) async fn delete_orphan_vip_ports(&self, id: LoadBalancerId) -> Result<bool, CallError> {
+        if self.services.octavia.spec(id).await?.is_some() {
+            return Ok(false);
+        }
+        self.delete_vip_ports(id, &BTreeSet::new()).await.map(|()| true)
+    }
+
     /// `named` are ports that the load balancer names. They are ours only if an old release made them.
-    pub(crate) async fn delete_vip_ports(&self, id: LoadBalancerId, named: &BTreeSet<PortId>) -> Result<(), CallError> {
+    async fn delete_vip_ports(&self, id: LoadBalancerId, named: &BTreeSet<PortId>) -> Result<(), CallError> {
         let neutron = &self.services.neutron;
         let mut ports = neutron.ports(PortFilter::Device(&PortLabels::vip(id, 0).device_id)).await?;
         let others: Vec<_> = named.iter().copied().filter(|id| ports.iter().all(|port| port.id != *id)).collect();
         ports.extend(neutron.ports(PortFilter::Ids(&others)).await?);
         for port in ports {
-            if port.labels.vip_of() == Some(id) || (named.contains(&port.id) && port.labels.is_legacy_vip_of(id)) {
+            if port.labels.is_deleted_with(id, named.contains(&port.id)) {
                 self.delete_port(port.id, "VIP").await?;
             }
         }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ovn_lb_core::api::{Admission, Call, Target, admit};
-use ovn_lb_core::{LoadBalancer, LoadBalancerId, Need, SubnetId, decode};
+use ovn_lb_core::api::{Admission, Base, Call, Target, admit};
+use ovn_lb_core::{LoadBalancer, LoadBalancerId, SubnetId, decode};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::info;
@@ -51,20 +51,14 @@ impl Desk {
         let mut from_octavia: Option<LoadBalancer> = None;
         loop {
             let admission = world.read(|context| match &from_octavia {
-                Some(base) => admit(&call.change, Some(base), &context),
-                None => admit(&call.change, decode(context.northbound, id).spec(), &context),
+                Some(base) => admit(&call.change, Base::Octavia(base), &context),
+                None => admit(&call.change, Base::Rows(decode(context.northbound, id).spec()), &context),
             });
             match admission {
                 Admission::Accepted(subnets) => return Ok((id, call, subnets)),
                 Admission::Refused(refusal) => return Err(refusal.into()),
-                Admission::Needs(Need::Subnet(subnet)) => self.reconciler.fetch_subnet(subnet).await?,
-                Admission::NeedsOctavia if from_octavia.is_none() => {
-                    from_octavia = Some(octavia.spec(id).await?.ok_or_else(unknown)??);
-                }
-                Admission::NeedsOctavia | Admission::Needs(_) => {
-                    let message = "the load balancer has no VIP subnet, so a member needs a subnet_id".into();
-                    return Err(Failure { kind: Kind::Unsupported, message });
-                }
+                Admission::NeedsSubnet(subnet) => self.reconciler.fetch_subnet(subnet).await?,
+                Admission::NeedsOctavia => from_octavia = Some(octavia.spec(id).await?.ok_or_else(unknown)??),
             }
         }
     }

@@ -1,6 +1,5 @@
 //! Makes a new load balancer's VIP ports, and deletes them if Octavia never commits it.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -144,14 +143,7 @@ impl Desk {
 
     async fn clean_up(&self, id: LoadBalancerId) {
         // A commit that failed for the driver may still have gone through.
-        let outcome = match self.reconciler.services.octavia.spec(id).await {
-            Ok(Some(_)) => {
-                self.abandoned.lock().remove(&id);
-                return;
-            }
-            Ok(None) => self.reconciler.delete_vip_ports(id, &BTreeSet::new()).await,
-            Err(error) => Err(error),
-        };
+        let outcome = self.reconciler.delete_orphan_vip_ports(id).await;
         if let Err(cause) = &outcome {
             warn!("cannot delete the ports of the uncommitted load balancer {id} yet: {cause}");
         }
@@ -159,7 +151,7 @@ impl Desk {
         let Some(cleanup) = abandoned.get_mut(&id) else { return };
         let age = cleanup.since.elapsed();
         cleanup.next = Instant::now() + age.clamp(Duration::from_secs(1), LONGEST_PAUSE);
-        if age > VIGIL || (outcome.is_ok() && cleanup.how == Abandoned::RolledBack) {
+        if age > VIGIL || outcome == Ok(false) || (outcome.is_ok() && cleanup.how == Abandoned::RolledBack) {
             abandoned.remove(&id);
         }
     }

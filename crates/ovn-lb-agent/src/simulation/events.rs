@@ -109,3 +109,22 @@ fn lost_rows_come_back_without_the_api() {
         assert_eq!(vips(), 1);
     });
 }
+
+#[test]
+fn what_cannot_be_served_is_not_read_again_and_again() {
+    Rig::run(0, async |rig| {
+        (0..2).for_each(|host| rig.start(host));
+        sleep(seconds(5)).await;
+        let (id, pool, _) = rig.create(2).await;
+        rig.with(|state| {
+            let objects = &mut state.store.balancers.get_mut(&id).unwrap().objects;
+            objects.get_mut(&Object::Pool(pool)).unwrap().fields["protocol"] = json!("HTTP");
+        });
+        rig.kill(0);
+        sleep(seconds(200)).await;
+        let reads = rig.lock().rest_reads;
+        sleep(seconds(600)).await;
+        assert_eq!(rig.lock().rest_reads, reads);
+        assert_eq!(rig.lock().cloud.nb.rows(TABLE).count(), 1);
+    });
+}

@@ -178,7 +178,7 @@ impl Neutron for Process {
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError> {
         let number = number_of(id);
         let cidr: IpNet = cidr(number, &address(number, 0)).parse().unwrap();
-        self.ask_neutron(false, move |_| Ok(Some(Subnet { network: NetworkId(network(number)), cidr }))).await
+        self.ask_neutron(false, move |_| Ok(Some(Subnet::new(NetworkId(network(number)), cidr)))).await
     }
 
     async fn ports(&self, filter: PortFilter<'_>) -> Result<Vec<Port>, CallError> {

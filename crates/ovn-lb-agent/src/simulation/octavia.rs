@@ -26,6 +26,7 @@ impl Process {
     }
 
     async fn copy(&self, id: LoadBalancerId) -> Result<Option<Balancer>, CallError> {
+        self.rig.lock().rest_reads += 1;
         self.read(Service::Rest, |store| store.balancers.get(&id).cloned()).await
     }
 

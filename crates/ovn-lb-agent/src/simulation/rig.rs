@@ -73,6 +73,8 @@ pub struct State {
     pub ports: BTreeMap<PortId, Port>,
     /// The transactions that agents have sent.
     pub transactions: usize,
+    /// Their reads of single load balancers from the REST API.
+    pub rest_reads: usize,
     /// Their calls that change something in Neutron.
     pub neutron_writes: usize,
     /// Their messages on the status socket.
@@ -146,6 +148,7 @@ impl Rig {
             topology,
             ports,
             transactions: 0,
+            rest_reads: 0,
             neutron_writes: 0,
             reports,
             damaged: BTreeSet::new(),

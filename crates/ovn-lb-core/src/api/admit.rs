@@ -3,27 +3,57 @@
 use std::collections::BTreeSet;
 
 use super::Refusal;
-use crate::{Change, Context, LoadBalancer, Member, MemberId, Need, SubnetId};
+use crate::{Change, Context, LoadBalancer, Member, MemberId, SubnetId};
 
-/// The verdict of [`admit`].
+/// The load balancer before a change, and where that knowledge is from.
+#[derive(Clone, Copy, Debug)]
+pub enum Base<'a> {
+    /// What the rows describe, if anything. The Python provider's do not name the VIP's subnet.
+    Rows(Option<&'a LoadBalancer>),
+    /// What Octavia has.
+    Octavia(&'a LoadBalancer),
+}
+
+/// The verdict of [`admit`]. A caller has to act on each kind, so the list is closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
     /// The change may go ahead, provided that its caller may see these subnets. Octavia has not checked them.
     Accepted(BTreeSet<SubnetId>),
     /// It may not.
     Refused(Refusal),
-    /// Ask again with the load balancer as Octavia has it.
+    /// Ask again with [`Base::Octavia`].
     NeedsOctavia,
-    /// Ask again with this fact in the context.
-    Needs(Need),
+    /// Ask again with this subnet in [`Context::subnets`].
+    NeedsSubnet(SubnetId),
 }
 
-/// Checks that the members that a change brings can be reached. `base` is the load balancer before it, if known.
-pub fn admit(change: &Change, base: Option<&LoadBalancer>, context: &Context<'_>) -> Admission {
+/// Checks that the members that a change brings can be reached.
+///
+/// ```
+/// use ovn_lb_core::api::{Admission, Base, admit};
+/// use ovn_lb_core::{Change, Context, LoadBalancer, Member, MemberAddress, Northbound, Vip};
+///
+/// let id = |number: u8| format!("5a1d0c1e-0000-4000-8000-{number:012}");
+/// let vip = Vip::new("10.0.0.10".parse()?, id(1).parse()?, id(2).parse()?, id(3).parse()?);
+/// let ipv4_only = LoadBalancer::new(id(4).parse()?, vip);
+/// let member = Member::new("fd00::21".parse::<MemberAddress>()?, 8080, Some(id(5).parse()?));
+/// let change = Change::CreateMember(id(6).parse()?, id(7).parse()?, member);
+///
+/// let northbound = Northbound::default();
+/// let context = Context::new(&northbound);
+/// assert_eq!(admit(&change, Base::Rows(None), &context), Admission::NeedsOctavia);
+/// assert!(matches!(admit(&change, Base::Octavia(&ipv4_only), &context), Admission::Refused(_)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admission {
+    let (base, may_lack_subnet) = match base {
+        Base::Rows(spec) => (spec, !matches!(change, Change::CreateLoadBalancer(_))),
+        Base::Octavia(spec) => (Some(spec), false),
+    };
     let (spec, members): (_, Vec<(MemberId, &Member)>) = match change {
         Change::CreateLoadBalancer(spec) => (Some(&**spec), spec.members().collect()),
         Change::CreatePool(_, pool, _) => (base, pool.members.iter().map(|(id, member)| (*id, member)).collect()),
-        Change::ReplaceMembers(_, members, _) => (base, members.iter().map(|(id, member)| (*id, member)).collect()),
+        Change::ReplaceMembers { members, .. } => (base, members.iter().map(|(id, member)| (*id, member)).collect()),
         Change::CreateMember(_, id, member) => (base, vec![(*id, member)]),
         _ => (base, Vec::new()),
     };
@@ -32,7 +62,8 @@ pub fn admit(change: &Change, base: Option<&LoadBalancer>, context: &Context<'_>
     for (id, member) in members {
         let Some(spec) = spec else { return Admission::NeedsOctavia };
         let (address, old) = (member.address.ip(), present.and_then(|pool| pool.members.get(&id)));
-        let is_cleared = matches!(change, Change::ReplaceMembers(.., without_subnet) if without_subnet.contains(&id));
+        let is_cleared =
+            matches!(change, Change::ReplaceMembers { without_subnet, .. } if without_subnet.contains(&id));
         let stays_put = |old: &Member| match member.subnet {
             None if is_cleared => old.subnet.is_none() || spec.vips().any(|vip| vip.subnet == old.subnet),
             None => true,
@@ -48,11 +79,12 @@ pub fn admit(change: &Change, base: Option<&LoadBalancer>, context: &Context<'_>
         match member.subnet {
             Some(_) if matches!(change, Change::CreateMember(..)) => {}
             Some(subnet) => unchecked.extend(spec.vips().all(|vip| vip.subnet != Some(subnet)).then_some(subnet)),
-            None if spec.vip.subnet.is_none() => return Admission::NeedsOctavia,
+            None if spec.vip.subnet.is_none() && may_lack_subnet => return Admission::NeedsOctavia,
+            None if spec.vip.subnet.is_none() => return refused("without a VIP subnet, a member needs a subnet_id"),
             None => match context.vip_subnet_for(spec, address) {
                 Ok(Some(_)) => {}
                 Ok(None) => return refused("outside the subnets of the VIPs, a member needs a subnet_id"),
-                Err(need) => return Admission::Needs(need),
+                Err(subnet) => return Admission::NeedsSubnet(subnet),
             },
         }
     }

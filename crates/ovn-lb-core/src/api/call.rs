@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields, required};
 use super::models::{ListenerModel, LoadBalancerModel, MemberModel, MonitorModel, PoolModel};
-use crate::{Change, LoadBalancerId, PoolId, PortId, Settings};
+use crate::{Change, LoadBalancerId, LoadBalancerUpdate, PoolId, PortId, Settings};
 
 /// How a call names its load balancer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +90,10 @@ impl Call {
             }
             "loadbalancer_update" => {
                 let Update::<LoadBalancerModel, LoadBalancerFields> { old, new } = read(arguments)?;
-                on(Some(old.loadbalancer_id), Change::UpdateLoadBalancer { enabled: new.admin_state_up })
+                on(
+                    Some(old.loadbalancer_id),
+                    Change::UpdateLoadBalancer(LoadBalancerUpdate { enabled: new.admin_state_up }),
+                )
             }
             "loadbalancer_delete" => {
                 let model: LoadBalancerModel = one(arguments)?;
@@ -151,7 +154,7 @@ impl Call {
                     .map(|model| model.member_id)
                     .collect();
                 let members = members.iter().map(build).collect::<Result<_, _>>()?;
-                call(Target::Pool(pool_id), Change::ReplaceMembers(pool_id, members, nulled))
+                call(Target::Pool(pool_id), Change::ReplaceMembers { pool: pool_id, members, without_subnet: nulled })
             }
             "health_monitor_create" => {
                 let model: MonitorModel = one(arguments)?;

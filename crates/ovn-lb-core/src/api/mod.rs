@@ -1,4 +1,4 @@
-//! Octavia's JSON, parsed into typed values: driver calls, and load balancers as its get socket and REST API show them.
+//! Octavia's driver calls, parsed into typed values and validated.
 
 mod admit;
 mod call;
@@ -6,9 +6,11 @@ mod fields;
 mod graph;
 mod models;
 
-pub use self::admit::{Admission, admit};
+pub use self::admit::{Admission, Base, admit};
 pub use self::call::{Call, Target};
+#[doc(hidden)]
 pub use self::graph::{Graph, Listed, ListedListener, ListedLoadBalancer, ListedMember, ListedMonitor, ListedPool};
+#[doc(hidden)]
 pub use self::models::LoadBalancerModel;
 
 /// Why a call or a load balancer cannot be served. The text is meant for the tenant.

@@ -37,7 +37,21 @@ impl Stored {
 
     /// How much of the rows their own spec may rewrite.
     pub fn authority(&self) -> Authority {
-        if matches!(self, Self::Unmarked(_)) { Authority::DerivedOnly } else { Authority::Full }
+        match self {
+            Self::Marked(_) => Authority::Full,
+            Self::Unmarked(_) => Authority::DerivedOnly,
+            Self::Absent | Self::Edited(_) | Self::Damaged(_) | Self::Newer(_) => Authority::AttachmentsOnly,
+        }
+    }
+
+    /// The spec of the Python provider's rows, if a repair may leave them as they ask to be.
+    ///
+    /// It may not where Octavia has `allowed_cidrs`: rows rebuilt after a rollback would leave that listener open.
+    pub fn spared(&self, in_octavia: Option<&LoadBalancer>) -> Option<&LoadBalancer> {
+        match self {
+            Self::Unmarked(spec) if !in_octavia.is_some_and(LoadBalancer::limits_clients) => Some(spec),
+            _ => None,
+        }
     }
 
     /// The spec that the rows describe, trustworthy or not.
@@ -65,6 +79,21 @@ pub enum Damage {
 }
 
 /// Reads a load balancer's rows. No content makes it fail or panic.
+///
+/// ```
+/// use ovn_lb_core::ovsdb_proto::Updates;
+/// use ovn_lb_core::{Authority, Northbound, Stored, decode};
+///
+/// let northbound = Northbound::load(Updates::from_json(
+///     r#"{"Load_Balancer": {"11111111-1111-4111-8111-111111111111": {"initial": {
+///         "name": "5a1d0c1e-0000-4000-8000-000000000001",
+///         "external_ids": ["map", [["enabled", "True"], ["neutron:vip", "10.0.0.10"]]]}}}}"#,
+/// ))?;
+/// let stored = decode(&northbound, "5a1d0c1e-0000-4000-8000-000000000001".parse()?);
+/// assert!(matches!(&stored, Stored::Unmarked(spec) if spec.vip.address.to_string() == "10.0.0.10"));
+/// assert_eq!(stored.authority(), Authority::DerivedOnly);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
     let rows = northbound.rows_of(id);
     let readings: Vec<_> = rows.iter().map(|row| Marker::read(row.row, row.checks.iter().map(|c| c.1))).collect();

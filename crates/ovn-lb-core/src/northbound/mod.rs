@@ -14,7 +14,7 @@ pub use self::query::Fingerprint;
 pub(crate) use self::query::{Link, StoredRow};
 use self::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GroupRow, NatRow, PortRow, RouterPortRow};
 use crate::format::keys;
-use crate::replica::{Index, References, Table, monitor};
+use crate::replica::{Index, References, Table};
 use crate::{LoadBalancerId, NetworkId, PoolId, PortId, SubnetId};
 
 /// Neutron removes and re-adds a floating IP's NAT row on any update, so its absence counts only after this long.
@@ -94,9 +94,9 @@ struct Indexes {
 impl Northbound {
     /// The tables and columns to monitor.
     pub fn monitors() -> Vec<Monitor> {
-        let ours = |monitor| {
-            let owned = Condition::includes("external_ids", Datum::map([keys::OWNER]));
-            Monitor { conditions: vec![owned], ..monitor }
+        let ours = |mut monitor: Monitor| {
+            monitor.conditions.push(Condition::includes("external_ids", Datum::map([keys::OWNER])));
+            monitor
         };
         let balancer = [
             "name",
@@ -109,16 +109,19 @@ impl Northbound {
             "health_check",
         ];
         vec![
-            monitor(rows::BALANCER, &balancer),
-            monitor(rows::CHECK, &["vip", "options", "external_ids"]),
-            monitor(rows::SWITCH, &["name", "ports", "load_balancer"]),
-            monitor(rows::ROUTER, &["name", "ports", "load_balancer"]),
-            monitor(rows::SWITCH_PORT, &["name", "type", "enabled", "addresses", "external_ids"]),
-            monitor(rows::ROUTER_PORT, &["name", "networks", "external_ids"]),
-            monitor(rows::NAT, &["type", "external_ip", "logical_ip", "logical_port", "external_mac", "external_ids"]),
-            monitor(rows::DHCP, &["cidr", "external_ids"]),
-            ours(monitor(rows::GROUP, &["name", "ports", "acls", "external_ids"])),
-            ours(monitor(rows::ACL, &["direction", "action", "match", "priority", "tier"])),
+            Monitor::new(rows::BALANCER, &balancer),
+            Monitor::new(rows::CHECK, &["vip", "options", "external_ids"]),
+            Monitor::new(rows::SWITCH, &["name", "ports", "load_balancer"]),
+            Monitor::new(rows::ROUTER, &["name", "ports", "load_balancer"]),
+            Monitor::new(rows::SWITCH_PORT, &["name", "type", "enabled", "addresses", "external_ids"]),
+            Monitor::new(rows::ROUTER_PORT, &["name", "networks", "external_ids"]),
+            Monitor::new(
+                rows::NAT,
+                &["type", "external_ip", "logical_ip", "logical_port", "external_mac", "external_ids"],
+            ),
+            Monitor::new(rows::DHCP, &["cidr", "external_ids"]),
+            ours(Monitor::new(rows::GROUP, &["name", "ports", "acls", "external_ids"])),
+            ours(Monitor::new(rows::ACL, &["direction", "action", "match", "priority", "tier"])),
         ]
     }
 }

@@ -48,6 +48,14 @@ impl Northbound {
         self.by.balancer_id.keys().chain(self.by.group_balancer.keys()).collect()
     }
 
+    /// The load balancers that have a member with one of these addresses, on any subnet. It reads a whole index.
+    #[doc(hidden)]
+    pub fn load_balancers_with_members_at(&self, addresses: &BTreeSet<IpAddr>) -> BTreeSet<LoadBalancerId> {
+        let places = self.by.balancer_member.keys().filter(|(_, address)| addresses.contains(address));
+        let found = places.collect::<BTreeSet<_>>().into_iter().flat_map(|place| self.by.balancer_member.get(place));
+        rows(&self.tables.balancers, found).filter_map(|(_, row)| row.id()).collect()
+    }
+
     /// The load balancer whose rows hold this pool.
     pub fn load_balancer_of(&self, pool: PoolId) -> Option<LoadBalancerId> {
         rows(&self.tables.balancers, self.by.balancer_pool.get(pool)).find_map(|(_, row)| row.id())
@@ -78,16 +86,19 @@ impl Northbound {
     }
 
     /// Whether the port's type is `localport`; `None` if there is no such port.
+    #[doc(hidden)]
     pub fn is_localport(&self, id: PortId) -> Option<bool> {
         self.port(id).map(|(_, row)| row.kind == PortType::Localport)
     }
 
     /// The load balancers that have VIP ports of the provider's, and no rows.
+    #[doc(hidden)]
     pub fn load_balancers_with_ports_only(&self) -> BTreeSet<LoadBalancerId> {
         self.by.port_balancer.keys().filter(|id| !self.by.balancer_id.contains(*id)).collect()
     }
 
     /// Probe ports with the provider's own owner that an old Neutron did not make a `localport`.
+    #[doc(hidden)]
     pub fn unsupported_probe_ports(&self) -> Vec<(PortId, PortLabels)> {
         let all = self.probed_subnets().into_iter().flat_map(|subnet| self.by.port_probed_subnet.get(subnet));
         let ordinary = rows(&self.tables.ports, all).filter(|(_, row)| row.kind != PortType::Localport);

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::keys;
 use crate::ports::{probed_subnet, vip_balancer};
-use crate::replica::{Columns, Picked, TextMap, merge_map, text, toggle_texts};
+use crate::replica::{Columns, TextMap, merge_keys, merge_map, text, toggle_texts};
 use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
 
 pub(crate) const BALANCER: &str = "Load_Balancer";
@@ -118,19 +118,16 @@ pub(crate) struct PortRow {
     pub disabled: bool,
     /// The exclusive or of the hashes of `addresses` other than `unknown`, since only whether there are any matters.
     addresses: u64,
-    ids: Picked<6>,
+    network_name: Box<str>,
+    cidrs: Box<str>,
+    name: Box<str>,
+    device_owner: Box<str>,
+    device_id: Box<str>,
+    project_id: Box<str>,
 }
 
 impl Columns for PortRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
-        const KEYS: [&str; 6] = [
-            "neutron:network_name",
-            "neutron:cidrs",
-            "neutron:port_name",
-            "neutron:device_owner",
-            "neutron:device_id",
-            "neutron:project_id",
-        ];
         match column {
             "name" => self.id = text(diff).parse().ok(),
             "type" => {
@@ -145,7 +142,17 @@ impl Columns for PortRow {
                 let known = diff.atoms().iter().filter_map(Atom::as_str).filter(|address| *address != "unknown");
                 known.for_each(|address| self.addresses ^= xxh3_64(address.as_bytes()));
             }
-            "external_ids" => self.ids.merge(KEYS, diff),
+            "external_ids" => merge_keys(
+                [
+                    ("neutron:network_name", &mut self.network_name),
+                    ("neutron:cidrs", &mut self.cidrs),
+                    ("neutron:port_name", &mut self.name),
+                    ("neutron:device_owner", &mut self.device_owner),
+                    ("neutron:device_id", &mut self.device_id),
+                    ("neutron:project_id", &mut self.project_id),
+                ],
+                diff,
+            ),
             _ => {}
         }
     }
@@ -153,34 +160,34 @@ impl Columns for PortRow {
 
 impl PortRow {
     pub fn network(&self) -> Option<NetworkId> {
-        network_named(&self.ids.0[0])
+        network_named(&self.network_name)
     }
 
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
-        self.ids.0[1].split_whitespace().filter_map(address_of)
+        self.cidrs.split_whitespace().filter_map(address_of)
     }
 
     pub fn labels(&self) -> PortLabels {
-        let [_, _, name, device_owner, device_id, _] = &self.ids.0;
+        let Self { name, device_owner, device_id, .. } = self;
         PortLabels { name: name.to_string(), device_owner: device_owner.to_string(), device_id: device_id.to_string() }
     }
 
     pub fn probe_of(&self) -> Option<SubnetId> {
-        let [_, _, name, device_owner, device_id, _] = &self.ids.0;
+        let Self { name, device_owner, device_id, .. } = self;
         probed_subnet(name, device_owner, device_id)
     }
 
     pub fn vip_of(&self) -> Option<LoadBalancerId> {
-        let [_, _, _, device_owner, device_id, _] = &self.ids.0;
+        let Self { device_owner, device_id, .. } = self;
         vip_balancer(device_owner, device_id)
     }
 
     pub fn is_gateway(&self) -> bool {
-        &*self.ids.0[3] == "network:router_gateway"
+        &*self.device_owner == "network:router_gateway"
     }
 
     pub fn project(&self) -> &str {
-        &self.ids.0[5]
+        &self.project_id
     }
 
     /// OVN needs a MAC address to send a probe to.
@@ -194,7 +201,9 @@ pub(crate) struct RouterPortRow {
     /// The Neutron port, whose switch port is this one's peer.
     pub port: Option<PortId>,
     networks: Vec<String>,
-    ids: Picked<3>,
+    network_name: Box<str>,
+    subnet_ids: Box<str>,
+    is_ext_gw: Box<str>,
 }
 
 impl Columns for RouterPortRow {
@@ -202,7 +211,14 @@ impl Columns for RouterPortRow {
         match column {
             "name" => self.port = text(diff).strip_prefix("lrp-").and_then(|id| id.parse().ok()),
             "networks" => toggle_texts(&mut self.networks, diff),
-            "external_ids" => self.ids.merge(["neutron:network_name", "neutron:subnet_ids", "neutron:is_ext_gw"], diff),
+            "external_ids" => merge_keys(
+                [
+                    ("neutron:network_name", &mut self.network_name),
+                    ("neutron:subnet_ids", &mut self.subnet_ids),
+                    ("neutron:is_ext_gw", &mut self.is_ext_gw),
+                ],
+                diff,
+            ),
             _ => {}
         }
     }
@@ -210,16 +226,16 @@ impl Columns for RouterPortRow {
 
 impl RouterPortRow {
     pub fn network(&self) -> Option<NetworkId> {
-        network_named(&self.ids.0[0])
+        network_named(&self.network_name)
     }
 
     pub fn subnets(&self) -> impl Iterator<Item = SubnetId> {
-        self.ids.0[1].split_whitespace().filter_map(|id| id.parse().ok())
+        self.subnet_ids.split_whitespace().filter_map(|id| id.parse().ok())
     }
 
     /// Neutron says so only from release 24.
     pub fn is_gateway(&self) -> Option<bool> {
-        keys::parse_bool(&self.ids.0[2])
+        keys::parse_bool(&self.is_ext_gw)
     }
 
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
@@ -234,7 +250,8 @@ pub(crate) struct NatRow {
     pub logical_ip: Option<IpAddr>,
     pub has_logical_port: bool,
     pub has_external_mac: bool,
-    ids: Picked<2>,
+    fip_port_id: Box<str>,
+    fip_id: Box<str>,
 }
 
 impl Columns for NatRow {
@@ -245,7 +262,9 @@ impl Columns for NatRow {
             "logical_ip" => self.logical_ip = text(diff).parse().ok(),
             "logical_port" => self.has_logical_port = !text(diff).is_empty(),
             "external_mac" => self.has_external_mac = !text(diff).is_empty(),
-            "external_ids" => self.ids.merge(["neutron:fip_port_id", "neutron:fip_id"], diff),
+            "external_ids" => {
+                merge_keys([("neutron:fip_port_id", &mut self.fip_port_id), ("neutron:fip_id", &mut self.fip_id)], diff)
+            }
             _ => {}
         }
     }
@@ -254,25 +273,28 @@ impl Columns for NatRow {
 impl NatRow {
     /// The internal port, if this is a floating IP.
     pub fn port(&self) -> Option<PortId> {
-        self.ids.0[0].parse().ok().filter(|_| self.is_floating_ip)
+        self.fip_port_id.parse().ok().filter(|_| self.is_floating_ip)
     }
 
     pub fn floating_ip(&self) -> Option<FloatingIpId> {
-        self.ids.0[1].parse().ok()
+        self.fip_id.parse().ok()
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct DhcpRow {
     pub cidr: Option<IpNet>,
-    ids: Picked<2>,
+    subnet_id: Box<str>,
+    network_id: Box<str>,
 }
 
 impl Columns for DhcpRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
         match column {
             "cidr" => self.cidr = text(diff).parse().ok(),
-            "external_ids" => self.ids.merge(["subnet_id", "neutron:network_id"], diff),
+            "external_ids" => {
+                merge_keys([("subnet_id", &mut self.subnet_id), ("neutron:network_id", &mut self.network_id)], diff)
+            }
             _ => {}
         }
     }
@@ -280,25 +302,25 @@ impl Columns for DhcpRow {
 
 impl DhcpRow {
     pub fn subnet(&self) -> Option<SubnetId> {
-        self.ids.0[0].parse().ok()
+        self.subnet_id.parse().ok()
     }
 
     pub fn network(&self) -> Option<NetworkId> {
-        self.ids.0[1].parse().ok()
+        self.network_id.parse().ok()
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupRow {
     pub name: String,
-    ids: Picked<1>,
+    balancer_id: Box<str>,
 }
 
 impl Columns for GroupRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
         match column {
             "name" => self.name = text(diff).into(),
-            "external_ids" => self.ids.merge([keys::GROUP_BALANCER], diff),
+            "external_ids" => merge_keys([(keys::GROUP_BALANCER, &mut self.balancer_id)], diff),
             _ => {}
         }
     }
@@ -306,7 +328,7 @@ impl Columns for GroupRow {
 
 impl GroupRow {
     pub fn balancer(&self) -> Option<LoadBalancerId> {
-        self.ids.0[0].parse().ok()
+        self.balancer_id.parse().ok()
     }
 }
 

@@ -16,6 +16,9 @@ use crate::{AttachmentReason, Authority, LoadBalancerId, Northbound, Wanted};
 
 /// The plan that makes Northbound hold what is wanted. Keys and options that are not ours are kept.
 pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
+    if wanted.authority == Authority::AttachmentsOnly {
+        return diff_attachments(northbound, wanted);
+    }
     let rows = northbound.rows_of(wanted.id);
     let mut plan = Plan::new(wanted.id, &rows);
 
@@ -44,7 +47,7 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     let is_ours = match wanted.authority {
         Authority::Full => true,
         Authority::Repair => is_marked || wanted.needs_marker,
-        Authority::DerivedOnly => false,
+        Authority::DerivedOnly | Authority::AttachmentsOnly => false,
     };
     if is_ours && plan.findings.is_empty() {
         plan.note(edits.iter().flat_map(|edit| edit.blemishes.iter().cloned()));

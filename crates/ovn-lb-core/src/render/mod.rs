@@ -16,12 +16,11 @@ pub(crate) use self::access::{Group, group_names};
 pub use self::attachments::{Attachment, AttachmentReason};
 pub use self::floating::floating_ips_to_give_back;
 pub(crate) use self::row::WantedRow;
-pub use self::weights::MAX_BACKENDS;
 use crate::assess::Assessment;
 use crate::format::marker::Marker;
 use crate::replica::About;
 use crate::{
-    Authority, Context, Duty, LoadBalancer, LoadBalancerId, MemberId, Need, Object, Protocol, Statuses, Topic, status,
+    Authority, Context, Duty, LoadBalancer, LoadBalancerId, MemberId, Needs, Object, Protocol, Statuses, Topic, status,
 };
 
 /// The state that a load balancer should be in. [`diff`](crate::diff) turns it into operations.
@@ -56,7 +55,7 @@ pub struct Wanted {
 }
 
 /// Derives rows, checks, attachments, ACLs and statuses. Fails with the facts that it lacks.
-pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, BTreeSet<Need>> {
+pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Needs> {
     let mut assessment = Assessment::of(spec, context)?;
     let floating = floating::of(spec, &mut assessment, context);
     let attachments = attachments::of(spec, &mut assessment, context);

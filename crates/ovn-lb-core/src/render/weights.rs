@@ -3,16 +3,16 @@
 /// The length to which the backends of one VIP are scaled down, when weights would make it longer.
 ///
 /// Rounding moves each member's number of repeats by less than one, and no member gets fewer than one.
-pub const MAX_BACKENDS: u64 = 512;
+const SCALED_LENGTH: u64 = 512;
 
 /// How often to list each member.
 pub(super) fn repeats(weights: impl Iterator<Item = u16>) -> Vec<u64> {
     let exact = reduce(weights.map(u64::from).collect());
     let total: u64 = exact.iter().sum();
-    if total <= MAX_BACKENDS {
+    if total <= SCALED_LENGTH {
         return exact;
     }
-    reduce(exact.into_iter().map(|weight| ((weight * MAX_BACKENDS + total / 2) / total).max(1)).collect())
+    reduce(exact.into_iter().map(|weight| ((weight * SCALED_LENGTH + total / 2) / total).max(1)).collect())
 }
 
 fn reduce(weights: Vec<u64>) -> Vec<u64> {
@@ -39,6 +39,6 @@ mod tests {
         assert_eq!(repeats([256, 255, 254, 1].into_iter()), [171, 170, 170, 1]);
         let many = repeats((1..=256).cycle().take(300));
         assert!(many.iter().all(|&count| count >= 1));
-        assert!(many.iter().sum::<u64>() <= MAX_BACKENDS + 300);
+        assert!(many.iter().sum::<u64>() <= SCALED_LENGTH + 300);
     }
 }

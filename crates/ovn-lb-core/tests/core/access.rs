@@ -153,3 +153,22 @@ fn rows_in_doubt_never_narrow_the_acls() {
     assert!(after.len() == 2 && after.contains(&before[0]), "{after:?}");
     assert!(diff_attachments(&world.nb, &wanted).is_empty());
 }
+
+#[test]
+fn edited_rows_have_no_authority_to_seal_the_edit() {
+    let mut world = World::with(&limited(&["192.0.2.0/24"]));
+    world.set_key("external_ids", "neutron:vip", Some("10.0.1.99"));
+    let (stored, before) = (world.decode(), group(&world, "inner").1);
+    world.authority = stored.authority();
+    world.converge(stored.spec().unwrap());
+    assert_eq!(world.decode(), stored);
+    assert!(matches!(stored, Stored::Edited(_)) && group(&world, "inner").1.contains(&before[0]));
+}
+
+#[test]
+fn unmarked_rows_are_not_spared_where_octavia_limits_clients() {
+    let stored = Stored::Unmarked(web());
+    assert_eq!([stored.spared(None), stored.spared(Some(&monitored()))], [Some(&web()); 2]);
+    assert_eq!(stored.spared(Some(&limited(&["192.0.2.0/24"]))), None);
+    assert_eq!(Stored::Edited(web()).spared(None), None);
+}

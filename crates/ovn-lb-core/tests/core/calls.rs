@@ -62,7 +62,7 @@ fn calls() -> Vec<(&'static str, Value, Change)> {
         (
             "loadbalancer_update",
             update("loadbalancer", json!({"name": "x"})),
-            Change::UpdateLoadBalancer { enabled: None },
+            Change::UpdateLoadBalancer(LoadBalancerUpdate::default()),
         ),
         ("loadbalancer_delete", graph(model), Change::DeleteLoadBalancer(children.into())),
         ("loadbalancer_failover", json!({"loadbalancer_id": LB}), Change::Failover),
@@ -81,7 +81,7 @@ fn calls() -> Vec<(&'static str, Value, Change)> {
         ("member_create", one("member"), Change::CreateMember(POOL, FIRST, member(BACK, 11))),
         ("member_update", update("member", json!({"weight": 0})), Change::UpdateMember(POOL, FIRST, drain)),
         ("member_delete", one("member"), Change::DeleteMember(POOL, FIRST)),
-        ("member_batch_update", batch, Change::ReplaceMembers(POOL, [(FIRST, member(BACK, 11))].into(), [].into())),
+        ("member_batch_update", batch, replace_members(POOL, [(FIRST, member(BACK, 11))].into())),
         ("health_monitor_create", one("healthmonitor"), monitor(5)),
         ("health_monitor_update", update("healthmonitor", json!({"delay": 9})), monitor(9)),
         ("health_monitor_delete", one("healthmonitor"), Change::DeleteMonitor(POOL, MONITOR)),

@@ -67,7 +67,7 @@ fn a_missing_probe_port_is_asked_for_and_its_refusal_cuts_off_nobody() {
     let mut world = World::new();
     world.cloud.remove_port(probe_port(BACK, false).id);
     let need = Need::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), project: "project".into() };
-    assert_eq!(render(&monitored(), &world.context()).err(), Some([need].into()));
+    assert_eq!(render(&monitored(), &world.context()).err(), Some(Needs::from_iter([need])));
     world.sources.insert(subnet(BACK), None);
     assert!(world.converge(&monitored()).impaired.contains(&Object::Monitor(MONITOR)));
     assert_eq!(world.checks(), [""]);

@@ -219,3 +219,14 @@ fn only_the_writes_of_others_count_as_edits() {
     world.sync();
     assert_eq!(world.changes.edited, [LB].into());
 }
+
+#[test]
+fn a_failed_probe_leads_to_its_load_balancer() {
+    let mut world = World::with(&monitored());
+    for (is_up, expected) in [(true, vec![]), (false, vec![LB])] {
+        world.probe(&[(11, is_up)]);
+        world.reload();
+        let failing = world.nb.load_balancers_with_members_at(&world.sb.failed_addresses());
+        assert_eq!(Vec::from_iter(failing), expected);
+    }
+}

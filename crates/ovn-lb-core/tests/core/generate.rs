@@ -87,7 +87,9 @@ impl Dice {
         let existing = self.pick(&spec.pools).map(|(id, pool)| (*id, pool));
         let has_listener = spec.listeners.contains_key(&listener);
         Some(match self.below(16) {
-            0 => Change::UpdateLoadBalancer { enabled: Some(!self.one_in(3)) },
+            0 => Change::UpdateLoadBalancer(edited(LoadBalancerUpdate::default(), |it| {
+                it.enabled = Some(!self.one_in(3))
+            })),
             1..=3 if !has_listener => {
                 let mut new = Listener::new(protocol, 80 + slot as u16, fitting);
                 new.allowed_cidrs = self.cidrs();
@@ -127,7 +129,7 @@ impl Dice {
             11 => Change::DeleteMember(existing?.0, *self.pick(existing?.1.members.keys())?),
             12 => {
                 let pool = existing?.0;
-                Change::ReplaceMembers(pool, (0..self.below(4)).map(|_| self.member(pool)).collect(), [].into())
+                replace_members(pool, (0..self.below(4)).map(|_| self.member(pool)).collect())
             }
             13 | 14 => Change::SetMonitor(existing?.0, self.monitor(existing?.0)),
             _ => Change::DeleteMonitor(existing?.0, existing?.1.monitor?.id),

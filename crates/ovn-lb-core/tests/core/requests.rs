@@ -1,6 +1,6 @@
 //! What a request locks and reports, and whether it is admitted.
 
-use ovn_lb_core::api::{Admission, admit};
+use ovn_lb_core::api::{Admission, Base, admit};
 use ovn_lb_core::*;
 use ovn_lb_testkit::id;
 
@@ -24,7 +24,11 @@ fn a_report_releases_every_lock_and_names_every_deleted_child() {
             "411 412 300 200 100",
             "411=ERROR 412=ERROR 300=ERROR 200=ERROR 100=ERROR",
         ),
-        (Change::UpdateLoadBalancer { enabled: Some(false) }, "100", "100=ERROR"),
+        (
+            Change::UpdateLoadBalancer(edited(LoadBalancerUpdate::default(), |it| it.enabled = Some(false))),
+            "100",
+            "100=ERROR",
+        ),
         (Change::Failover, "100", "100=ERROR"),
         (
             Change::DeleteLoadBalancer([Object::Member(THIRD)].into()),
@@ -50,7 +54,7 @@ fn a_report_releases_every_lock_and_names_every_deleted_child() {
         ),
         (Change::DeleteMember(POOL, FIRST), "411=DELETED 300 200 201 100", "411=ERROR 300 200 201 100"),
         (
-            Change::ReplaceMembers(POOL, [(SECOND, member(BACK, 12)), (THIRD, member(BACK, 13))].into(), [].into()),
+            replace_members(POOL, [(SECOND, member(BACK, 12)), (THIRD, member(BACK, 13))].into()),
             "411=DELETED 412 413 300 200 201 100",
             "411=ERROR 412=ERROR 413=ERROR 300 200 201 100",
         ),
@@ -113,16 +117,19 @@ fn bare(mut member: Member) -> Member {
 
 #[test]
 fn a_batch_that_names_no_subnet_keeps_the_members_own() {
-    let change =
-        Change::ReplaceMembers(POOL, [(FIRST, bare(member(BACK, 11))), (SECOND, member(BACK, 12))].into(), [].into());
+    let change = replace_members(POOL, [(FIRST, bare(member(BACK, 11))), (SECOND, member(BACK, 12))].into());
     assert_eq!(apply(LB, Some(web()), &change).unwrap().spec, Some(web()));
 }
 
 #[test]
 fn members_are_admitted_if_they_can_be_reached() {
     let create = |member| Change::CreateMember(POOL, THIRD, member);
-    let batch = |id, member| Change::ReplaceMembers(POOL, [(id, member)].into(), [].into());
-    let nulled = Change::ReplaceMembers(POOL, [(FIRST, bare(member(BACK, 11)))].into(), [FIRST].into());
+    let batch = |id, member| replace_members(POOL, [(id, member)].into());
+    let nulled = Change::ReplaceMembers {
+        pool: POOL,
+        members: [(FIRST, bare(member(BACK, 11)))].into(),
+        without_subnet: [FIRST].into(),
+    };
     let to_check = |networks: &[u64]| Ok(networks.iter().copied().map(subnet).collect());
     let cases = [
         ("Octavia has checked the subnet", create(member(SIDE, 13)), to_check(&[])),
@@ -138,17 +145,18 @@ fn members_are_admitted_if_they_can_be_reached() {
     ];
     let mut world = World::new();
     for (name, change, expected) in cases {
-        match (admit(&change, Some(&web()), &world.context()), expected) {
+        match (admit(&change, Base::Rows(Some(&web())), &world.context()), expected) {
             (Admission::Refused(refusal), Err(word)) => assert!(refusal.to_string().contains(word), "{refusal}"),
             (found, expected) => assert_eq!(Ok(found), expected.map(Admission::Accepted), "{name}"),
         }
     }
 
     let change = create(bare(member(FRONT, 13)));
-    assert_eq!(admit(&change, None, &world.context()), Admission::NeedsOctavia);
+    assert_eq!(admit(&change, Base::Rows(None), &world.context()), Admission::NeedsOctavia);
     let unmarked = edited(web(), |spec| spec.vip.subnet = None);
-    assert_eq!(admit(&change, Some(&unmarked), &world.context()), Admission::NeedsOctavia);
-    assert_eq!(admit(&Change::Failover, None, &world.context()), Admission::Accepted([].into()));
+    assert_eq!(admit(&change, Base::Rows(Some(&unmarked)), &world.context()), Admission::NeedsOctavia);
+    assert!(matches!(admit(&change, Base::Octavia(&unmarked), &world.context()), Admission::Refused(_)));
+    assert_eq!(admit(&Change::Failover, Base::Rows(None), &world.context()), Admission::Accepted([].into()));
     world.cloud.remove_subnet(subnet(FRONT).0);
-    assert_eq!(admit(&change, Some(&web()), &world.context()), Admission::Needs(Need::Subnet(subnet(FRONT))));
+    assert_eq!(admit(&change, Base::Rows(Some(&web())), &world.context()), Admission::NeedsSubnet(subnet(FRONT)));
 }

@@ -134,7 +134,7 @@ fn weights_are_exact_up_to_the_cap_and_within_the_stated_error_beyond() {
         world.commit(&plan);
         let list = world.row().map("vips")["10.0.1.10:80"];
         let (length, members) = (list.split(',').count() as f64, weights.len() as f64);
-        let (total, cap) = (weights.iter().copied().map(f64::from).sum::<f64>(), MAX_BACKENDS as f64);
+        let (total, cap) = (weights.iter().copied().map(f64::from).sum::<f64>(), 512.0);
         assert!(length <= cap + members);
         for (host, weight) in (100..).zip(&weights) {
             let (repeats, share) = (list.matches(&format!(".{host}:")).count() as f64, f64::from(*weight) / total);
@@ -198,8 +198,8 @@ fn neutron_is_asked_only_for_subnets_that_northbound_does_not_show() {
     world.cloud.remove_subnet(subnet(BACK).0);
     assert!(render(&web(), &world.context()).is_ok(), "the router's interface names the subnet");
     world.disconnect(ROUTER, BACK);
-    assert_eq!(render(&web(), &world.context()).err(), Some([Need::Subnet(subnet(BACK))].into()));
-    let answer = Subnet { network: NetworkId(id(BACK)), cidr: "10.0.2.0/24".parse().unwrap() };
+    assert_eq!(render(&web(), &world.context()).err(), Some(Needs::from_iter([Need::Subnet(subnet(BACK))])));
+    let answer = Subnet::new(NetworkId(id(BACK)), "10.0.2.0/24".parse().unwrap());
     world.subnets.insert(subnet(BACK), Some(answer));
     world.converge(&web());
     assert!(world.cloud.carriers(world.uuid()).contains(&id(BACK)));

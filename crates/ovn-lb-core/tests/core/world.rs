@@ -101,9 +101,9 @@ pub fn monitored() -> LoadBalancer {
     edited(web(), |spec| pool(spec).monitor = Some(HealthMonitor::new(MONITOR, Timing::default())))
 }
 
-pub fn edited(mut spec: LoadBalancer, edit: impl FnOnce(&mut LoadBalancer)) -> LoadBalancer {
-    edit(&mut spec);
-    spec
+pub fn edited<T>(mut value: T, edit: impl FnOnce(&mut T)) -> T {
+    edit(&mut value);
+    value
 }
 
 /// Adds a UDP listener on port 53, with `THIRD` in its pool.
@@ -312,4 +312,8 @@ impl World {
         let balancer = |(uuid, row)| format!("{} {:?}", inline(row, "health_check", CHECKS), self.cloud.carriers(uuid));
         nb.rows(TABLE).map(balancer).chain(nb.rows("Port_Group").map(|(_, row)| inline(row, "acls", "ACL"))).collect()
     }
+}
+
+pub fn replace_members(pool: PoolId, members: std::collections::BTreeMap<MemberId, Member>) -> Change {
+    Change::ReplaceMembers { pool, members, without_subnet: [].into() }
 }

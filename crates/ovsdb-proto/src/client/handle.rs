@@ -38,7 +38,7 @@ pub enum ConnectionState {
 ///
 /// impl Replica for Printer {
 ///     fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
-///         vec![Monitor { table: "Item".into(), columns: vec!["name".into()], conditions: vec![] }]
+///         vec![Monitor::new("Item", &["name"])]
 ///     }
 ///     fn replace(&mut self, snapshot: Updates<'_>) -> Result<(), Box<dyn Error + Send + Sync>> {
 ///         self.update(snapshot)

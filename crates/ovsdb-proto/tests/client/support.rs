@@ -54,11 +54,9 @@ impl Replica for Items {
     fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
         self.get().schema_version = schema.version().to_owned();
         // The first schema has neither `colour` nor `Shelf`.
-        let columns = ["name", "size", "tags", "colour"].map(String::from).to_vec();
-        vec![
-            Monitor { table: "Item".into(), columns, conditions: self.get().conditions.clone() },
-            Monitor { table: "Shelf".into(), columns: vec!["name".into()], conditions: vec![] },
-        ]
+        let mut items = Monitor::new("Item", &["name", "size", "tags", "colour"]);
+        items.conditions = self.get().conditions.clone();
+        vec![items, Monitor::new("Shelf", &["name"])]
     }
 
     fn replace(&mut self, snapshot: Updates<'_>) -> Result<(), Box<dyn Error + Send + Sync>> {
