@@ -83,10 +83,10 @@ def test_status_follows_leadership_and_connections():
 def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
     lb = site.lb
     lb.member(site.pool, "10.1.0.250", site.subnet, weight=0)
-    lb.monitor(site.pool)
+    lb.monitor(site.pool, max_retries_down=3)
     site.b.halt()
     fip = cloud.floating_ip(lb.vip_port_id)["floating_ip_address"]
-    eventually(lambda: (len(lb.vips()), lb.operating(site.member_b)), (2, ["ERROR"]))
+    eventually(lambda: (len(lb.vips()), lb.operating(site.member_a, site.member_b)), (2, ["ONLINE", "ERROR"]))
 
     code, found = run_json(AGENT, "explain", lb.id)
     assert (code, found["differences"], found["vips"]) == (0, [], [{"address": lb.vip, "floating_ips": [fip]}])

@@ -18,6 +18,11 @@ def simple(cloud, subnet):
     return Balancer(cloud, subnet, listeners=[populated(subnet, "10.1.0.10")])
 
 
+def watch(site):
+    """OVN may send a first probe before the flows that answer it are there, which must not change a status."""
+    site.lb.monitor(site.pool, max_retries_down=10)
+
+
 def outcomes(*options, **env):
     code, report = run_json(SYNC, *options, **env)
     return code, {entry["id"]: entry["outcome"] for entry in report["loadbalancers"]}
@@ -30,7 +35,7 @@ def everything(cloud):
 
 
 def test_a_dry_run_writes_nothing_and_says_what_is_wrong(cloud, site):
-    site.lb.monitor(site.pool)
+    watch(site)
     intact = simple(cloud, site.subnet)
     with events_held_back():
         destroy(*site.lb.rows())
@@ -52,7 +57,7 @@ def test_a_dry_run_writes_nothing_and_says_what_is_wrong(cloud, site):
 
 
 def test_with_every_row_destroyed_one_run_restores_traffic_and_the_next_writes_nothing(cloud, site):
-    site.lb.monitor(site.pool)
+    watch(site)
     both = Balancer(
         cloud, site.subnet, listeners=[populated(site.subnet, site.a.ip, protocol=p) for p in ("TCP", "UDP")]
     )
