@@ -14,7 +14,20 @@ ON_OLD_OVN = "@bookworm"
 # One for each core. A third gains nothing, and brings the tests closer to their time limits.
 AT_ONCE = 2
 # The run ends soonest when the long jobs start first. Files that are not named here follow.
-LONGEST_FIRST = ("test_faults.py", UPGRADE, "test_topology.py", "test_sync.py", "test_recovery.py", "test_health.py")
+LONGEST_FIRST = (
+    "test_topology.py",
+    "test_faults.py",
+    UPGRADE,
+    "test_requests.py",
+    "test_health.py",
+    f"test_health.py{ON_OLD_OVN}",
+    "test_sync.py",
+    "test_access.py",
+    "test_recovery.py",
+    "test_maintenance.py",
+    "test_sync_options.py",
+    TEMPEST,
+)
 
 
 def _module(name: str, *arguments: str) -> Job:
