@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::{ProvisioningStatus, Record};
+use futures::future::join_all;
+use ovn_lb_core::{Object, ProvisioningStatus, Record};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -17,6 +18,8 @@ const MESSAGE_COST: usize = 5000;
 const DELETION_COST: usize = 200;
 const UPDATE_COST: usize = 4;
 const PARALLEL_MESSAGES: usize = 4;
+/// One request takes half of them at most, so that others need not wait for it.
+const PARALLEL_PIECES: usize = PARALLEL_MESSAGES / 2;
 
 struct Piece {
     records: Vec<Record>,
@@ -25,7 +28,8 @@ struct Piece {
 }
 
 /// What is left of a piece, and why.
-type Outcome = Result<(), (Vec<Record>, ReportError)>;
+type Failure = (Vec<Record>, ReportError);
+type Outcome = Result<(), Failure>;
 
 pub(super) struct Reporter {
     octavia: Arc<dyn Octavia>,
@@ -38,15 +42,29 @@ fn cost(record: &Record) -> usize {
     if record.provisioning == Some(ProvisioningStatus::Deleted) { DELETION_COST } else { UPDATE_COST }
 }
 
-/// Splits off one message's worth from the front. Parents come last in a report, so they are released last.
-fn next_piece(records: &mut Vec<Record>) -> Vec<Record> {
+/// How many of the first records fit in one message.
+fn fitting(records: &[Record]) -> usize {
     let mut total = 0;
     let fitting = records.iter().take_while(|record| {
         total += cost(record);
         total <= MESSAGE_COST
     });
-    let count = fitting.count();
-    records.drain(..count).collect()
+    fitting.count()
+}
+
+/// Splits off one message's worth from the front. Parents come last in a report, so they are released last.
+fn next_piece(records: &mut Vec<Record>) -> Vec<Record> {
+    records.drain(..fitting(records)).collect()
+}
+
+/// The pieces that may be under way together. Members come first, and are nobody's parents, so their order is free.
+fn next_pieces(records: &mut Vec<Record>) -> Vec<Vec<Record>> {
+    let is_member = |record: &Record| matches!(record.object, Object::Member(_));
+    let mut pieces = vec![next_piece(records)];
+    while pieces.len() < PARALLEL_PIECES && records[..fitting(records)].last().is_some_and(is_member) {
+        pieces.push(next_piece(records));
+    }
+    pieces
 }
 
 impl Reporter {
@@ -78,25 +96,36 @@ impl Reporter {
             if !lease.holds(&*self.octavia).await {
                 return Err(last_error);
             }
-            let (rest, error) = match self.submit(next_piece(&mut records), Some(lease.ends)).await {
-                Ok(()) => {
-                    *lease = Lease::since(Instant::now());
-                    continue;
+            let mut must_wait = false;
+            for (rest, error) in self.submit_together(next_pieces(&mut records), lease).await.into_iter().rev() {
+                if matches!(error, ReportError::Unknown(_)) {
+                    return Err(error);
                 }
-                Err((_, error @ ReportError::Unknown(_))) => return Err(error),
-                Err(failure) => failure,
-            };
-            warn!("cannot report yet: {error}");
-            if error.is_unknown_object() {
-                records.splice(..0, rest.into_iter().skip(1));
-                continue;
+                warn!("cannot report yet: {error}");
+                if error.is_unknown_object() {
+                    records.splice(..0, rest.into_iter().skip(1));
+                } else {
+                    // A fault of Octavia's database. Parents are not released over a child that stays locked.
+                    records.splice(..0, rest);
+                    (last_error, must_wait) = (error, true);
+                }
             }
-            // Any other refusal is a fault of Octavia's database. Parents are not released over a child that stays locked.
-            records.splice(..0, rest);
-            last_error = error;
-            sleep(pauses.next().unwrap_or_default()).await;
+            if must_wait {
+                sleep(pauses.next().unwrap_or_default()).await;
+            }
         }
         Ok(())
+    }
+
+    /// Returns what is left of the pieces that failed. The lease counts from the last one that was accepted.
+    async fn submit_together(&self, pieces: Vec<Vec<Record>>, lease: &mut Lease) -> Vec<Failure> {
+        let deadline = Some(lease.ends);
+        let submit = async |piece| self.submit(piece, deadline).await.map(|()| Instant::now());
+        let outcomes = join_all(pieces.into_iter().map(submit)).await;
+        if let Some(accepted) = outcomes.iter().flatten().max() {
+            *lease = Lease::since(*accepted);
+        }
+        outcomes.into_iter().filter_map(Result::err).collect()
     }
 
     async fn submit(&self, records: Vec<Record>, deadline: Option<Instant>) -> Outcome {

@@ -14,10 +14,13 @@ use super::tidy::Leftovers;
 use super::{REPLANS, Reconciler, Setback, backoff};
 use crate::metrics::Ending;
 use crate::queue::Lane;
+use crate::services::CallError;
 
 /// An agent that does not lead looks at the statuses once more after this long: its report may have overtaken a newer
 /// one of the leader's.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
+/// How long a failover waits for the REST API. It does not wait for good, since the API may be misconfigured.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) struct Request {
@@ -106,7 +109,7 @@ impl Reconciler {
     }
 
     async fn attempt(&self, request: &Request, notes: &mut Notes) -> Result<Attempt, Setback> {
-        let (id, change) = (request.id, &request.call.change);
+        let id = request.id;
         self.require_northbound()?;
         let (basis, stored) = self.world.stored(id);
         let believed = self.shown.get(id).filter(|_| self.world.is_leading());
@@ -116,7 +119,7 @@ impl Reconciler {
         }
         notes.leftovers.note(stored.spec());
 
-        let Some(Applied { spec, locks, .. }) = self.applied(id, change, stored, notes).await? else {
+        let Some(Applied { spec, locks, .. }) = self.applied(request, stored, notes).await? else {
             return Ok(Attempt::Obsolete);
         };
         notes.locks.merge(locks);
@@ -130,13 +133,8 @@ impl Reconciler {
     }
 
     /// Applies the change to the rows where they can be trusted, which costs nothing, and else to Octavia's graph.
-    async fn applied(
-        &self,
-        id: LoadBalancerId,
-        change: &Change,
-        stored: Stored,
-        notes: &mut Notes,
-    ) -> Result<Option<Applied>, Setback> {
+    async fn applied(&self, request: &Request, stored: Stored, notes: &mut Notes) -> Result<Option<Applied>, Setback> {
+        let (id, change) = (request.id, &request.call.change);
         let refused = |refusal: ovn_lb_core::api::Refusal| Setback::Refusal(refusal.to_string());
         let octavia = &self.services.octavia;
         match (change, stored) {
@@ -145,11 +143,18 @@ impl Reconciler {
             }
             // Only the REST API shows which children are in ERROR.
             (Change::Failover, _) => {
-                if let Ok(Some(graph)) = octavia.graph(id).await {
-                    notes.locks.merge(graph.failover_locks());
-                    notes.shown = Some(graph.shown);
-                    notes.leftovers.members.extend(graph.leaving);
-                    return Ok(apply(id, graph.spec.map_err(refused)?, change).ok());
+                match octavia.graph(id).await {
+                    Ok(Some(graph)) => {
+                        notes.locks.merge(graph.failover_locks());
+                        notes.shown = Some(graph.shown);
+                        notes.leftovers.members.extend(graph.leaving);
+                        return Ok(apply(id, graph.spec.map_err(refused)?, change).ok());
+                    }
+                    Ok(None) => {}
+                    Err(outage @ CallError::Unavailable(_)) if request.committed.elapsed() < FAILOVER_PATIENCE => {
+                        return Err(outage.into());
+                    }
+                    Err(cause) => warn!("the failover leaves children in ERROR as they are: {cause}"),
                 }
                 notes.shown = Some(Statuses::new());
             }

@@ -57,6 +57,26 @@ fn a_receiver_gives_its_request_up_after_twenty_seconds() {
 }
 
 #[test]
+fn a_failover_waits_out_a_short_outage_of_the_api_but_not_a_long_one() {
+    for (outage, expected) in [(5, ProvisioningStatus::Active), (300, ProvisioningStatus::Error)] {
+        Rig::run(0, async |rig| {
+            (0..2).for_each(|host| rig.start(host));
+            sleep(seconds(5)).await;
+            let (id, pool, _) = rig.create(2).await;
+            let object = Object::Pool(pool);
+            rig.with(|state| {
+                state.store.apply(Record { object, provisioning: Some(ProvisioningStatus::Error), operating: None }, 0);
+                state.take_down(Service::Rest, seconds(outage));
+            });
+            rig.request(1, id, Order::Failover, Fate::Committed).await.unwrap();
+            sleep(seconds(15)).await;
+            assert_eq!(rig.provisioning(id), ACTIVE);
+            assert_eq!(rig.lock().store.entity(object).unwrap().provisioning, expected);
+        });
+    }
+}
+
+#[test]
 fn a_request_that_outstayed_its_time_in_the_queue_writes_nothing() {
     Rig::stage(async |rig| {
         let (id, _, objects) = rig.create(2).await;
@@ -156,6 +176,48 @@ fn a_large_report_goes_in_pieces_with_the_parents_last() {
         assert_eq!(sent[501..], [Object::Pool(pool), objects[1].0, Object::LoadBalancer(id)]);
         assert_eq!(state.store.quota, 0);
     });
+}
+
+#[test]
+fn members_are_reported_two_pieces_at_a_time_and_parents_after_all_of_them() {
+    Rig::stage(async |rig| {
+        let (id, ..) = rig.create(100).await;
+        rig.lock().reports.clear();
+        rig.request(1, id, Order::Delete(Object::LoadBalancer(id)), Fate::Committed).await.unwrap();
+        sleep(seconds(60)).await;
+
+        let state = rig.lock();
+        let together = state.reports.chunk_by(|first, second| first.0 == second.0);
+        let sizes: Vec<Vec<_>> = together.map(|pieces| pieces.iter().map(|it| it.1.len()).collect()).collect();
+        assert_eq!(sizes, [vec![25, 25], vec![25, 25], vec![4]]);
+    });
+}
+
+#[test]
+fn a_refusal_in_either_of_two_pieces_keeps_the_parents_locked_and_repeats_nothing() {
+    for position in [10, 40] {
+        Rig::stage(async |rig| {
+            let (id, _, objects) = rig.create(60).await;
+            let mut members: Vec<_> = objects[4..].iter().map(|(member, _)| *member).collect();
+            members.sort_unstable();
+            rig.with(|state| {
+                state.reports.clear();
+                state.faults.refused = Some(members[position].uuid());
+            });
+            rig.request(1, id, Order::Delete(Object::LoadBalancer(id)), Fate::Committed).await.unwrap();
+            sleep(seconds(10)).await;
+            assert_eq!(rig.provisioning(id), Some(ProvisioningStatus::PendingDelete));
+
+            rig.lock().faults.refused = None;
+            sleep(seconds(10)).await;
+            let state = rig.lock();
+            let sent = |object| state.reports.iter().flat_map(|it| &it.1).filter(|it| it.object == object).count();
+            // Only what followed the refused record in its own piece is sent again.
+            let mut others = members[..position].iter().chain(members.iter().take(50).skip(position / 25 * 25 + 25));
+            assert!(others.all(|member| sent(*member) == 1));
+            assert_eq!(state.store.quota, 0);
+        });
+    }
 }
 
 #[test]
