@@ -202,7 +202,7 @@ impl<'a> Run<'a> {
     }
 
     async fn visit(&self, id: LoadBalancerId, mut reading: Option<Reading>) -> Entry {
-        let mode = Mode { dry_run: self.options.dry_run, prune: self.options.prune, spare_unmarked: false };
+        let mode = Mode { dry_run: self.options.dry_run, prune: self.options.prune, as_leader: false };
         let mut pauses = backoff(Duration::from_secs(4)).take(RETRIES);
         loop {
             match (self.reconciler.repair(id, reading.take(), mode).await, pauses.next()) {

@@ -14,7 +14,7 @@ impl Reconciler {
         if !self.world.is_leading() {
             return Box::pin(self.look_again(id)).await;
         }
-        replanning(async || self.follow_once(id).await).await
+        replanning(async || if self.world.is_leading() { self.follow_once(id).await } else { Ok(()) }).await
     }
 
     async fn follow_once(&self, id: LoadBalancerId) -> Result<(), Setback> {

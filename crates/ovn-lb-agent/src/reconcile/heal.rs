@@ -14,7 +14,7 @@ impl Reconciler {
             return Ok(());
         }
         let stored = self.world.stored(id).1;
-        let verdict = match self.repair(id, reading, Mode { spare_unmarked: true, ..Mode::default() }).await {
+        let verdict = match self.repair(id, reading, Mode { as_leader: true, ..Mode::default() }).await {
             Err(Setback::Outage(cause)) if stored.needs_octavia() => self.heal_without_api(id, cause).await,
             verdict => verdict,
         }?;
@@ -70,7 +70,7 @@ impl Reconciler {
         let (basis, stored) = self.world.stored(id);
         let spec = match octavia.spec(id).await? {
             None if !self.unconfirmed.lock().contains(&id) => return Ok(Verdict::Gone),
-            Some(Ok(spec)) if stored.needs_octavia() => spec,
+            Some(Ok(spec)) if stored.needs_octavia() && self.world.is_leading() => spec,
             _ => return Err(Setback::Outage(cause)),
         };
         // A deletion removes the rows, and then the VIP port if that is ours.

@@ -27,8 +27,9 @@ pub(crate) struct Mode {
     pub dry_run: bool,
     /// Also detach what is not called for.
     pub prune: bool,
-    /// Leave the Python provider's rows as they ask to be, and compare only statuses with Octavia.
-    pub spare_unmarked: bool,
+    /// Nobody asked for the repair. It ends with the leader's term, and leaves the Python provider's rows as they ask
+    /// to be, comparing only their statuses with Octavia.
+    pub as_leader: bool,
 }
 
 #[derive(Debug)]
@@ -71,6 +72,10 @@ impl Reconciler {
                     Reading { basis, started, graph }
                 }
             };
+            // Reading takes long enough for a term to end.
+            if mode.as_leader && !self.world.is_leading() {
+                return Ok(Verdict::Skipped("this agent is no longer the leader"));
+            }
             self.compare(reading, mode).await
         })
         .await
@@ -82,7 +87,7 @@ impl Reconciler {
             return Ok(Verdict::Pending);
         }
         let stored = self.world.stored(id).1;
-        let spared = stored.spared(graph.spec.as_ref().ok().and_then(Option::as_ref)).filter(|_| mode.spare_unmarked);
+        let spared = stored.spared(graph.spec.as_ref().ok().and_then(Option::as_ref)).filter(|_| mode.as_leader);
         let (spec, authority) = match (spared, graph.spec) {
             _ if matches!(stored, Stored::Newer(_)) => return Ok(Verdict::Skipped("a later release wrote its rows")),
             (Some(spec), _) => (spec.clone(), stored.authority()),

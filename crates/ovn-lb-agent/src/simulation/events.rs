@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::{Object, OperatingStatus, ProvisioningStatus, Record};
+use ovn_lb_core::{LoadBalancerId, NetworkId, Object, OperatingStatus, PortLabels, ProvisioningStatus, Record};
 use ovn_lb_testkit::Columns;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::api::Order;
-use super::neutron::{address, network, router};
+use super::neutron::{address, network, router, subnet};
 use super::rig::{Rig, Service, State, seconds};
 use super::store::merged;
+use crate::leader::VIP_PORT_GRACE;
+use crate::services::{FixedIp, NewPort};
 
 const TABLE: &str = "Load_Balancer";
 
@@ -91,6 +93,62 @@ fn a_foreign_edit_delays_its_repair_and_nothing_else() {
         assert_eq!(backends(), "10.0.0.11:8080");
         sleep(Duration::from_millis(600)).await;
         assert_eq!(backends().split(',').count(), 2);
+    });
+}
+
+#[test]
+fn a_repair_ends_with_the_term_of_its_leader() {
+    Rig::stage(async |rig| {
+        rig.create(2).await;
+        let (leader, rows) = (rig.agent(0).unwrap().process, || rig.lock().cloud.nb.rows(TABLE).count());
+        let reads = rig.with(|state| {
+            let (row, _) = state.cloud.nb.rows(TABLE).next().unwrap();
+            state.edit(|cloud| cloud.nb.delete(TABLE, row));
+            state.rest_reads
+        });
+        while rig.lock().rest_reads == reads {
+            sleep(Duration::from_millis(1)).await;
+        }
+        leader.set_leading(false);
+        sleep(seconds(30)).await;
+        assert_eq!(rows(), 0);
+        leader.set_leading(true);
+        sleep(seconds(10)).await;
+        assert_eq!(rows(), 1);
+    });
+}
+
+#[test]
+fn maintenance_does_not_cut_short_the_wait_after_a_foreign_edit() {
+    Rig::stage(async |rig| {
+        let (id, ..) = rig.create(2).await;
+        let row = rig.lock().cloud.nb.rows(TABLE).next().unwrap().0;
+        let mappings = || rig.lock().cloud.nb.row(TABLE, row).unwrap().map("ip_port_mappings").len();
+        rig.lock().edit(|cloud| cloud.nb.set_key(TABLE, row, "ip_port_mappings", "fd00::9", Some("port:fd00::2")));
+        sleep(seconds(1)).await;
+
+        rig.agent(0).unwrap().reconciler.bracket_mappings(id).await.unwrap();
+        sleep(seconds(3)).await;
+        assert!(rig.lock().cloud.nb.row(TABLE, row).unwrap().map("ip_port_mappings").contains_key("[fd00::9]"));
+        sleep(seconds(3)).await;
+        assert_eq!(mappings(), 2);
+    });
+}
+
+#[test]
+fn an_outage_does_not_restart_the_wait_for_an_orphaned_port() {
+    Rig::stage(async |rig| {
+        rig.with(|state| {
+            let (labels, project_id) = (PortLabels::vip(LoadBalancerId(state.fresh_id()), 0), String::new());
+            let (network_id, fixed_ips) = (NetworkId(network(0)), [FixedIp { subnet_id: subnet(0), ip_address: None }]);
+            let orphan = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: None };
+            state.make_port(&orphan).unwrap();
+            state.take_down(Service::Neutron, VIP_PORT_GRACE + seconds(100));
+        });
+        sleep(VIP_PORT_GRACE + seconds(99)).await;
+        assert_eq!(rig.lock().ports.len(), 1);
+        sleep(seconds(40)).await;
+        assert_eq!(rig.lock().ports.len(), 0);
     });
 }
 

@@ -33,6 +33,7 @@ pub struct Process {
 #[derive(Clone)]
 pub struct Agent {
     pub process: Arc<Process>,
+    pub reconciler: Arc<Reconciler>,
     pub desk: Arc<Desk>,
 }
 
@@ -106,7 +107,9 @@ impl Rig {
         let (leading, is_leading) = watch::channel(false);
         let (process, reconciler) = Process::new(self, format!("agent {host}"), Some(leading));
         let desk = Arc::new(Desk::new(reconciler.clone(), || "fine".into()));
-        self.lock().agents.insert(host, Agent { process: process.clone(), desk: desk.clone() });
+        self.lock()
+            .agents
+            .insert(host, Agent { process: process.clone(), reconciler: reconciler.clone(), desk: desk.clone() });
         self.spawn(async move {
             let standing = Mutex::default();
             let leader = Leader { reconciler: &reconciler, standing: &standing, maintenance_interval: seconds(600) };
