@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -66,11 +66,13 @@ def configured(text: str) -> Iterator[None]:
 
 
 @contextmanager
-def other_host(folder: Path, *argv: object, **env: str) -> Iterator[tuple[subprocess.Popen[bytes], dict[str, str]]]:
+def other_host(
+    folder: Path, under: Sequence[str] = (), **env: str
+) -> Iterator[tuple[subprocess.Popen[bytes], dict[str, str]]]:
     """A second agent with a socket of its own. Also yields the environment in which commands reach it."""
     (folder / "status.sock").symlink_to("/run/octavia/status.sock")
     own = {"OS_DRIVER_AGENT__STATUS_SOCKET_PATH": f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}/status.sock"}
-    with subprocess.Popen([AGENT, *map(str, argv)], env=os.environ | own | env) as agent:
+    with subprocess.Popen([*under, AGENT], env=os.environ | own | env) as agent:
         try:
             until(lambda: status(**own).get("northbound", {}).get("ok"), what="the second agent")
             yield agent, own

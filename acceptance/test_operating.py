@@ -16,6 +16,7 @@ from operations import events_held_back, nbctl, outage, set_map, tidy  # noqa: F
 from programs import AGENT, CONFIG, SYNC, configured, other_host, populated, run, run_json, status, wait_until_settled
 
 NOWHERE = "tcp:127.0.0.1:1"
+MIB = 1 << 20
 
 
 def failed_checks(**env):
@@ -145,6 +146,30 @@ def test_on_its_own_it_tells_systemd_and_stops_cleanly(tmp_path):
             assert systemd.recv(99).strip() == b"READY=1"
             agent.terminate()
             assert (agent.wait(30), (tmp_path / "ovn-agent.sock").exists()) == (0, False)
+
+
+def test_under_a_memory_cap_unending_messages_are_refused_with_the_limit(tmp_path):
+    def flood(peer, start):
+        peer.settimeout(60)
+        peer.sendall(start + b"x" * 64 * MIB)
+
+    with socket.create_server("/run/flood.sock", family=socket.AF_UNIX) as southbound:
+        southbound.settimeout(60)
+        options = {"OS_OVN__OVN_SB_CONNECTION": "unix:/run/flood.sock", "OS_OVN__OVSDB_MAX_FRAME_SIZE": "16"}
+        with other_host(tmp_path, under=["prlimit", f"--data={512 * MIB}"], **options) as (_, there):
+
+            def southbound_is_refused():
+                with southbound.accept()[0] as peer, pytest.raises(ConnectionError):
+                    flood(peer, b'{"id":"')
+                return f"limit of {16 * MIB} bytes" in status(**there)["southbound"]["detail"]
+
+            until(southbound_is_refused, 60, "the agent to name the limit")
+
+            with socket.socket(socket.AF_UNIX) as driver:
+                driver.connect(f"/proc/self/fd/{os.open(tmp_path, os.O_RDONLY)}/ovn-agent.sock")
+                flood(driver, b'{"call":"')
+                assert "limit of 32 MiB" in driver.makefile().readline()
+            assert status(**there)["northbound"]["ok"]
 
 
 def test_only_one_agent_and_only_its_own_user():
