@@ -23,7 +23,8 @@ class OldHost(Cloud):
 @pytest.fixture
 def old_host():
     path = f"{os.environ['LAB_HOME']}/reference:{Path(__file__).parents[1] / 'lab'}"
-    command = ["gunicorn", "--no-control-socket", "--bind", OLD_HOST, "--threads", "4", "wsgi_app:load('octavia')"]
+    options = ["--no-control-socket", "--threads=4", "--keep-alive=600", "--timeout=600", "--graceful-timeout=3"]
+    command = ["gunicorn", "--bind", OLD_HOST, *options, "wsgi_app:load('octavia')"]
 
     def answers():
         try:

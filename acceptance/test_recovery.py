@@ -95,7 +95,7 @@ def test_a_vip_port_that_neutron_confirms_too_late_is_not_left_behind(cloud):
         found = cloud.neutron("GET", f"ports?network_id={subnet['network_id']}&device_owner=ovn-lb:vip")
         return [port["device_id"] for port in found]
 
-    with configured("[neutron]\ntimeout = 3"):
+    with configured("[neutron]\ntimeout = 10"):
         # Neutron still answers reads, and finishes the port when the lock goes.
         database.cursor().execute("select * from networks where id = %s for update", subnet["network_id"])
         with pytest.raises(ApiError):

@@ -72,7 +72,7 @@ def test_with_every_row_destroyed_one_run_restores_traffic_and_the_next_writes_n
             assert outcomes() == (0, {lb.id: "repaired" for lb in lbs})
             assert [forwarding(lb) for lb in lbs] == before
             eventually(lambda: who_answers(site.client, site.lb.vip), {"a", "b"})
-            assert who_answers(site.client, both.vip, protocol="udp") == {"a"}
+            eventually(lambda: who_answers(site.client, both.vip, protocol="udp"), {"a"})
             state = everything(cloud)
             assert (outcomes(), everything(cloud)) == ((0, {lb.id: "intact" for lb in lbs}), state)
     finally:

@@ -10,7 +10,8 @@ from .packages import ROOT, built_wheel
 LAB = str(ROOT / "lab" / "lab")
 ACCEPTANCE = ROOT / "acceptance"
 UPGRADE, TEMPEST = "upgrade.py", "tempest"
-ON_OLD_OVN = "@bookworm"
+USUAL_OVN, OLD_OVN = os.environ.get("LAB_OVN", "trixie"), "bookworm"
+ON_OLD_OVN = f"@{OLD_OVN}"
 # One for each core. A third gains nothing, and brings the tests closer to their time limits.
 AT_ONCE = 2
 # The run ends soonest when the long jobs start first. Files that are not named here follow.
@@ -61,7 +62,7 @@ def _lab_job(number: int, name: str) -> Job:
         cleanup = ["env", f"LAB_NAME=upgrade-{lab}", LAB, "down"]
         return Job(name, [sys.executable, str(ACCEPTANCE / name), wheel], {"LAB_NAME": lab}, cleanup=cleanup)
     file = name.removesuffix(ON_OLD_OVN)
-    env = {"LAB_NAME": lab} | ({"LAB_OVN": "bookworm"} if file != name else {})
+    env = {"LAB_NAME": lab} | ({"LAB_OVN": OLD_OVN} if file != name else {})
     inside = [str(ROOT / "tempest" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{file}"]
     script = '"$0" up "$1" && echo "logs: $("$0" dir)/log" && shift && "$0" run "$@"'
     return Job(name, ["sh", "-c", script, LAB, wheel, *inside], env, cleanup=[LAB, "down"])
@@ -71,9 +72,14 @@ def _all_acceptance() -> list[str]:
     return [UPGRADE, *sorted(path.name for path in ACCEPTANCE.glob("test_*.py"))]
 
 
-def _prepare(runner: Runner) -> bool:
+def _install_lab(release: str) -> Job:
+    # It downloads a lot, and goes on from where it stopped.
+    return Job(f"lab install ({release})", ["sh", "-c", '"$0" install || "$0" install', LAB], {"LAB_OVN": release})
+
+
+def _prepare(runner: Runner, *releases: str) -> bool:
     # Installing the lab mostly waits for the network and the database, so it goes beside the compiler.
-    return runner.run(_module("tools.packages", "wheel"), Job("lab install", [LAB, "install"]), at_once=2)
+    return runner.run(_module("tools.packages", "wheel"), [_install_lab(release) for release in releases], at_once=2)
 
 
 def _in_labs(names: list[str]) -> list[Job]:
@@ -94,9 +100,9 @@ def main(mode: str, *files: str) -> int:
     if mode == "quick":
         runner.run(*QUICK)
     elif mode == "acceptance":
-        if _prepare(runner):
+        if _prepare(runner, USUAL_OVN):
             runner.run(*_in_labs(names), at_once=AT_ONCE)
-    elif _prepare(runner):
+    elif _prepare(runner, USUAL_OVN, OLD_OVN):
         # One job after another, beside the labs: cargo would make them wait for each other anyway.
         runner.run([*QUICK, *PACKAGES], *_in_labs([*names, TEMPEST, f"test_health.py{ON_OLD_OVN}"]), at_once=AT_ONCE)
     return runner.summarise()
