@@ -128,6 +128,7 @@ fn maintenance_does_not_cut_short_the_wait_after_a_foreign_edit() {
         sleep(seconds(1)).await;
 
         rig.agent(0).unwrap().reconciler.bracket_mappings(id).await.unwrap();
+        rig.lock().toggle_interface(0, 0);
         sleep(seconds(3)).await;
         assert!(rig.lock().cloud.nb.row(TABLE, row).unwrap().map("ip_port_mappings").contains_key("[fd00::9]"));
         sleep(seconds(3)).await;
