@@ -12,8 +12,8 @@ use crate::replica::About;
 use crate::southbound::{Backend, Verdict};
 use crate::spec::same_family;
 use crate::{
-    Authority, Context, HealthMonitor, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object,
-    OperatingStatus, Pool, PoolId, PortId, Protocol, SubnetId, Timing,
+    Authority, Context, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object, OperatingStatus,
+    Pool, PoolId, PortId, Protocol, SubnetId, Timing,
 };
 
 /// Whether a member gets new connections, and why.
@@ -188,7 +188,7 @@ impl<'a> Assessment<'a> {
                 self.impaired.extend(unmapped.into_iter().chain([Object::Monitor(monitor.id)]));
             }
             if monitor.enabled && !is_hopeless {
-                checked_ports = self.ports_to_check(monitor, &listeners, context);
+                checked_ports = self.ports_to_check(pool.protocol, &listeners, context);
             }
         }
         let mut open = listeners.iter().filter(|listener| listener.enabled && pool.enabled && spec.enabled);
@@ -217,17 +217,14 @@ impl<'a> Assessment<'a> {
         AssessedPool { pool, members, checked_ports }
     }
 
-    /// The Python provider checks only one listener of a shared pool. Checking more could cut off members there.
-    fn ports_to_check(&self, monitor: HealthMonitor, listeners: &[&Listener], context: &Context<'_>) -> BTreeSet<u16> {
+    /// The Python provider leaves some listeners of a monitored pool unchecked. A new check could cut off members there.
+    fn ports_to_check(&self, protocol: Protocol, listeners: &[&Listener], context: &Context<'_>) -> BTreeSet<u16> {
         let all: BTreeSet<_> = listeners.iter().map(|listener| listener.port).collect();
         if context.authority != Authority::DerivedOnly {
             return all;
         }
-        let (id, checks) = (monitor.id.to_string(), self.rows.iter().flat_map(|row| &row.checks));
-        let own = checks.filter(|(_, check)| check.external_ids.get(keys::CHECK_MONITOR) == Some(&id));
-        let ports = own.filter_map(|(_, check)| check.vip.rsplit_once(':')?.1.parse().ok());
-        let existing: BTreeSet<u16> = ports.filter(|port| all.contains(port)).collect();
-        if existing.is_empty() { all } else { existing }
+        let rows = self.rows.iter().filter(|stored| stored.protocol() == protocol);
+        rows.flat_map(StoredRow::checked_ports).filter(|port| all.contains(port)).collect()
     }
 
     fn health(

@@ -14,7 +14,7 @@ use crate::{Condition, ParseError, Row};
 pub struct Monitor {
     /// The table. Name each table in one monitor only.
     pub table: String,
-    /// The columns.
+    /// The columns. They may include `_version`, which changes with every edit of a row.
     pub columns: Vec<String>,
     /// Rows that match *any* of these are replicated; none means all rows. A condition on a column that the schema
     /// lacks cannot be tested, so all rows are replicated then too.

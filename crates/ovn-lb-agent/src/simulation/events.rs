@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, NetworkId, Object, OperatingStatus, PortLabels, ProvisioningStatus, Record};
+use ovn_lb_core::{LoadBalancerId, NetworkId, Object, OperatingStatus, PortId, PortLabels, ProvisioningStatus, Record};
 use ovn_lb_testkit::Columns;
 use serde_json::json;
 use tokio::time::sleep;
@@ -15,6 +15,12 @@ use crate::leader::VIP_PORT_GRACE;
 use crate::services::{FixedIp, NewPort};
 
 const TABLE: &str = "Load_Balancer";
+
+fn make_port(state: &mut State, labels: PortLabels, on: usize) -> PortId {
+    let (network_id, fixed_ips) = (NetworkId(network(on)), [FixedIp { subnet_id: subnet(on), ip_address: None }]);
+    let port = NewPort { network_id, project_id: String::new(), labels, fixed_ips, port_security_enabled: None };
+    state.make_port(&port).unwrap().id
+}
 
 #[test]
 fn one_router_change_attaches_a_thousand_in_one_transaction() {
@@ -137,13 +143,32 @@ fn maintenance_does_not_cut_short_the_wait_after_a_foreign_edit() {
 }
 
 #[test]
+fn maintenance_goes_past_a_refused_port_and_comes_back_to_it() {
+    Rig::run(0, async |rig| {
+        let ports = [0, 1].map(|number| {
+            let labels =
+                PortLabels { device_owner: PortLabels::LEGACY_PROBE_OWNER.into(), ..PortLabels::probe(subnet(number)) };
+            make_port(&mut rig.lock(), labels, number)
+        });
+        let are_legacy = || ports.map(|id| rig.lock().ports[&id].labels.device_owner == PortLabels::LEGACY_PROBE_OWNER);
+        // The reaper finds unused ports in Northbound.
+        rig.with(|state| ports.into_iter().for_each(|id| state.edit(|cloud| cloud.remove_port(id.0))));
+        rig.lock().faults.refused = Some(ports[0].0);
+        rig.start(0);
+        sleep(seconds(30)).await;
+        assert_eq!(are_legacy(), [true, false]);
+        rig.lock().faults.refused = None;
+        sleep(seconds(600)).await;
+        assert_eq!(are_legacy(), [false, false]);
+    });
+}
+
+#[test]
 fn an_outage_does_not_restart_the_wait_for_an_orphaned_port() {
     Rig::stage(async |rig| {
         rig.with(|state| {
-            let (labels, project_id) = (PortLabels::vip(LoadBalancerId(state.fresh_id()), 0), String::new());
-            let (network_id, fixed_ips) = (NetworkId(network(0)), [FixedIp { subnet_id: subnet(0), ip_address: None }]);
-            let orphan = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: None };
-            state.make_port(&orphan).unwrap();
+            let labels = PortLabels::vip(LoadBalancerId(state.fresh_id()), 0);
+            make_port(state, labels, 0);
             state.take_down(Service::Neutron, VIP_PORT_GRACE + seconds(100));
         });
         sleep(VIP_PORT_GRACE + seconds(99)).await;

@@ -201,8 +201,16 @@ impl Neutron for Process {
         self.ask_neutron(is_late, move |state| state.make_port(&port)).await
     }
 
-    async fn claim_port(&self, id: PortId, _: &PortLabels) -> Result<(), CallError> {
-        self.rig.lock().violate(format!("{id} was claimed, though no port is an old release's"));
+    async fn claim_port(&self, id: PortId, labels: &PortLabels) -> Result<(), CallError> {
+        let state = &mut *self.rig.lock();
+        if state.faults.refused == Some(id.0) {
+            return Err(CallError::Refused { status: 409, kind: String::new(), message: "not now".into() });
+        }
+        let old =
+            std::mem::replace(&mut state.ports.get_mut(&id).unwrap().labels.device_owner, labels.device_owner.clone());
+        if old != PortLabels::LEGACY_PROBE_OWNER {
+            state.violate(format!("{id} was claimed, though it is no old release's"));
+        }
         Ok(())
     }
 

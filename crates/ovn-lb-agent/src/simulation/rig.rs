@@ -57,7 +57,7 @@ pub struct Faults {
     pub late_port: bool,
     /// The next report gets no answer; it is applied if this is true.
     pub unanswered_report: Option<bool>,
-    /// Octavia answers 500 to this object's records.
+    /// Octavia answers 500 to this object's records, or Neutron 409 to a new owner for this port.
     pub refused: Option<Uuid>,
 }
 

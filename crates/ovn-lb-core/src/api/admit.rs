@@ -27,7 +27,7 @@ pub enum Admission {
     NeedsSubnet(SubnetId),
 }
 
-/// Checks that the members that a change brings can be reached.
+/// Checks that the pool and the members that a change brings can be reached.
 ///
 /// ```
 /// use ovn_lb_core::api::{Admission, Base, admit};
@@ -46,6 +46,9 @@ pub enum Admission {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admission {
+    if let Some(objection) = check_listener(change, base) {
+        return objection;
+    }
     let (base, may_lack_subnet) = match base {
         Base::Rows(spec) => (spec, !matches!(change, Change::CreateLoadBalancer(_))),
         Base::Octavia(spec) => (Some(spec), false),
@@ -89,4 +92,19 @@ pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admissio
         }
     }
     Admission::Accepted(unchecked)
+}
+
+/// Octavia does not hold a new pool against its listener if the request names the load balancer too.
+fn check_listener(change: &Change, base: Base<'_>) -> Option<Admission> {
+    let Change::CreatePool(_, pool, Some(id)) = change else { return None };
+    let protocol = |spec: &LoadBalancer| spec.listeners.get(id).map(|listener| listener.protocol);
+    let why = match base {
+        Base::Rows(spec) => return (spec.and_then(protocol) != Some(pool.protocol)).then_some(Admission::NeedsOctavia),
+        Base::Octavia(spec) => match protocol(spec) {
+            Some(protocol) if protocol == pool.protocol => return None,
+            Some(protocol) => format!("a {} pool behind the {protocol} listener {id}", pool.protocol),
+            None => format!("a pool behind the listener {id}, which is another load balancer's"),
+        },
+    };
+    Some(Admission::Refused(Refusal::Unsupported(why)))
 }

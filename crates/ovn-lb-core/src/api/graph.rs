@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields};
+use crate::spec::same_family;
 use crate::{
     ListenerId, LoadBalancer, LoadBalancerId, Locks, Member, MemberId, MonitorId, Object, OperatingStatus, PoolId,
     PortId, ProvisioningStatus, Statuses,
@@ -79,6 +80,15 @@ impl ListedLoadBalancer {
         self.rest.project_id.as_deref().unwrap_or_default()
     }
 
+    /// Once a member has left the rows, nothing else says where it was.
+    fn with_subnet(&self, member: Member) -> Member {
+        let of_vip = || {
+            let spec = self.rest.fields.build(self.id).ok()?;
+            spec.vips().find(|vip| same_family(vip.address, member.address.ip()))?.subnet
+        };
+        Member { subnet: member.subnet.or_else(of_vip), ..member }
+    }
+
     /// Whether its provider is `ovn`. Octavia can be set to ignore filters, so a filtered list proves nothing.
     pub fn is_ours(&self) -> bool {
         self.rest.provider.as_deref() == Some("ovn")
@@ -124,7 +134,7 @@ pub struct Graph {
     pub id: LoadBalancerId,
     /// The spec, without what is being deleted. `None` if that is the load balancer itself.
     pub spec: Result<Option<LoadBalancer>, Refusal>,
-    /// The members that are being deleted.
+    /// The members that are being deleted. One without a subnet gets that of a VIP.
     pub leaving: Vec<Member>,
     /// The VIP ports.
     pub ports: BTreeSet<PortId>,
@@ -158,7 +168,7 @@ impl Graph {
             }
             for member in members {
                 if !graph.note(Object::Member(member.id), member, stays) {
-                    graph.leaving.extend(member.rest.build());
+                    graph.leaving.extend(member.rest.build().map(|member| balancer.with_subnet(member)));
                 }
             }
         }
@@ -201,7 +211,10 @@ impl Graph {
         }
         for listed in listeners.iter().filter(|listener| stays(Object::Listener(listener.id))) {
             let mut listener = listed.rest.fields.build()?;
-            listener.default_pool.take_if(|pool| !spec.pools.contains_key(pool));
+            // The Python provider accepts a pool of another protocol, and does not serve it either.
+            listener
+                .default_pool
+                .take_if(|id| spec.pools.get(id).is_none_or(|pool| pool.protocol != listener.protocol));
             spec.listeners.insert(listed.id, listener);
         }
         Ok(spec)

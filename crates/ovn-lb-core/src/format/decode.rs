@@ -7,9 +7,7 @@ use super::keys::{self, Key};
 use super::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::replica::TextMap;
-use crate::{
-    Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, Northbound, OperatingStatus, Pool, Protocol, Vip,
-};
+use crate::{Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, Northbound, OperatingStatus, Pool, Vip};
 
 /// What Northbound says about a load balancer, and how far that can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,11 +45,12 @@ impl Stored {
     /// The spec of the Python provider's rows, if a repair may leave them as they ask to be.
     ///
     /// It may not where Octavia has `allowed_cidrs`: rows rebuilt after a rollback would leave that listener open.
+    /// Nor may it where the row of one protocol is lost, which the others do not show.
     pub fn spared(&self, in_octavia: Option<&LoadBalancer>) -> Option<&LoadBalancer> {
-        match self {
-            Self::Unmarked(spec) if !in_octavia.is_some_and(LoadBalancer::limits_clients) => Some(spec),
-            _ => None,
-        }
+        let Self::Unmarked(spec) = self else { return None };
+        let falls_short =
+            |whole: &LoadBalancer| whole.limits_clients() || !whole.protocols().is_subset(&spec.protocols());
+        (!in_octavia.is_some_and(falls_short)).then_some(spec)
     }
 
     /// The spec that the rows describe, trustworthy or not.
@@ -183,8 +182,7 @@ fn part(id: LoadBalancerId, stored: &StoredRow<'_>) -> Result<LoadBalancer, Dama
     part.additional_vips = values(ids, keys::ADDITIONAL_VIPS)?.into_iter().map(|ip| vip(ip, ports.next())).collect();
     part.enabled = ids.get(keys::ENABLED).and_then(|text| keys::parse_bool(text)).ok_or_else(|| bad(keys::ENABLED))?;
 
-    // OVN reads a row without a protocol as TCP.
-    let protocol = Protocol::parse(&stored.row.protocol).unwrap_or(Protocol::Tcp);
+    let protocol = stored.protocol();
     let statuses = keys::member_statuses(ids).ok_or_else(|| bad(keys::MEMBER_STATUS))?;
     for (key, value) in ids {
         let is_repeat = match Key::parse(key) {
@@ -215,6 +213,7 @@ fn part(id: LoadBalancerId, stored: &StoredRow<'_>) -> Result<LoadBalancer, Dama
 
 fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), Damage> {
     let mut unseen: BTreeSet<_> = keys::monitors(&stored.row.external_ids).ok_or_else(|| bad(keys::MONITORS))?;
+    let checked_ports = stored.checked_ports();
     for (_, check) in &stored.checks {
         let id = |key| check.external_ids.get(key).map_or("", String::as_str);
         let (Ok(monitor), Ok(pool), Some(timing)) =
@@ -223,13 +222,14 @@ fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), D
             return Err(Damage::Check);
         };
         unseen.remove(&monitor);
-        let probes_if_it_can = !check.vip.is_empty() || part.listeners_of(pool).next().is_none();
+        // The Python provider leaves checks where they are when a listener changes its pool.
+        let ports: BTreeSet<_> = part.listeners_of(pool).map(|(_, listener)| listener.port).collect();
+        let enabled = ports.is_empty() || !ports.is_disjoint(&checked_ports);
         let slot = &mut part.pools.get_mut(&pool).ok_or(Damage::Check)?.monitor;
-        let known = slot.get_or_insert(HealthMonitor { id: monitor, enabled: false, timing });
+        let known = slot.get_or_insert(HealthMonitor { id: monitor, enabled, timing });
         if (known.id, known.timing) != (monitor, timing) {
             return Err(Damage::Contradiction("a pool's health monitor"));
         }
-        known.enabled |= probes_if_it_can;
     }
     if unseen.is_empty() { Ok(()) } else { Err(Damage::Check) }
 }

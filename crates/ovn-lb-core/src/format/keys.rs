@@ -116,7 +116,8 @@ pub fn parse_listener(value: &str) -> Option<(u16, Option<PoolId>)> {
     let (port, pool) = value.split_once(':')?;
     let pool = match Key::parse(pool) {
         Some(Ok(Key::Pool(id, _))) => Some(id),
-        _ if pool.is_empty() => None,
+        // The second is what the Python provider writes when the default pool is cleared.
+        _ if ["", "pool_None"].contains(&pool) => None,
         _ => return None,
     };
     Some((port.parse().ok()?, pool))

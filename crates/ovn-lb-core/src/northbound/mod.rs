@@ -12,7 +12,9 @@ use ovsdb_proto::{Condition, Datum, Monitor};
 
 pub use self::query::Fingerprint;
 pub(crate) use self::query::{Link, StoredRow};
-use self::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GroupRow, NatRow, PortRow, RouterPortRow};
+use self::rows::{
+    AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GroupRow, NatRow, PortRow, RouterPortRow, VersionRow,
+};
 use crate::format::keys;
 use crate::replica::{Index, References, Table};
 use crate::{LoadBalancerId, NetworkId, PoolId, PortId, SubnetId};
@@ -45,6 +47,8 @@ pub struct Northbound {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Tables {
     balancers: Table<BalancerRow>,
+    /// Apart from the rows, since a new version alone is no edit.
+    balancer_versions: Table<VersionRow>,
     checks: Table<CheckRow>,
     switches: Table<CarrierRow>,
     routers: Table<CarrierRow>,
@@ -107,6 +111,7 @@ impl Northbound {
             "options",
             "selection_fields",
             "health_check",
+            "_version",
         ];
         vec![
             Monitor::new(rows::BALANCER, &balancer),

@@ -12,7 +12,7 @@ use super::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, NatRow, PortRow, Po
 use super::{FLOATING_IP_GRACE, Northbound};
 use crate::format::keys;
 use crate::replica::Table;
-use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, SubnetId};
+use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Protocol, SubnetId};
 
 /// Stands for a load balancer's rows at one moment. The default stands for no rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +24,18 @@ pub(crate) struct StoredRow<'a> {
     pub uuid: Uuid,
     pub row: &'a BalancerRow,
     pub checks: Vec<(Uuid, &'a CheckRow)>,
+}
+
+impl StoredRow<'_> {
+    /// OVN reads a row without a protocol as TCP.
+    pub fn protocol(&self) -> Protocol {
+        Protocol::parse(&self.row.protocol).unwrap_or(Protocol::Tcp)
+    }
+
+    /// The listener ports that have a live check. OVN does not care whose monitor a check is from.
+    pub fn checked_ports(&self) -> BTreeSet<u16> {
+        self.checks.iter().filter_map(|(_, check)| check.vip.rsplit_once(':')?.1.parse().ok()).collect()
+    }
 }
 
 /// A port that joins a router to a network.
@@ -73,11 +85,21 @@ impl Northbound {
         self.by.group_balancer.contains(id)
     }
 
-    /// Changes whenever the load balancer's rows or checks do.
+    /// Changes whenever the load balancer's rows or checks do, and does not come back when rows are changed back.
     pub fn fingerprint(&self, id: LoadBalancerId) -> Fingerprint {
         let (rows, mut hasher) = (self.rows_of(id), DefaultHasher::new());
-        rows.hash(&mut hasher);
+        rows.iter().for_each(|row| (row, self.tables.balancer_versions.get(&row.uuid)).hash(&mut hasher));
         Fingerprint((!rows.is_empty()).then(|| hasher.finish()))
+    }
+
+    /// The VIP ports that the load balancer's rows name, even if the rows cannot be decoded.
+    #[doc(hidden)]
+    pub fn vip_ports(&self, id: LoadBalancerId) -> BTreeSet<PortId> {
+        let lists = |stored: StoredRow<'_>| {
+            let lists = [keys::VIP_PORT, keys::ADDITIONAL_PORTS].map(|key| stored.row.external_ids.get(key));
+            lists.into_iter().flatten().flat_map(|list| keys::items(list)).flat_map(str::parse).collect::<Vec<_>>()
+        };
+        self.rows_of(id).into_iter().flat_map(lists).collect()
     }
 
     /// The labels of a Neutron port, as its switch port has them.

@@ -66,6 +66,17 @@ impl BalancerRow {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct VersionRow(Option<Uuid>);
+
+impl Columns for VersionRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        if column == "_version" {
+            self.0 = diff.atoms().first().and_then(Atom::as_uuid);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct CheckRow {
     pub vip: String,
     pub options: TextMap,

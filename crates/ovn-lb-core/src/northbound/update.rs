@@ -85,6 +85,7 @@ impl Northbound {
         let Self { tables, columns, by, departed } = self;
         match table {
             rows::BALANCER => {
+                follow(&mut tables.balancer_versions, uuid, update, |_, _| {})?;
                 let mut marker = None;
                 follow(&mut tables.balancers, uuid, update, |row, present| {
                     let Some(id) = by.balancer(uuid, row, present) else { return };

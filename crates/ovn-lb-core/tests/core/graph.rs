@@ -66,6 +66,28 @@ fn what_is_being_deleted_is_left_out_and_reported() {
     }
 }
 
+/// One listener and one pool, with the given pool and its only member.
+fn small(pool: Value, member: Value, status: &str) -> Graph {
+    Graph::new(
+        &entry(model("loadbalancer"), json!(LB), "ACTIVE", "now"),
+        &[entry(with(model("listener"), "default_pool_id", json!(POOL)), json!(LISTENER), "ACTIVE", "now")],
+        &[(entry(pool, json!(POOL), "ACTIVE", "now"), None, vec![entry(member, json!(FIRST), status, "now")])],
+    )
+}
+
+#[test]
+fn a_leaving_member_without_a_subnet_was_on_the_vips() {
+    let graph = small(model("pool"), with(model("member"), "subnet_id", Value::Null), DELETE);
+    assert_eq!(graph.leaving[0].subnet, Some(subnet(FRONT)));
+}
+
+#[test]
+fn a_pool_of_another_protocol_is_not_its_listeners() {
+    let graph = small(with(model("pool"), "protocol", json!("UDP")), model("member"), "ACTIVE");
+    let spec = graph.spec.unwrap().unwrap();
+    assert_eq!(World::with(&spec).decode(), Stored::Marked(spec));
+}
+
 #[test]
 fn a_childs_failure_leaves_its_parents_active() {
     let failure = |statuses| summary(&graph(statuses, "now").locks().failure());

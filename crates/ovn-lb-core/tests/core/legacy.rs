@@ -76,6 +76,56 @@ fn following_an_event_keeps_hashing_and_persistence_and_adds_no_marker() {
     assert_eq!(unmarked(&mut world), spec);
 }
 
+fn set_listener(world: &mut World, value: &str) {
+    world.set_key("external_ids", &format!("listener_{LISTENER}"), Some(value));
+}
+
+#[test]
+fn a_listener_that_changed_its_pool_stays_checked() {
+    let mut world = legacy(|it| {
+        let members = it.pools[0].members.split_off(1);
+        it.pools.push(LegacyPool { id: id(301), members, monitor: Some(id(501)) });
+    });
+    set_listener(&mut world, &format!("80:pool_{}", id(301)));
+    let spec = unmarked(&mut world);
+    let statuses = world.converge(&spec).statuses;
+    assert_eq!((world.checks(), statuses[&Object::Member(FIRST)]), (vec!["", "10.0.1.10:80"], OperatingStatus::Online));
+    assert_eq!(unmarked(&mut world), spec);
+}
+
+#[test]
+fn a_listener_that_was_never_checked_gets_no_check() {
+    let mut world = legacy(|_| {});
+    set_listener(&mut world, &format!("8080:pool_{POOL}"));
+    let spec = unmarked(&mut world);
+    let statuses = world.converge(&spec).statuses;
+    assert_eq!((world.checks(), statuses[&Object::Member(FIRST)]), (vec![""], OperatingStatus::NoMonitor));
+}
+
+#[test]
+fn a_cleared_default_pool_is_no_damage() {
+    let mut world = legacy(|_| {});
+    set_listener(&mut world, "80:pool_None");
+    assert_eq!(unmarked(&mut world).listeners[&LISTENER].default_pool, None);
+}
+
+#[test]
+fn rows_are_spared_unless_they_lack_a_protocol_or_a_limit() {
+    let stored = legacy(|_| {}).decode();
+    let is_spared = |edit: Edit| stored.spared(Some(&edited(monitored(), edit))).is_some();
+    assert!(is_spared(|spec| server(spec, FIRST).weight = 0));
+    assert!(!is_spared(add_dns));
+    assert!(!is_spared(|spec| listener(spec).allowed_cidrs.extend(["192.0.2.0/24".parse::<ipnet::IpNet>().unwrap()])));
+}
+
+#[test]
+fn rows_that_cannot_be_decoded_still_name_their_vip_ports() {
+    let mut world = legacy(|_| {});
+    world.set_key("external_ids", "neutron:additional_vip_port_ids", Some(&format!("garbage,{}", id(1020))));
+    assert!(matches!(world.decode(), Stored::Damaged(_)));
+    assert_eq!(world.nb.vip_ports(LB), [id(1010), id(1020)].map(PortId).into());
+}
+
 #[test]
 fn a_request_adopts_the_row_and_its_check() {
     let mut world = legacy(|_| {});

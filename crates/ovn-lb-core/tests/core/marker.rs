@@ -117,3 +117,14 @@ fn a_newer_marker_is_reported_whatever_else_the_row_holds() {
     world.set_key("external_ids", "neutron:vip", None);
     assert_eq!(world.decode(), Stored::Newer(2));
 }
+
+#[test]
+fn rows_that_were_changed_back_have_a_new_fingerprint_and_no_edit() {
+    let mut world = World::with(&web());
+    let before = world.nb.fingerprint(LB);
+    // What a slow reader gets of two changes that cancel out.
+    let update = serde_json::json!({TABLE: {world.uuid().to_string(): {"modify": {"_version": ["uuid", POOL]}}}});
+    let affected = world.nb.update(ovsdb_proto::Updates::from_json(&update.to_string()), world.now).unwrap();
+    assert!(affected.touched.is_empty() && world.nb.fingerprint(LB) != before);
+    assert!(Northbound::monitors().iter().any(|it| it.table == TABLE && it.columns.contains(&"_version".into())));
+}

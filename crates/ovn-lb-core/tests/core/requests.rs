@@ -160,3 +160,21 @@ fn members_are_admitted_if_they_can_be_reached() {
     world.cloud.remove_subnet(subnet(FRONT).0);
     assert_eq!(admit(&change, Base::Rows(Some(&web())), &world.context()), Admission::NeedsSubnet(subnet(FRONT)));
 }
+
+#[test]
+fn a_new_pool_must_fit_its_listener() {
+    let mut world = World::new();
+    for (protocol, listener, objection) in [
+        (Protocol::Tcp, LISTENER, None),
+        (Protocol::Udp, LISTENER, Some("a udp pool behind the tcp listener")),
+        (Protocol::Tcp, ListenerId(id(299)), Some("another load balancer's")),
+    ] {
+        let change = Change::CreatePool(PoolId(id(301)), Pool::new(protocol), Some(listener));
+        let verdicts = [Base::Rows(Some(&web())), Base::Octavia(&web())].map(|it| admit(&change, it, &world.context()));
+        match (verdicts, objection) {
+            ([Admission::Accepted(_), Admission::Accepted(_)], None) => {}
+            ([Admission::NeedsOctavia, Admission::Refused(why)], Some(text)) if why.to_string().contains(text) => {}
+            other => panic!("{other:?}"),
+        }
+    }
+}

@@ -89,7 +89,7 @@ fn request(monitors: Vec<Monitor>, schema: &Schema) -> Result<Value, Fault> {
         if !schema.has_table(&table) {
             continue;
         }
-        let columns = columns.into_iter().filter(|column| schema.has_column(&table, column)).collect();
+        let columns = columns.into_iter().filter(|it| it == "_version" || schema.has_column(&table, it)).collect();
         if !conditions.iter().all(|test| test.column == "_uuid" || schema.has_column(&table, &test.column)) {
             conditions.clear();
         }

@@ -1,5 +1,6 @@
 //! Transactions, monitors and reconnection with one server.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ovsdb_proto::*;
@@ -48,6 +49,23 @@ async fn every_operation_works_and_reaches_the_replica_before_its_reply() {
     client.transact(vec![Operation::Delete { table: table(), conditions: this() }]).await.unwrap();
     assert!(items.names().is_empty());
     assert_eq!(client.transact(vec![]).await, Ok(vec![]));
+}
+
+#[tokio::test]
+async fn the_version_tells_a_row_that_was_changed_back_from_one_that_was_not_changed() {
+    let (server, items) = (Server::standalone(&[]), Items::default());
+    items.get().more_columns.push("_version".into());
+    let client = Client::spawn(config(&server.remote()), items.clone());
+    ready(&client).await;
+    let rename =
+        |name: &str| Operation::Update { table: "Item".into(), conditions: vec![], row: row([("name", name.into())]) };
+    let mut versions = BTreeSet::new();
+    for operation in [insert("a"), rename("b"), rename("a"), rename("a")] {
+        client.transact(vec![operation]).await.unwrap();
+        let Some(RowUpdate::Insert(row) | RowUpdate::Modify(row)) = items.get().last_change.clone() else { panic!() };
+        versions.insert(row["_version"].atoms()[0].as_uuid().unwrap());
+    }
+    assert_eq!(versions.len(), 3);
 }
 
 #[tokio::test]

@@ -17,6 +17,7 @@ pub struct Contents {
     pub snapshots: usize,
     pub schema_version: String,
     pub conditions: Vec<Condition>,
+    pub more_columns: Vec<String>,
     /// Runs at the start of the next update.
     pub before_update: Option<fn() -> Result<(), &'static str>>,
 }
@@ -56,6 +57,7 @@ impl Replica for Items {
         // The first schema has neither `colour` nor `Shelf`.
         let mut items = Monitor::new("Item", &["name", "size", "tags", "colour"]);
         items.conditions = self.get().conditions.clone();
+        items.columns.extend(self.get().more_columns.clone());
         vec![items, Monitor::new("Shelf", &["name"])]
     }
 
