@@ -1,11 +1,12 @@
 """What the sync utility adds to the Python provider's: dry runs, selection, pruning, and honest exit codes."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from balancer import Balancer, eventually, who_answers
-from cloud import KEYSTONE, rows, sh
-from operations import destroy, events_held_back, forwarding, ids, nbctl, tidy  # noqa: F401
+from cloud import KEYSTONE, rows, sh, until
+from operations import destroy, events_held_back, forwarding, ids, nbctl, paused, tidy  # noqa: F401
 from programs import CONFIG, SYNC, populated, run, run_json, sql
 
 
@@ -102,6 +103,26 @@ def test_a_bad_or_pending_load_balancer_does_not_stop_the_rest(cloud, subnet):
         assert outcomes() == (1, {bad.id: "failed", pending.id: "skipped", good.id: "repaired"})
         assert (pending.unsettled(), pending.rows()) == ({pending.id: "PENDING_UPDATE"}, [])
         sql(f"update load_balancer set provisioning_status = 'ACTIVE' where id = '{pending.id}'")
+
+
+def test_what_was_read_between_a_change_and_its_undoing_is_not_written(cloud, subnet):
+    (unknown_to_ovn,) = cloud.network("10.2.0.0/24", dhcp=False)
+    lb = simple(cloud, subnet)
+    (listener,), (pool,), before = lb.created["listeners"], lb.created["pools"], lb.rows()
+
+    def move_member(to, port):
+        sql(f"update member set subnet_id = '{to['id']}', protocol_port = {port} where pool_id = '{pool['id']}'")
+
+    with events_held_back(), ThreadPoolExecutor() as threads:
+        # The utility reads this, and then waits for Neutron to tell it the subnet's network.
+        move_member(unknown_to_ovn, 81)
+        with paused("neutron"):
+            running = threads.submit(outcomes, "--loadbalancer", lb.id)
+            until(lambda: "octavia-ovn-db-" in sh("ss", "-tnp", "dst", ":9696"), 60, "the utility to ask Neutron")
+            move_member(subnet, 80)
+            for state in (False, True):
+                lb.change("PUT", f"listeners/{listener['id']}", listener={"admin_state_up": state})
+        assert (running.result(), lb.rows()) == ((0, {lb.id: "intact"}), before)
 
 
 def test_prune_removes_only_what_is_proven_needless(cloud, tenant, subnet):
