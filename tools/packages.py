@@ -37,7 +37,7 @@ def built_wheel() -> Path:
 
 def build_wheel() -> None:
     # Compiling first shows cargo's progress and errors, which the packaging tools would bury.
-    if subprocess.call(["cargo", "build", "--release", "--workspace"], cwd=ROOT):
+    if subprocess.call(["cargo", "build", "--release", "--package=ovn-lb-agent", "--package=ovn-lb-sync"], cwd=ROOT):
         sys.exit(1)
     shutil.rmtree(ROOT / "build", ignore_errors=True)  # It would keep files that the source no longer has.
     with tempfile.TemporaryDirectory() as folder:
