@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import tomllib
+
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
 
@@ -37,7 +39,8 @@ def built_wheel() -> Path:
 
 def build_wheel() -> None:
     # Compiling first shows cargo's progress and errors, which the packaging tools would bury.
-    if subprocess.call(["cargo", "build", "--release", "--package=ovn-lb-agent", "--package=ovn-lb-sync"], cwd=ROOT):
+    program, *_ = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools-rust"]["bins"]
+    if subprocess.call(["cargo", "build", "--release", *program["args"]], cwd=ROOT):
         sys.exit(1)
     shutil.rmtree(ROOT / "build", ignore_errors=True)  # It would keep files that the source no longer has.
     with tempfile.TemporaryDirectory() as folder:
