@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-# The closing lines of cargo test, pytest and tempest/run.
+# The closing lines of cargo test, pytest and conformance/run.
 SUMMARY = re.compile(r"^(?:test result: \w+\. |=* ?)\d+ (?:passed|failed)\b.*", re.MULTILINE)
 STOP_SECONDS = 20
 

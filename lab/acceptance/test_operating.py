@@ -130,7 +130,7 @@ def test_metrics_probes_and_a_rotated_json_log(cloud, tmp_path):
         done = 'octavia_ovn_requests_total{kind="loadbalancer_create",result="done"} 1'
         eventually(lambda: done in get("metrics").text, True)
         offered = set(re.findall(r"^octavia_ovn_\w+", get("metrics").text, re.MULTILINE))
-        alerts = Path(__file__).parents[1] / "deploy" / "alerts.yml"
+        alerts = Path(__file__).parents[2] / "deploy" / "alerts.yml"
         assert set(re.findall(r"octavia_ovn_\w+", alerts.read_text())) <= offered
         assert (get("healthz").status_code, get("readyz").status_code) == (200, 200)
         with outage("nb"):

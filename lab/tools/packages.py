@@ -1,4 +1,4 @@
-"""Builds the wheel, and tries the wheel and the sdist outside the checkout: python -m tools.packages COMMAND."""
+"""Builds the wheel, and tries the wheel and the sdist outside the checkout: python -m lab.tools.packages COMMAND."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tomllib
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 DIST = ROOT / "dist"
 
 # Runs in the new environment, which has no OpenStack.

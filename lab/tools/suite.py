@@ -1,4 +1,4 @@
-"""What `./dev test` and `./dev acceptance` run: python -m tools.suite quick|full|acceptance [FILE...]."""
+"""What `./dev test` and `./dev acceptance` run: python -m lab.tools.suite quick|full|acceptance [FILE...]."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from .jobs import Job, Runner
 from .packages import ROOT, built_wheel
 
 LAB = str(ROOT / "lab" / "lab")
-ACCEPTANCE = ROOT / "acceptance"
+ACCEPTANCE = ROOT / "lab" / "acceptance"
 UPGRADE, TEMPEST = "upgrade.py", "tempest"
 USUAL_OVN, OLD_OVN = os.environ.get("LAB_OVN", "trixie"), "bookworm"
 ON_OLD_OVN = f"@{OLD_OVN}"
@@ -51,8 +51,8 @@ QUICK = (
 PACKAGES = (
     # The sdist shows that the sources compile elsewhere, so the crates need not be built once more.
     _cargo("package", "--quiet", "--workspace", "--no-verify", "--allow-dirty"),
-    _module("tools.packages", "try-wheel"),
-    _module("tools.packages", "try-sdist"),
+    _module("lab.tools.packages", "try-wheel"),
+    _module("lab.tools.packages", "try-sdist"),
 )
 
 
@@ -63,7 +63,7 @@ def _lab_job(number: int, name: str) -> Job:
         return Job(name, [sys.executable, str(ACCEPTANCE / name), wheel], {"LAB_NAME": lab}, cleanup=cleanup)
     file = name.removesuffix(ON_OLD_OVN)
     env = {"LAB_NAME": lab} | ({"LAB_OVN": OLD_OVN} if file != name else {})
-    inside = [str(ROOT / "tempest" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{file}"]
+    inside = [str(ROOT / "lab" / "conformance" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{file}"]
     script = '"$0" up "$1" && echo "logs: $("$0" dir)/log" && shift && "$0" run "$@"'
     return Job(name, ["sh", "-c", script, LAB, wheel, *inside], env, cleanup=[LAB, "down"])
 
@@ -79,7 +79,7 @@ def _install_lab(release: str) -> Job:
 
 def _prepare(runner: Runner, *releases: str) -> bool:
     # Installing the lab mostly waits for the network and the database, so it goes beside the compiler.
-    return runner.run(_module("tools.packages", "wheel"), [_install_lab(release) for release in releases], at_once=2)
+    return runner.run(_module("lab.tools.packages", "wheel"), [_install_lab(release) for release in releases], at_once=2)
 
 
 def _in_labs(names: list[str]) -> list[Job]:

@@ -22,7 +22,7 @@ class OldHost(Cloud):
 
 @pytest.fixture
 def old_host():
-    path = f"{os.environ['LAB_HOME']}/reference:{Path(__file__).parents[1] / 'lab'}"
+    path = f"{os.environ['LAB_HOME']}/reference:{Path(__file__).parents[1]}"
     options = ["--no-control-socket", "--threads=4", "--keep-alive=600", "--timeout=600", "--graceful-timeout=3"]
     command = ["gunicorn", "--bind", OLD_HOST, *options, "wsgi_app:load('octavia')"]
 
