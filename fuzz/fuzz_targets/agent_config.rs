@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use ovn_lb_agent::config::Config;
+use ovn_lb_runtime::config::Config;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Err(error) = Config::from_text(bytes) {

@@ -17,7 +17,7 @@ def test_the_options_are_valid_and_stay_unregistered():
 
 
 def test_the_sample_has_the_agents_own_options_and_defaults():
-    source = (Path(__file__).parents[2] / "crates/ovn-lb-agent/src/config/options.rs").read_text()
+    source = (Path(__file__).parents[2] / "crates/ovn-lb-runtime/src/config/options.rs").read_text()
     table = source.split("const OVN")[1].split("];")[0]
     agents = dict(re.findall(r'\("(\w+)", (?:None|Some\("(.*)"\))\)', table))
 

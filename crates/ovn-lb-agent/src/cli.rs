@@ -1,19 +1,17 @@
-//! The command line of `octavia-ovn-agent`, and what the two programs share of theirs.
+//! The command line of `octavia-ovn-agent`.
 
 use std::fmt::Display;
-use std::io::Write;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use ovn_lb_core::LoadBalancerId;
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Config, ConfigArgs};
+use crate::commands::{check, explain, status};
 use crate::daemon;
-use crate::logging::{self, Stream};
-use crate::operate::{check, explain, status};
+use ovn_lb_runtime::config::{Config, ConfigArgs};
+use ovn_lb_runtime::logging::{self, Stream};
+use ovn_lb_runtime::program::{Format, block_on, print, print_completions};
 
 const PROGRAM: &str = "octavia-ovn-agent";
 
@@ -60,16 +58,6 @@ struct Output {
     format: Format,
 }
 
-/// The value of `--format`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    /// For people
-    #[default]
-    Text,
-    /// One JSON object
-    Json,
-}
-
 impl Output {
     fn print(&self, result: &(impl Display + Serialize)) {
         print(match self.format {
@@ -77,38 +65,6 @@ impl Output {
             Format::Json => serde_json::to_string_pretty(result).unwrap_or_default() + "\n",
         });
     }
-}
-
-/// Writes to standard output. A reader that has gone, such as `head`, is no error.
-pub fn print(text: impl AsRef<[u8]>) {
-    let _ = std::io::stdout().write_all(text.as_ref());
-}
-
-/// Prints the completion script of a program.
-pub fn print_completions<Program: CommandFactory>(shell: clap_complete::Shell) {
-    let (mut command, mut script) = (Program::command(), Vec::new());
-    let name = command.get_name().to_owned();
-    clap_complete::generate(shell, &mut command, name, &mut script);
-    print(script);
-}
-
-/// Runs a future on a runtime of its own, and does not wait for threads that are stuck on a socket.
-pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(future);
-    runtime.shutdown_timeout(Duration::from_secs(1));
-    Ok(outcome)
-}
-
-/// Resolves at the first SIGTERM or SIGINT from now on.
-pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }
 
 /// The whole of `octavia-ovn-agent`.

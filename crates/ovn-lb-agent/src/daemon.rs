@@ -9,13 +9,14 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use crate::cloud::Cloud;
-use crate::config::Config;
-use crate::leader::Leader;
-use crate::operate::{Observer, endpoint};
-use crate::server::{Desk, Server};
+use crate::agent::Agent;
+use crate::server::{Admissions, Server};
+use crate::state::State;
+use crate::{leader, metrics_endpoint, worker};
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::config::Config;
 
-/// How long accepted requests get to finish at the end. The sweep takes over any that do not.
+/// How long accepted requests get to finish at the end. The leader takes over any that do not.
 const DRAIN: Duration = Duration::from_secs(3);
 
 /// Runs until SIGTERM or SIGINT, or with `exit_with_stdin` until standard input closes.
@@ -31,18 +32,13 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
     };
     info!("version {} is listening on {}", env!("CARGO_PKG_VERSION"), path.display());
 
-    let Cloud { reconciler, ovn } = Cloud::new(config);
-    let observer = Arc::new(Observer::new(reconciler.clone(), ovn.clone()));
-    let status = observer.clone();
-    let desk = Arc::new(Desk::new(reconciler.clone(), move || serde_json::json!(status.status())));
-    let leader = Leader {
-        reconciler: &reconciler,
-        standing: &observer.standing,
-        maintenance_interval: config.agent.maintenance_interval,
-    };
+    let (agent, ovn) = Agent::new(|observer| Cloud::connect(config, observer));
+    let state = Arc::new(State::new(agent.clone(), ovn.clone()));
+    let shown = state.clone();
+    let admissions = Arc::new(Admissions::new(agent.clone(), move || serde_json::json!(shown.status())));
     let (leading, sessions) = (watch::Sender::new(false), TaskTracker::new());
     if let Some(listener) = metrics {
-        tokio::spawn(endpoint::serve(listener, observer.clone()));
+        tokio::spawn(metrics_endpoint::serve(listener, state.clone()));
     }
 
     let duties = async {
@@ -54,8 +50,9 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
                 .await;
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         };
-        let election = ovn.stand_for_election(&leading);
-        tokio::join!(server.serve(&desk, &sessions), election, leader.serve(leading.subscribe()), ready);
+        let election = leader::election::run(&ovn, &leading);
+        let terms = leader::serve(&agent, &state.progress, config.agent.maintenance_interval, leading.subscribe());
+        tokio::join!(server.serve(&admissions, &sessions), election, terms, ready);
     };
     let lifetime = async {
         tokio::select! {
@@ -64,25 +61,25 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
         }
         info!("stopping");
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Stopping]);
-        reconciler.set_leading(false);
+        agent.set_leading(false);
         let drained = async {
-            while !sessions.is_empty() || reconciler.world.queue.requests() > 0 || desk.has_rollbacks() {
+            while !sessions.is_empty() || agent.queue.requests() > 0 || admissions.vip_ports.has_rollbacks() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
         if tokio::time::timeout(DRAIN, drained).await.is_err() {
-            warn!("unfinished requests are left to the next leader's sweep");
+            warn!("unfinished requests are left for the next leader to finish");
         }
     };
     tokio::select! {
         () = lifetime => {}
-        _ = async { tokio::join!(reconciler.work(), desk.clean_up_abandoned()) } => {}
+        _ = async { tokio::join!(worker::work(&agent), admissions.vip_ports.clean_up_abandoned()) } => {}
     }
     Ok(())
 }
 
 fn stop_request(exit_with_stdin: bool) -> std::io::Result<impl Future<Output = ()>> {
-    let signalled = crate::cli::stop_signal()?;
+    let signalled = ovn_lb_runtime::program::stop_signal()?;
     // Log rotation sends it to all of Octavia's processes. The log file is reopened without it.
     let _ = signal(SignalKind::hangup())?;
     let (tell_closed, closed) = oneshot::channel();

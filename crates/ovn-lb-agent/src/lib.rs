@@ -1,30 +1,23 @@
-//! The agent of the OVN provider for OpenStack Octavia, as a library for its two programs.
+//! The agent of the OVN provider for OpenStack Octavia: the driver's socket, the queue, the leader's tasks and the
+//! operator's commands.
 //!
-//! It holds the I/O around `ovn-lb-core`: configuration, replicas, clients, the queue and the reconciler.
-//! Other programs should use that crate: this one has no stable interface, and so hides all its items.
+//! Other programs should use `ovn-lb-core`. This library serves the program and its simulation, has no stable
+//! interface, and so hides all its items.
 
-#![warn(missing_docs)]
+#![doc(hidden)]
 
-mod batch;
-#[doc(hidden)]
+pub mod agent;
 pub mod cli;
-mod cloud;
-#[doc(hidden)]
-pub mod config;
+mod commands;
 mod daemon;
-mod leader;
-#[doc(hidden)]
-pub mod logging;
+mod events;
+pub mod job;
+mod jobs;
+pub mod leader;
 mod metrics;
-mod openstack;
-mod operate;
-mod ovn;
-mod queue;
-mod reconcile;
-mod server;
-mod services;
-#[cfg(test)]
-mod simulation;
-#[doc(hidden)]
-pub mod sync;
-mod world;
+mod metrics_endpoint;
+pub mod queue;
+pub mod server;
+mod state;
+mod topic_index;
+pub mod worker;

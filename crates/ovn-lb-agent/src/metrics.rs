@@ -12,7 +12,7 @@ pub(crate) enum Ending {
     Done,
     /// It ended in `ERROR`, or the call itself failed.
     Failed,
-    /// It was left to the sweep.
+    /// It was left for the leader to finish.
     GivenUp,
     /// It was not accepted.
     Refused,
@@ -23,7 +23,6 @@ pub(crate) enum Ending {
 pub(crate) struct Metrics {
     pub requests: Family<[(&'static str, String); 2], Counter>,
     pub latency: Histogram,
-    pub replans: Counter,
     pub updates: Counter,
     pub repairs: Counter,
     pub recoveries: Counter,
@@ -31,15 +30,8 @@ pub(crate) struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (requests, replans, updates, repairs, recoveries) = Default::default();
-        Self {
-            requests,
-            latency: Histogram::new(exponential_buckets(0.05, 2.0, 11)),
-            replans,
-            updates,
-            repairs,
-            recoveries,
-        }
+        let (requests, updates, repairs, recoveries) = Default::default();
+        Self { requests, latency: Histogram::new(exponential_buckets(0.05, 2.0, 11)), updates, repairs, recoveries }
     }
 }
 

@@ -8,84 +8,60 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::reconcile::{Reading, Request};
-
 /// New calls are refused while this many requests wait.
-pub(crate) const MAX_REQUESTS: usize = 4096;
-
-#[derive(Debug)]
-pub(crate) enum Job {
-    /// Carry out a committed request.
-    Request(Box<Request>),
-    /// Finish what is pending in Octavia, if it still has this `Graph::progress`.
-    Recover(u64),
-    /// Something that the load balancer depends on has changed.
-    Follow,
-    /// The same work, as part of a look at all load balancers.
-    Survey,
-    /// Compare with Octavia, using this reading if it is still good.
-    Repair(Option<Box<Reading>>),
-}
+pub const MAX_REQUESTS: usize = 4096;
 
 /// The kinds of job, most urgent first. Each has its own limit, so that a flood of one cannot hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Lane {
+pub enum Lane {
     Request,
-    Recover,
-    Follow,
-    Survey,
+    Recovery,
+    Event,
+    Rescan,
     Repair,
 }
 
-const LANES: [Lane; 5] = [Lane::Request, Lane::Recover, Lane::Follow, Lane::Survey, Lane::Repair];
+const LANES: [Lane; 5] = [Lane::Request, Lane::Recovery, Lane::Event, Lane::Rescan, Lane::Repair];
 
 impl Lane {
     fn limit(self) -> usize {
         match self {
             Self::Request => 256,
-            Self::Recover => 16,
+            Self::Recovery => 16,
             // Jobs that run together share a transaction, so this is how many one router change attaches at once.
-            Self::Follow => 4096,
+            Self::Event => 4096,
             // Each step of another job waits for the running ones to have their turn, so these are kept few.
-            Self::Survey => 256,
+            Self::Rescan => 256,
             Self::Repair => 4,
         }
     }
 }
 
-impl Job {
-    pub fn lane(&self) -> Lane {
-        match self {
-            Self::Request(_) => Lane::Request,
-            Self::Recover(_) => Lane::Recover,
-            Self::Follow => Lane::Follow,
-            Self::Survey => Lane::Survey,
-            Self::Repair(_) => Lane::Repair,
-        }
-    }
+/// All that the queue knows of a job.
+pub trait Work {
+    fn lane(&self) -> Lane;
 }
 
-#[derive(Default)]
-struct Entry {
+struct Entry<Job> {
     jobs: Vec<(Job, Instant)>,
     /// The lanes whose `ready` list names this load balancer.
     listed: [bool; LANES.len()],
     running: Option<(Lane, Instant)>,
 }
 
-#[derive(Default)]
-struct State {
-    entries: HashMap<LoadBalancerId, Entry>,
+struct State<Job> {
+    entries: HashMap<LoadBalancerId, Entry<Job>>,
     ready: [VecDeque<LoadBalancerId>; LANES.len()],
     waiting: [usize; LANES.len()],
     running: [usize; LANES.len()],
     timers: BTreeSet<(Instant, LoadBalancerId, Lane)>,
-    due: HashMap<(LoadBalancerId, Lane), Instant>,
+    due: HashMap<(LoadBalancerId, Lane), (Instant, Job)>,
 }
 
-impl State {
+impl<Job: Work> State<Job> {
     fn push(&mut self, id: LoadBalancerId, job: Job) {
-        let (lane, entry) = (job.lane(), self.entries.entry(id).or_default());
+        let idle = || Entry { jobs: Vec::new(), listed: [false; LANES.len()], running: None };
+        let (lane, entry) = (job.lane(), self.entries.entry(id).or_insert_with(idle));
         // Requests carry data and keep their order. All else merges.
         match entry.jobs.iter_mut().find(|(other, _)| lane != Lane::Request && other.lane() == lane) {
             Some((other, _)) => *other = job,
@@ -123,46 +99,46 @@ impl State {
 
 /// The queue's length and age.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Backlog {
+pub struct Backlog {
     pub requests: usize,
     pub others: usize,
     pub running: usize,
     pub oldest: Option<(LoadBalancerId, Duration)>,
 }
 
-#[derive(Default)]
-pub(crate) struct Queue {
-    state: Mutex<State>,
+pub struct Queue<Job> {
+    state: Mutex<State<Job>>,
     changed: Notify,
 }
 
-impl Queue {
+impl<Job> Default for Queue<Job> {
+    fn default() -> Self {
+        let (entries, ready, waiting, running, timers, due) = Default::default();
+        Self { state: Mutex::new(State { entries, ready, waiting, running, timers, due }), changed: Notify::new() }
+    }
+}
+
+impl<Job: Work> Queue<Job> {
     pub fn push(&self, id: LoadBalancerId, job: Job) {
-        self.state.lock().push(id, job);
-        self.changed.notify_one();
+        self.push_all([(id, job)]);
     }
 
     /// All become ready in one step, so that they can share a transaction.
-    pub fn wake(&self, ids: impl IntoIterator<Item = LoadBalancerId>) {
+    pub fn push_all(&self, jobs: impl IntoIterator<Item = (LoadBalancerId, Job)>) {
         let mut state = self.state.lock();
-        ids.into_iter().for_each(|id| state.push(id, Job::Follow));
-        self.changed.notify_one();
+        for (id, job) in jobs {
+            state.push(id, job);
+            self.changed.notify_one();
+        }
     }
 
-    /// Looks at these in the order given, behind requests and events.
-    pub fn survey(&self, ids: impl IntoIterator<Item = LoadBalancerId>) {
-        let mut state = self.state.lock();
-        ids.into_iter().for_each(|id| state.push(id, Job::Survey));
-        self.changed.notify_one();
-    }
-
-    /// Queues a `Repair` in that lane, and a `Follow` in any other. The earliest time wins.
-    pub fn schedule(&self, id: LoadBalancerId, lane: Lane, at: Instant) {
-        let mut state = self.state.lock();
-        if state.due.get(&(id, lane)).is_some_and(|due| *due <= at) {
+    /// Queues the job later. Of those for one load balancer and lane, the earliest wins.
+    pub fn schedule(&self, id: LoadBalancerId, job: Job, at: Instant) {
+        let (mut state, lane) = (self.state.lock(), job.lane());
+        if state.due.get(&(id, lane)).is_some_and(|(due, _)| *due <= at) {
             return;
         }
-        if let Some(later) = state.due.insert((id, lane), at) {
+        if let Some((later, _)) = state.due.insert((id, lane), (at, job)) {
             state.timers.remove(&(later, id, lane));
         }
         state.timers.insert((at, id, lane));
@@ -174,8 +150,9 @@ impl Queue {
         let (state, now, mut jobs) = (&mut *self.state.lock(), Instant::now(), Vec::new());
         while let Some(&(_, id, lane)) = state.timers.first().filter(|(at, ..)| *at <= now) {
             state.timers.pop_first();
-            state.due.remove(&(id, lane));
-            state.push(id, if lane == Lane::Repair { Job::Repair(None) } else { Job::Follow });
+            if let Some((_, job)) = state.due.remove(&(id, lane)) {
+                state.push(id, job);
+            }
         }
         for lane in LANES {
             while state.running[lane as usize] < lane.limit()
@@ -214,7 +191,7 @@ impl Queue {
     pub fn has_request_for(&self, id: LoadBalancerId) -> bool {
         self.state.lock().entries.get(&id).is_some_and(|entry| {
             let lanes = entry.jobs.iter().map(|(job, _)| job.lane());
-            lanes.chain(entry.running.map(|(lane, _)| lane)).any(|lane| lane <= Lane::Recover)
+            lanes.chain(entry.running.map(|(lane, _)| lane)).any(|lane| lane <= Lane::Recovery)
         })
     }
 
@@ -226,7 +203,7 @@ impl Queue {
         });
         Backlog {
             requests: state.waiting[Lane::Request as usize],
-            others: state.waiting[Lane::Recover as usize..].iter().sum(),
+            others: state.waiting[Lane::Recovery as usize..].iter().sum(),
             running: state.running.iter().sum(),
             oldest: ages.max_by_key(|(_, age)| *age),
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::northbound::rows::BALANCER;
-use crate::{LoadBalancer, NetworkId, Northbound, Southbound, Statuses, SubnetId, Vip};
+use crate::{LoadBalancer, NetworkId, Northbound, PortId, Southbound, Statuses, SubnetId, Vip};
 
 /// The operator's choices, and what the live schema offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -137,6 +137,8 @@ pub struct Context<'a> {
     pub subnets: Option<&'a Subnets>,
     /// Addresses fetched for a [`Need::ProbePort`].
     pub probe_sources: Option<&'a ProbeSources>,
+    /// Whether Neutron has each port that a [`Question::Port`](crate::Question::Port) named.
+    pub ports: Option<&'a BTreeMap<PortId, bool>>,
     /// The statuses that Octavia shows. Without them, those stored in the rows stand in.
     pub shown: Option<&'a Statuses>,
     /// Whether the caller has been following this load balancer, and so has seen any port go that is gone now.
@@ -153,12 +155,15 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     /// A context that knows Northbound alone.
+    ///
+    /// **It claims [`Authority::Full`].** [`plan`](crate::plan) does not mind, but [`render`](crate::render) does.
     pub fn new(northbound: &'a Northbound) -> Self {
         Self {
             northbound,
             southbound: None,
             subnets: None,
             probe_sources: None,
+            ports: None,
             shown: None,
             watched: false,
             settings: Settings::default(),

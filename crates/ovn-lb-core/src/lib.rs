@@ -40,8 +40,11 @@ pub mod api;
 mod assess;
 mod change;
 mod context;
+mod decide;
+mod diff;
 mod format;
 mod ids;
+mod intent;
 mod northbound;
 mod plan;
 mod ports;
@@ -61,14 +64,17 @@ pub use self::change::{
     Applied, Change, ListenerUpdate, LoadBalancerUpdate, MemberUpdate, PoolUpdate, UnknownObject, apply,
 };
 pub use self::context::{Authority, Context, Need, Needs, ProbeSources, Settings, Subnet, Subnets};
+pub use self::decide::{Answer, Cause, Decision, Evidence, Reading, Skip, Source, decide};
+#[doc(hidden)]
+pub use self::diff::bracket_mappings;
+pub use self::diff::{Fault, Finding, Plan, diff, diff_attachments, diff_deletion, transaction};
 pub use self::format::{Damage, Stored, decode};
 pub use self::ids::{
     FloatingIpId, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId,
 };
+pub use self::intent::{Intent, Leftovers};
 pub use self::northbound::{Fingerprint, Northbound};
-#[doc(hidden)]
-pub use self::plan::bracket_mappings;
-pub use self::plan::{Finding, Plan, diff, diff_attachments, diff_deletion, transaction};
+pub use self::plan::{Obstacle, Planned, Question, plan};
 pub use self::ports::PortLabels;
 pub use self::render::{Attachment, AttachmentReason, Wanted, floating_ips_to_give_back, render};
 pub use self::replica::{Affected, ReplicaError, Topic};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId};
 
 /// A load balancer with everything under it: the spec from which rows and statuses are derived.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LoadBalancer {
     /// Octavia's id.
@@ -76,7 +76,7 @@ pub(crate) fn same_family(a: IpAddr, b: IpAddr) -> bool {
 }
 
 /// An address that clients connect to. The Python provider's rows do not hold all its Neutron ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Vip {
     /// The address.
@@ -129,7 +129,7 @@ impl fmt::Display for Protocol {
 }
 
 /// A port on which every VIP accepts connections.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Listener {
     /// The protocol.
@@ -172,7 +172,7 @@ pub struct Persistence {
 }
 
 /// A group of members.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pool {
     /// The protocol.
@@ -208,7 +208,7 @@ impl Pool {
 }
 
 /// A server.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Member {
     /// Its address.
@@ -237,7 +237,8 @@ impl Member {
 }
 
 /// An IP address that prints as the tenant spelt it, since the Python provider finds members by that text.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct MemberAddress {
     ip: IpAddr,
     spelling: Option<Box<str>>,
@@ -265,6 +266,20 @@ impl FromStr for MemberAddress {
     }
 }
 
+impl TryFrom<String> for MemberAddress {
+    type Error = AddrParseError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<MemberAddress> for String {
+    fn from(address: MemberAddress) -> Self {
+        address.to_string()
+    }
+}
+
 impl fmt::Display for MemberAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.spelling {
@@ -275,7 +290,7 @@ impl fmt::Display for MemberAddress {
 }
 
 /// A health monitor. Its probes use the pool's protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HealthMonitor {
     /// Octavia's id.
@@ -294,7 +309,7 @@ impl HealthMonitor {
 }
 
 /// The pace and thresholds of probes. The default is OVN's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timing {
     /// Seconds between probes.
     pub interval: u32,

@@ -6,11 +6,11 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ovn_lb_agent::cli::{self, Format};
-use ovn_lb_agent::config::{Config, ConfigArgs};
-use ovn_lb_agent::logging::{self, Stream};
-use ovn_lb_agent::sync::{self, Options};
 use ovn_lb_core::LoadBalancerId;
+use ovn_lb_runtime::config::{Config, ConfigArgs};
+use ovn_lb_runtime::logging::{self, Stream};
+use ovn_lb_runtime::program::{self, Format};
+use ovn_lb_sync::options::Options;
 
 use crate::report::Report;
 
@@ -51,11 +51,11 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if let Some(shell) = arguments.completions {
-        cli::print_completions::<Arguments>(shell);
+        program::print_completions::<Arguments>(shell);
         return ExitCode::SUCCESS;
     }
     let mut report = Report::new(arguments.format, arguments.dry_run);
-    let outcome = cli::block_on(run(arguments, &mut report)).unwrap_or_else(|error| Err(error.into()));
+    let outcome = program::block_on(run(arguments, &mut report)).unwrap_or_else(|error| Err(error.into()));
     if let Err(cause) = &outcome {
         eprintln!("{PROGRAM}: {cause}");
     }
@@ -67,10 +67,7 @@ async fn run(arguments: Arguments, report: &mut Report) -> Result<(), Box<dyn Er
     logging::init(&config.log, PROGRAM, Stream::Stderr)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-    let mut options = Options::default();
-    options.dry_run = arguments.dry_run;
-    options.prune = arguments.prune;
-    options.load_balancers = arguments.loadbalancer;
-    options.projects = arguments.project;
-    Ok(sync::run(&config, &options, report, cli::stop_signal()?).await?)
+    let Arguments { dry_run, prune, loadbalancer: load_balancers, project: projects, .. } = arguments;
+    let options = Options { dry_run, prune, load_balancers, projects };
+    Ok(ovn_lb_sync::run::run(&config, &options, report, program::stop_signal()?).await?)
 }

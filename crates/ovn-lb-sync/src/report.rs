@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use ovn_lb_agent::cli::{Format, print};
-use ovn_lb_agent::sync::{Entry, Outcome, Progress};
+use ovn_lb_runtime::program::{Format, print};
+use ovn_lb_sync::entry::{Entry, Outcome, Progress};
 use serde_json::json;
 
 /// Without a terminal, progress is a line after each so many load balancers.

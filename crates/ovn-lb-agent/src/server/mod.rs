@@ -1,7 +1,7 @@
 //! The socket on which the driver hands over Octavia's calls. `docs/architecture.md` describes the protocol.
 
-mod desk;
-pub(crate) mod protocol;
+mod admission;
+pub mod protocol;
 mod session;
 mod vip_ports;
 
@@ -17,15 +17,14 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-pub(crate) use self::desk::Desk;
-#[cfg(test)]
-pub(crate) use self::session::Session;
+pub use self::admission::Admissions;
+pub use self::session::Session;
 
 /// Octavia opens one for each API call in progress.
 const MAX_CONNECTIONS: usize = 512;
 
 /// The bound socket. Dropping it removes the file.
-pub(crate) struct Server {
+pub struct Server {
     listener: UnixListener,
     path: PathBuf,
     owner: u32,
@@ -50,16 +49,16 @@ impl Server {
     }
 
     /// Accepts connections for ever. Each gets a task in `sessions`, so a slow peer holds nobody up.
-    pub async fn serve(&self, desk: &Arc<Desk>, sessions: &TaskTracker) {
+    pub async fn serve(&self, admissions: &Arc<Admissions>, sessions: &TaskTracker) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) if !self.admits(&stream) => warn!("refused a connection from another user"),
                 Ok((stream, _)) => match places.clone().try_acquire_owned() {
                     Ok(place) => {
-                        let desk = desk.clone();
+                        let admissions = admissions.clone();
                         sessions.spawn(async move {
-                            session::run(desk, stream).await;
+                            session::run(admissions, stream).await;
                             drop(place);
                         });
                     }

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::services::CallError;
+use ovn_lb_runtime::services::CallError;
 
 /// Raised only for a change that an older peer would misread. Unknown fields are ignored on both sides.
-pub(crate) const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 /// A create of 5,000 members, each repeated under its listener, takes about 4 MiB.
-pub(crate) const MAX_LINE: usize = 32 << 20;
+pub const MAX_LINE: usize = 32 << 20;
 
 #[derive(Deserialize)]
 pub(crate) struct Message<'a> {

@@ -12,12 +12,11 @@ use tokio::time::{Instant, timeout};
 use tokio_util::codec::{Framed, LinesCodec, LinesCodecError};
 use tracing::{Instrument, info, info_span, warn};
 
-use super::Desk;
+use super::admission::Admissions;
 use super::protocol::{self, Failure, MAX_LINE, Message};
 use super::vip_ports::{Abandoned, VipRequest};
+use crate::job::{Job, Request};
 use crate::metrics::Ending;
-use crate::queue::Job;
-use crate::reconcile::Request;
 
 /// How long Octavia may take between two words. Creating thousands of members takes it minutes.
 const IDLE: Duration = Duration::from_secs(600);
@@ -26,16 +25,16 @@ const WRITE: Duration = Duration::from_secs(10);
 const MAX_CALLS: usize = 16;
 
 /// What has been accepted and waits for Octavia's commit.
-pub(crate) struct Session {
-    desk: Arc<Desk>,
+pub struct Session {
+    admissions: Arc<Admissions>,
     requests: Vec<Request>,
     /// The load balancers for which ports were asked for, and whether Neutron answered every time.
     ports: Vec<(LoadBalancerId, bool)>,
 }
 
-pub(super) async fn run(desk: Arc<Desk>, stream: UnixStream) {
+pub(super) async fn run(admissions: Arc<Admissions>, stream: UnixStream) {
     let mut lines = Framed::new(stream, LinesCodec::new_with_max_length(MAX_LINE));
-    let mut session = Session::new(desk);
+    let mut session = Session::new(admissions);
     while let Ok(Some(line)) = timeout(IDLE, lines.next()).await {
         let reply = match &line {
             Ok(line) => session.handle(line).await,
@@ -65,8 +64,8 @@ pub(super) fn turn_away(stream: &UnixStream, limit: usize) {
 }
 
 impl Session {
-    pub fn new(desk: Arc<Desk>) -> Self {
-        Self { desk, requests: Vec::new(), ports: Vec::new() }
+    pub fn new(admissions: Arc<Admissions>) -> Self {
+        Self { admissions, requests: Vec::new(), ports: Vec::new() }
     }
 
     /// Returns the reply, or `None` when the transaction has ended.
@@ -95,22 +94,25 @@ impl Session {
             return Err(Failure::new(format!("more than {MAX_CALLS} calls in one transaction")));
         }
         match message.call.as_str() {
-            "status" => Ok((self.desk.status)()),
+            "status" => Ok((self.admissions.status)()),
             "release_vip_ports" => {
                 let Release { loadbalancer_id } = serde_json::from_str(message.arguments())?;
-                self.desk.abandon(loadbalancer_id, Abandoned::Unanswered);
+                self.admissions.vip_ports.abandon(loadbalancer_id, Abandoned::Unanswered);
                 Ok(json!({}))
             }
             "create_vip_port" => {
                 let request: VipRequest = serde_json::from_str(message.arguments())?;
-                let outcome = self.desk.create_vip_ports(&request).await;
-                let was_answered = !matches!(outcome, Err(crate::services::CallError::Unavailable(_)));
+                let outcome = self.admissions.vip_ports.create(&request).await;
+                let was_answered = !matches!(outcome, Err(ovn_lb_runtime::services::CallError::Unavailable(_)));
                 self.ports.push((request.loadbalancer_id, was_answered));
-                outcome.map_err(Failure::from).inspect_err(|failure| self.desk.count_refusal(&message.call, failure))
+                outcome
+                    .map_err(Failure::from)
+                    .inspect_err(|failure| self.admissions.count_refusal(&message.call, failure))
             }
             method => {
-                let admitted = self.desk.admit(method, message.arguments()).await;
-                let (id, call, subnets) = admitted.inspect_err(|failure| self.desk.count_refusal(method, failure))?;
+                let admitted = self.admissions.admit(method, message.arguments()).await;
+                let (id, call, subnets) =
+                    admitted.inspect_err(|failure| self.admissions.count_refusal(method, failure))?;
                 let (method, request_id) = (method.into(), message.request_id.clone());
                 self.requests.push(Request { id, method, call, request_id, committed: Instant::now() });
                 Ok(json!({"check_subnets": subnets}))
@@ -122,30 +124,30 @@ impl Session {
         self.ports.clear();
         for request in self.requests.drain(..) {
             let request = Request { committed, ..request };
-            self.desk.reconciler.world.queue.push(request.id, Job::Request(Box::new(request)));
+            self.admissions.agent.queue.push(request.id, Job::Request(Box::new(request)));
         }
     }
 
     fn roll_back(&mut self) {
         for request in self.requests.drain(..) {
             info!("Octavia rolled back {} for load balancer {}", request.method, request.id);
-            self.desk.reconciler.metrics.request_ended(&request.method, Ending::RolledBack, None);
+            self.admissions.agent.metrics.request_ended(&request.method, Ending::RolledBack, None);
         }
         self.abandon_ports(Abandoned::RolledBack);
     }
 
-    /// The driver went without a word. If Octavia did commit, the sweep finds the request.
+    /// The driver went without a word. If Octavia did commit, the leader finds the request.
     pub fn hang_up(mut self) {
         for request in self.requests.drain(..) {
             warn!("no word whether Octavia committed {} for load balancer {}", request.method, request.id);
-            self.desk.reconciler.metrics.request_ended(&request.method, Ending::GivenUp, None);
+            self.admissions.agent.metrics.request_ended(&request.method, Ending::GivenUp, None);
         }
         self.abandon_ports(Abandoned::Unanswered);
     }
 
     fn abandon_ports(&mut self, how: Abandoned) {
         for (id, was_answered) in self.ports.drain(..) {
-            self.desk.abandon(id, if was_answered { how } else { Abandoned::Unanswered });
+            self.admissions.vip_ports.abandon(id, if was_answered { how } else { Abandoned::Unanswered });
         }
     }
 }

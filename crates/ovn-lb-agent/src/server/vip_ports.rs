@@ -1,6 +1,8 @@
 //! Makes a new load balancer's VIP ports, and deletes them if Octavia never commits it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_core::{LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
@@ -9,11 +11,14 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
-use super::Desk;
-use crate::services::{CallError, FixedIp, NewPort, PortFilter};
+use ovn_lb_runtime::cleanup::Cleanup;
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::services::{CallError, FixedIp, Neutron, NewPort, PortFilter};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 /// For how long a port may still appear after Neutron failed to answer, and failed deletions are retried.
-const VIGIL: Duration = Duration::from_secs(600);
+const KEEP_LOOKING: Duration = Duration::from_secs(600);
 /// Time for a commit that nobody confirmed to show on every database node.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -50,16 +55,29 @@ pub(super) enum Abandoned {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Cleanup {
+struct Abandonment {
     how: Abandoned,
     since: Instant,
     next: Instant,
 }
 
-impl Desk {
-    pub(super) async fn create_vip_ports(&self, request: &VipRequest) -> Result<Value, CallError> {
+pub struct VipPorts {
+    neutron: Arc<dyn Neutron>,
+    cleanup: Cleanup,
+    /// Load balancers that were never committed, and may have VIP ports.
+    abandoned: Mutex<BTreeMap<LoadBalancerId, Abandonment>>,
+    newly_abandoned: Notify,
+}
+
+impl VipPorts {
+    pub(super) fn new(cloud: &Cloud) -> Self {
+        let (neutron, cleanup) = (cloud.services.neutron.clone(), cloud.cleanup.clone());
+        Self { neutron, cleanup, abandoned: Mutex::default(), newly_abandoned: Notify::new() }
+    }
+
+    pub(super) async fn create(&self, request: &VipRequest) -> Result<Value, CallError> {
         let Primary { vip_network_id: network, vip_subnet_id, vip_address, vip_port_id } = request.vip;
-        let own_port = self.reconciler.services.neutron.ports(PortFilter::Ids(vip_port_id.as_slice())).await?;
+        let own_port = self.neutron.ports(PortFilter::Ids(vip_port_id.as_slice())).await?;
         let additional = request.additional_vips.iter().map(|vip| (vip.subnet_id, vip.ip_address));
         let mut vips = Vec::new();
         for (number, (subnet_id, ip_address)) in
@@ -94,7 +112,7 @@ impl Desk {
     }
 
     async fn create_port(&self, port: &NewPort, subnet: SubnetId) -> Result<(PortId, IpAddr), CallError> {
-        let neutron = &self.reconciler.services.neutron;
+        let neutron = &self.neutron;
         let abandoned = || self.abandoned.lock().keys().copied().collect::<Vec<_>>();
         let mut rivals = abandoned();
         let mut outcome = neutron.create_port(port).await;
@@ -117,14 +135,14 @@ impl Desk {
     pub(super) fn abandon(&self, id: LoadBalancerId, how: Abandoned) {
         let since = Instant::now();
         let next = if how == Abandoned::RolledBack { since } else { since + FIRST_LOOK };
-        self.abandoned.lock().insert(id, Cleanup { how, since, next });
+        self.abandoned.lock().insert(id, Abandonment { how, since, next });
         self.newly_abandoned.notify_one();
     }
 
     /// Deletes the ports of abandoned load balancers, for ever. What this agent misses, the leader finds later.
     pub async fn clean_up_abandoned(&self) {
         loop {
-            let first = self.abandoned.lock().iter().map(|(id, cleanup)| (cleanup.next, *id)).min();
+            let first = self.abandoned.lock().iter().map(|(id, it)| (it.next, *id)).min();
             match first {
                 None => self.newly_abandoned.notified().await,
                 Some((at, id)) => {
@@ -138,20 +156,20 @@ impl Desk {
 
     /// Whether the ports of a rolled-back load balancer still wait to be deleted.
     pub fn has_rollbacks(&self) -> bool {
-        self.abandoned.lock().values().any(|cleanup| cleanup.how == Abandoned::RolledBack)
+        self.abandoned.lock().values().any(|it| it.how == Abandoned::RolledBack)
     }
 
     async fn clean_up(&self, id: LoadBalancerId) {
         // A commit that failed for the driver may still have gone through.
-        let outcome = self.reconciler.delete_orphan_vip_ports(id).await;
+        let outcome = self.cleanup.delete_orphan_vip_ports(id).await;
         if let Err(cause) = &outcome {
             warn!("cannot delete the ports of the uncommitted load balancer {id} yet: {cause}");
         }
         let mut abandoned = self.abandoned.lock();
-        let Some(cleanup) = abandoned.get_mut(&id) else { return };
-        let age = cleanup.since.elapsed();
-        cleanup.next = Instant::now() + age.clamp(Duration::from_secs(1), LONGEST_PAUSE);
-        if age > VIGIL || outcome == Ok(false) || (outcome.is_ok() && cleanup.how == Abandoned::RolledBack) {
+        let Some(abandonment) = abandoned.get_mut(&id) else { return };
+        let age = abandonment.since.elapsed();
+        abandonment.next = Instant::now() + age.clamp(Duration::from_secs(1), LONGEST_PAUSE);
+        if age > KEEP_LOOKING || outcome == Ok(false) || (outcome.is_ok() && abandonment.how == Abandoned::RolledBack) {
             abandoned.remove(&id);
         }
     }

@@ -36,6 +36,8 @@ struct Reference<Id> {
 pub struct OfLoadBalancer {
     provider: Option<String>,
     project_id: Option<String>,
+    listeners: Option<Vec<IgnoredAny>>,
+    pools: Option<Vec<IgnoredAny>>,
     #[serde(flatten)]
     fields: LoadBalancerFields,
 }
@@ -143,12 +145,49 @@ pub struct Graph {
     /// The provisioning statuses.
     pub provisioning: BTreeMap<Object, ProvisioningStatus>,
     /// Changes when a request starts, advances or ends.
+    #[doc(hidden)]
     pub progress: u64,
     deleted: BTreeSet<Object>,
 }
 
 impl Graph {
+    /// Reads the replies of Octavia's REST API for one load balancer, joined into one JSON object.
+    ///
+    /// `loadbalancer`, `listeners`, `pools` and `healthmonitors` are as the API returns them, and `members` maps a
+    /// pool's id to its list. A child that is named and not given is an error, since its rows would be removed.
+    pub fn from_json(json: &str) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct Replies {
+            loadbalancer: ListedLoadBalancer,
+            #[serde(default)]
+            listeners: Vec<ListedListener>,
+            #[serde(default)]
+            pools: Vec<ListedPool>,
+            #[serde(default)]
+            healthmonitors: Vec<ListedMonitor>,
+            #[serde(default)]
+            members: BTreeMap<PoolId, Vec<ListedMember>>,
+        }
+        let Replies { loadbalancer, mut listeners, mut pools, healthmonitors, mut members } =
+            serde_json::from_str(json).map_err(|error| Refusal::Malformed(error.to_string()))?;
+        listeners.retain(|listener| listener.parent() == Some(loadbalancer.id));
+        pools.retain(|pool| pool.parent() == Some(loadbalancer.id));
+        let complete = |pool: ListedPool| {
+            let monitor = healthmonitors.iter().find(|monitor| Some(monitor.id) == pool.monitor()).cloned();
+            let members = members.remove(&pool.id).unwrap_or_default();
+            let is_whole = members.len() == pool.rest.members.len() && monitor.is_some() == pool.monitor().is_some();
+            is_whole.then_some((pool, monitor, members))
+        };
+        let has_all = |named: &Option<Vec<IgnoredAny>>, given| named.as_ref().map(Vec::len) == Some(given);
+        let is_whole =
+            has_all(&loadbalancer.rest.listeners, listeners.len()) && has_all(&loadbalancer.rest.pools, pools.len());
+        let pools: Option<Vec<_>> = pools.into_iter().map(complete).collect();
+        let incomplete = || Refusal::Malformed("its listeners, pools, monitors and members are not all given".into());
+        Ok(Self::new(&loadbalancer, &listeners, &pools.filter(|_| is_whole).ok_or_else(incomplete)?))
+    }
+
     /// Joins the entries that belong to one load balancer.
+    #[doc(hidden)]
     pub fn new(
         balancer: &ListedLoadBalancer,
         listeners: &[ListedListener],

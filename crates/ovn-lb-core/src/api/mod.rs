@@ -8,8 +8,9 @@ mod models;
 
 pub use self::admit::{Admission, Base, admit};
 pub use self::call::{Call, Target};
+pub use self::graph::Graph;
 #[doc(hidden)]
-pub use self::graph::{Graph, Listed, ListedListener, ListedLoadBalancer, ListedMember, ListedMonitor, ListedPool};
+pub use self::graph::{Listed, ListedListener, ListedLoadBalancer, ListedMember, ListedMonitor, ListedPool};
 #[doc(hidden)]
 pub use self::models::LoadBalancerModel;
 

@@ -55,6 +55,13 @@ pub struct Wanted {
 }
 
 /// Derives rows, checks, attachments, ACLs and statuses. Fails with the facts that it lacks.
+///
+/// # What it may remove
+/// Under [`Authority::Full`], which [`Context::new`] sets, the spec is taken for the whole truth, and
+/// [`diff`](crate::diff) removes all that it lacks. A spec that was [decoded](crate::decode) from rows without a good
+/// marker lacks `allowed_cidrs`, weights and backups, so **its plan deletes the load balancer's ACLs**. Either use
+/// [`decide`](crate::decide) and [`plan`](crate::plan), or set [`Context::authority`] from
+/// [`Stored::authority`](crate::Stored::authority).
 pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Needs> {
     let mut assessment = Assessment::of(spec, context)?;
     let floating = floating::of(spec, &mut assessment, context);

@@ -6,10 +6,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::driver::{Driver, Submitter};
+use super::driver;
 use super::locks::{Change, Claim};
 use super::replica::Feed;
-use super::session::Submission;
+use super::state::{ClientState, Submission, Submitter};
 use super::{ClientConfig, Replica, transaction};
 use crate::{Operation, OperationResult, TransactError};
 
@@ -77,11 +77,11 @@ impl Client {
     pub fn spawn(config: ClientConfig, replica: impl Replica) -> Self {
         let database = config.database.clone();
         let (lock_changes, receiver) = mpsc::unbounded_channel();
-        let driver = Driver::new(config.bounded(), Feed::new(replica), receiver);
-        let (state, submitter) = (driver.state.subscribe(), driver.submitter.subscribe());
+        let client = ClientState::new(config.bounded(), Feed::new(replica), receiver);
+        let (state, submitter) = (client.state.subscribe(), client.submitter.subscribe());
         // At the highest level, so that warnings name their database whatever the filter.
         let span = tracing::error_span!(parent: None, "ovsdb", database);
-        let task = AbortOnDropHandle::new(tokio::spawn(driver.run().instrument(span)));
+        let task = AbortOnDropHandle::new(tokio::spawn(driver::run(client).instrument(span)));
         Self(Arc::new(Shared { database, state, submitter, lock_changes, _task: task }))
     }
 

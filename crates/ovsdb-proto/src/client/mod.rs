@@ -21,6 +21,7 @@ mod rotation;
 mod schema;
 mod server;
 mod session;
+mod state;
 mod tls;
 mod transaction;
 mod transport;

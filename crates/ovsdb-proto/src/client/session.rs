@@ -10,27 +10,19 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::driver::Driver;
 use super::link::{Link, now, sleep_until};
 use super::locks::Ask;
 use super::message::{self, Json, Message, Reply};
 use super::probe::Pace;
 use super::replica::Feed;
 use super::server::{self, Status};
+use super::state::{ClientState, Submission};
 use super::transaction::{self, Outcome, Verdict};
 use super::{BIG_FRAME, Fault};
 use crate::{TransactError, Updates};
 
 const STATUS_MONITOR: &str = "status";
 const REPLICA_MONITOR: &str = "replica";
-
-/// An encoded transaction on its way to a session.
-#[derive(Debug)]
-pub(super) struct Submission {
-    pub params: String,
-    pub operations: usize,
-    pub outcome: oneshot::Sender<Outcome>,
-}
 
 struct Pending {
     operations: usize,
@@ -47,7 +39,7 @@ enum Phase {
 }
 
 pub(super) struct Session<'a> {
-    driver: &'a mut Driver,
+    client: &'a mut ClientState,
     link: Link,
     remote: &'a str,
     has_alternatives: bool,
@@ -63,12 +55,12 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Uses the connection for as long as it is good, then reports the fault to the driver.
-    pub(super) async fn run(driver: &'a mut Driver, link: Link, remote: &'a str, has_alternatives: bool) {
+    /// Uses the connection for as long as it is good, then notes the fault in the client's state.
+    pub(super) async fn run(client: &'a mut ClientState, link: Link, remote: &'a str, has_alternatives: bool) {
         let (submitter, submissions) = mpsc::unbounded_channel();
         let mut session = Self {
             phase: Phase::Vetting { request: None, deadline: now() },
-            driver,
+            client,
             link,
             remote,
             has_alternatives,
@@ -83,9 +75,9 @@ impl<'a> Session<'a> {
     }
 
     async fn serve(&mut self) -> Result<Infallible, Fault> {
-        let tables = server::request(&self.driver.config.database);
+        let tables = server::request(&self.client.config.database);
         let request = monitor(&mut self.link, server::DATABASE, STATUS_MONITOR, &tables, Uuid::nil())?;
-        self.phase = Phase::Vetting { request, deadline: now() + self.driver.rotation.patience() };
+        self.phase = Phase::Vetting { request, deadline: now() + self.client.rotation.patience() };
         loop {
             self.link.set_pace(self.pace());
             let (deadline, late) = match self.phase {
@@ -101,8 +93,8 @@ impl<'a> Session<'a> {
             tokio::select! {
                 message = self.link.receive() => self.handle(message?).await?,
                 Some(submission) = self.submissions.recv() => self.submit(submission),
-                Some(change) = self.driver.lock_changes.recv(), if self.phase == Phase::Ready => {
-                    self.driver.locks.change(change, ask(&mut self.link));
+                Some(change) = self.client.lock_changes.recv(), if self.phase == Phase::Ready => {
+                    self.client.locks.change(change, ask(&mut self.link));
                 }
                 () = sleep_until(deadline) => return Err(Fault::new(late)),
             }
@@ -111,7 +103,7 @@ impl<'a> Session<'a> {
 
     /// The state changes before any caller is answered, so one that waits for `Ready` gets a fresh replica.
     fn finish(mut self, fault: &Fault) {
-        self.driver.failed(self.remote, fault);
+        self.client.failed(self.remote, fault);
         if let Some((caller, outcome)) = self.last_word {
             let _ = caller.send(outcome);
         }
@@ -142,7 +134,7 @@ impl<'a> Session<'a> {
         }
         match self.link.request("transact", &params) {
             Some(id) => {
-                let deadline = now() + self.driver.config.timeout;
+                let deadline = now() + self.client.config.timeout;
                 self.pending.insert(id, Pending { operations, deadline, outcome });
             }
             None => drop(outcome.send(Err(TransactError::NotConnected))),
@@ -164,8 +156,8 @@ impl<'a> Session<'a> {
                 let [_, _, updates] = monitor_result(reply)?;
                 self.vet(&updates)?;
                 // `_Server` has a copy of the schema, but a standalone server does not update it on conversion.
-                let request = self.link.request("get_schema", &message::encode(&[&self.driver.config.database])?);
-                self.phase = Phase::FetchingSchema { request, deadline: now() + self.driver.rotation.patience() };
+                let request = self.link.request("get_schema", &message::encode(&[&self.client.config.database])?);
+                self.phase = Phase::FetchingSchema { request, deadline: now() + self.client.rotation.patience() };
                 Ok(())
             }
             Phase::FetchingSchema { request, .. } if request == Some(id) => match reply {
@@ -178,14 +170,14 @@ impl<'a> Session<'a> {
                 let resumed = resuming && found.parse()?;
                 self.apply(updates, !resumed, position.parse()?).await?;
                 self.phase = Phase::Ready;
-                self.driver.ready(self.remote, resumed, self.submitter.clone());
-                self.driver.locks.connected(ask(&mut self.link));
+                self.client.ready(self.remote, resumed, self.submitter.clone());
+                self.client.locks.connected(ask(&mut self.link));
                 Ok(())
             }
             _ => match self.pending.remove(&id) {
                 Some(pending) => self.conclude(pending, reply).await,
                 None => {
-                    self.driver.locks.reply(id, &reply);
+                    self.client.locks.reply(id, &reply);
                     Ok(())
                 }
             },
@@ -204,8 +196,8 @@ impl<'a> Session<'a> {
             // Skipping an update would corrupt the replica silently.
             ("update" | "update2" | "update3", _) => return Err(message::malformed("an update of the wrong shape")),
             ("monitor_canceled", _) => return Err(Fault::new("the server cancelled the monitor")),
-            ("locked", [name]) => self.driver.locks.granted(&name.parse::<String>()?),
-            ("stolen", [name]) => self.driver.locks.stolen(&name.parse::<String>()?, ask(&mut self.link)),
+            ("locked", [name]) => self.client.locks.granted(&name.parse::<String>()?),
+            ("stolen", [name]) => self.client.locks.stolen(&name.parse::<String>()?, ask(&mut self.link)),
             _ => tracing::debug!(method, "ignoring a notification"),
         }
         Ok(())
@@ -213,7 +205,7 @@ impl<'a> Session<'a> {
 
     fn vet(&mut self, updates: &Json) -> Result<(), Fault> {
         let schema_changed = self.status.apply(Updates::from_json(updates.text()?))?;
-        self.driver.vetting.check(&self.status, &self.driver.config)?;
+        self.client.vetting.check(&self.status, &self.client.config)?;
         if schema_changed && !matches!(self.phase, Phase::Vetting { .. }) {
             return Err(Fault::new("the database's schema has changed"));
         }
@@ -222,7 +214,7 @@ impl<'a> Session<'a> {
 
     async fn subscribe(&mut self, schema: String) -> Result<(), Fault> {
         let (tables, position) = offload(true, self.with_feed(move |feed| feed.subscribe(&schema))).await??;
-        let config = &self.driver.config;
+        let config = &self.client.config;
         let request = monitor(&mut self.link, &config.database, REPLICA_MONITOR, &tables, position)?;
         self.phase = Phase::Loading { request, deadline: now() + config.timeout, resuming: !position.is_nil() };
         Ok(())
@@ -236,7 +228,7 @@ impl<'a> Session<'a> {
     }
 
     fn with_feed<T, F: FnOnce(&mut Feed) -> T>(&self, f: F) -> impl FnOnce() -> T + use<T, F> {
-        let feed = Arc::clone(&self.driver.feed);
+        let feed = Arc::clone(&self.client.feed);
         move || f(&mut feed.lock().unwrap_or_else(PoisonError::into_inner))
     }
 

@@ -1,0 +1,163 @@
+//! `octavia-ovn-agent check`: tries everything that the provider depends on.
+
+use std::error::Error;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ovn_lb_core::LoadBalancerId;
+use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates, Uuid};
+use serde::Serialize;
+
+use super::status;
+use ovn_lb_runtime::config::{Config, ConfigError, OvsdbConfig};
+use ovn_lb_runtime::openstack::{NeutronClient, OctaviaClient, Service};
+use ovn_lb_runtime::ovn::connected;
+use ovn_lb_runtime::services::{CallError, Neutron, Octavia, PortFilter};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Checks {
+    pub ok: bool,
+    checks: Vec<Check>,
+    warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<&'static str>,
+}
+
+impl Check {
+    fn new(name: &'static str, outcome: Result<String, impl ToString>, remedy: &'static str) -> Self {
+        let ok = outcome.is_ok();
+        Self { name, ok, detail: outcome.unwrap_or_else(|cause| cause.to_string()), remedy: (!ok).then_some(remedy) }
+    }
+
+    async fn of<E: ToString>(
+        name: &'static str,
+        attempt: impl Future<Output = Result<String, E>>,
+        remedy: &'static str,
+    ) -> Self {
+        match tokio::time::timeout(TIMEOUT, attempt).await {
+            Ok(outcome) => Self::new(name, outcome, remedy),
+            Err(_) => Self::new(name, Err(format!("no answer in {TIMEOUT:?}")), remedy),
+        }
+    }
+}
+
+pub(crate) async fn run(config: Result<Config, ConfigError>) -> Checks {
+    let remedy = "correct the file, or name the right one with --config-file";
+    let (checks, warnings) = match config {
+        Ok(config) => {
+            let files: Vec<_> = config.files.iter().map(|file| file.display().to_string()).collect();
+            let read = if files.is_empty() { Err("found no octavia.conf") } else { Ok(files.join(", ")) };
+            let mut checks = vec![Check::new("configuration", read, remedy)];
+            checks.extend(services(&config).await);
+            (checks, config.warnings)
+        }
+        Err(error) => (vec![Check::new("configuration", Err(error), remedy)], Vec::new()),
+    };
+    Checks { ok: checks.iter().all(|check| check.ok), checks, warnings }
+}
+
+async fn services(config: &Config) -> [Check; 11] {
+    let (neutron, octavia) = (NeutronClient(Service::neutron(config)), OctaviaClient::new(config));
+    let api = Service::octavia(config);
+    let keystone = async {
+        let (own, _) = tokio::try_join!(api.identity(), neutron.0.identity())?;
+        let project = own.project_id.unwrap_or_default();
+        Ok::<_, CallError>(format!("signed in to project {project} with the roles {}", own.roles.join(", ")))
+    };
+    let ports = async {
+        neutron.ports(PortFilter::Device("octavia-ovn-agent-check")).await?;
+        neutron.0.identity().await.map(|identity| identity.endpoint)
+    };
+    let nobody = LoadBalancerId(Uuid::nil());
+    let rest = async { octavia.graph(nobody).await.and(api.identity().await).map(|identity| identity.endpoint) };
+    let role = async { octavia.sees_all_projects().await.map(|()| "may list every project's load balancers".into()) };
+    // Real requests, since Octavia's child process spins for ever on a connection that is merely opened.
+    let get = async { octavia.spec(nobody).await.map(|_| config.sockets.get.display().to_string()) };
+    let report = async { octavia.report(&[]).await.map(|()| config.sockets.status.display().to_string()) };
+    let agent =
+        async { status::fetch(&config.sockets.agent).await.map(|status| format!("version {}", status.version)) };
+    let driver_agent = "start octavia-driver-agent on this host, and run this as Octavia's user";
+    let (northbound, southbound, keystone, ports, rest, role, get, report, agent) = tokio::join!(
+        Check::of("northbound", database(&config.northbound), "check [ovn] ovn_nb_connection and its TLS files"),
+        Check::of("southbound", database(&config.southbound), "check [ovn] ovn_sb_connection and its TLS files"),
+        Check::of(
+            "keystone",
+            keystone,
+            "check the credentials in [service_auth] and [neutron], and that Keystone runs"
+        ),
+        Check::of("neutron", ports, "check that Neutron runs, and its endpoint and region in [neutron]"),
+        Check::of("octavia-api", rest, "check that Octavia's API runs, and the region and interface in [service_auth]"),
+        Check::of("recovery-role", role, "the user of [service_auth] needs the role admin, and Octavia's API must run"),
+        Check::of("get-socket", get, driver_agent),
+        Check::of("status-socket", report, driver_agent),
+        Check::of("agent", agent, "list ovn in [driver_agent] enabled_provider_agents, and restart the driver agent"),
+    );
+    let enabled = config.provider_driver_enabled.then(|| "ovn is enabled".into()).ok_or("ovn is not enabled");
+    let driver = Check::new("driver", enabled, "list ovn in [api_settings] enabled_provider_drivers");
+    let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
+    let python = Check::new("python-provider", python_provider(), remedy);
+    [driver, northbound, southbound, keystone, ports, rest, role, get, report, agent, python]
+}
+
+/// Connects without loading anything.
+async fn database(database: &OvsdbConfig) -> Result<String, String> {
+    struct Nothing;
+    impl Replica for Nothing {
+        fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
+            let global = |table: &str| Monitor::new(table, &["nb_cfg"]);
+            vec![global("NB_Global"), global("SB_Global")]
+        }
+        fn replace(&mut self, _: Updates<'_>) -> Result<(), Box<dyn Error + Send + Sync>> {
+            Ok(())
+        }
+        fn update(&mut self, _: Updates<'_>) -> Result<(), Box<dyn Error + Send + Sync>> {
+            Ok(())
+        }
+    }
+    connected(&Client::spawn(database.client_config(), Nothing), Duration::from_secs(2)).await
+}
+
+/// Octavia drops a provider name that two packages claim.
+fn python_provider() -> Result<String, String> {
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_named =
+        |path: &Path, start: &str| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+    // The wheel puts this program into the `bin` of Octavia's environment.
+    let program = std::env::current_exe().unwrap_or_default();
+    let prefixes = program.ancestors().skip(2).take(1).flat_map(|prefix| {
+        let system = (prefix == Path::new("/usr/local")).then(|| PathBuf::from("/usr"));
+        system.into_iter().chain([prefix.to_owned()])
+    });
+    let mut folders: Vec<_> = std::env::split_paths(&std::env::var_os("PYTHONPATH").unwrap_or_default()).collect();
+    for prefix in prefixes {
+        let pythons = ["lib", "lib64"].into_iter().flat_map(|lib| entries(&prefix.join(lib)));
+        for python in pythons.filter(|path| is_named(path, "python3")) {
+            folders.extend(["site-packages", "dist-packages"].map(|name| python.join(name)));
+        }
+        folders.push(prefix);
+    }
+    match folders.iter().flat_map(|folder| entries(folder)).find(|path| is_named(path, "ovn_octavia_provider-")) {
+        Some(found) => Err(format!("ovn-octavia-provider is still installed: {}", found.display())),
+        None => Ok("not installed beside this program".into()),
+    }
+}
+
+impl fmt::Display for Checks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Check { name, ok, detail, remedy } in &self.checks {
+            let remedy = remedy.map(|remedy| format!(". Remedy: {remedy}")).unwrap_or_default();
+            writeln!(f, "{:4}  {name:15}  {detail}{remedy}", if *ok { "ok" } else { "FAIL" })?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "warn  {:15}  {warning}", "configuration"))
+    }
+}

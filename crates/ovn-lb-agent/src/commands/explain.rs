@@ -1,0 +1,239 @@
+//! `octavia-ovn-agent explain`: one load balancer as a tree, with the reason for everything.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use ovn_lb_core::{
+    Algorithm, Attachment, Cause, Duty, Intent, IpNet, ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId,
+    Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Stored, Wanted,
+};
+use serde::Serialize;
+
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::executor::Options;
+use ovn_lb_runtime::repair::Repair;
+use ovn_lb_runtime::retry::replanning;
+
+#[derive(Serialize)]
+pub(crate) struct Explanation {
+    id: LoadBalancerId,
+    /// `octavia`, or `ovn` where only the rows could be read.
+    source: &'static str,
+    enabled: bool,
+    status: Option<OperatingStatus>,
+    vips: Vec<Vip>,
+    listeners: Vec<Listener>,
+    pools: Vec<Pool>,
+    attachments: Vec<Attachment>,
+    differences: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Vip {
+    address: IpAddr,
+    floating_ips: BTreeSet<IpAddr>,
+}
+
+#[derive(Serialize)]
+struct Listener {
+    id: ListenerId,
+    protocol: Protocol,
+    port: u16,
+    enabled: bool,
+    status: Option<OperatingStatus>,
+    allowed_cidrs: BTreeSet<IpNet>,
+    default_pool: Option<PoolId>,
+}
+
+#[derive(Serialize)]
+struct Pool {
+    id: PoolId,
+    enabled: bool,
+    status: Option<OperatingStatus>,
+    algorithm: Algorithm,
+    persistence: Option<Persistence>,
+    monitor: Option<Monitor>,
+    members: Vec<Member>,
+}
+
+#[derive(Serialize)]
+struct Monitor {
+    id: MonitorId,
+    enabled: bool,
+    interval: u32,
+}
+
+#[derive(Serialize)]
+struct Member {
+    id: MemberId,
+    address: SocketAddr,
+    weight: u16,
+    backup: bool,
+    status: Option<OperatingStatus>,
+    serves: bool,
+    reason: Duty,
+}
+
+/// A dry run that tells as much as can be told, even without Octavia.
+pub(crate) async fn run(config: &Config, id: LoadBalancerId) -> Result<Explanation, String> {
+    let (cloud, ovn) = Cloud::connect(config, Arc::new(()));
+    ovn.loaded().await?;
+    let obstacle = match replanning(async || cloud.repairer.repair(id, Cause::Sync, None, true).await).await {
+        Ok(Repair::Compared(found)) => {
+            return Ok(Explanation::new(&found.spec, found.wanted, found.differences, "octavia"));
+        }
+        Ok(Repair::Skipped(Skip::Gone) | Repair::Removed(_)) => "Octavia has no such ovn load balancer".into(),
+        Ok(Repair::Skipped(Skip::Pending)) => "a request for it is pending in Octavia".into(),
+        Ok(Repair::Skipped(reason)) => format!("it cannot be compared with Octavia: {reason}"),
+        Err(setback) => format!("it cannot be compared with Octavia: {setback}"),
+    };
+    let Some(intent) = cloud.replicas.northbound(|northbound| Intent::for_display(northbound, id)) else {
+        return Err(match cloud.replicas.stored(id) {
+            Stored::Damaged(damage) => format!("{id}: {obstacle}, and its rows cannot be decoded: {damage}"),
+            Stored::Absent => format!("{id}: {obstacle}, and OVN has no rows for it"),
+            _ => format!("{id}: {obstacle}"),
+        });
+    };
+    let done = cloud.executor.carry_out(&intent, Options { dry_run: true, ..Options::default() }).await;
+    let done = done.map_err(|setback| format!("{id}: {setback}"))?;
+    let differences = [obstacle].into_iter().chain(done.findings.iter().map(ToString::to_string)).collect();
+    let (spec, wanted) = intent.spec().zip(done.wanted).ok_or_else(|| format!("{id}: nothing to show"))?;
+    Ok(Explanation::new(spec, wanted, differences, "ovn"))
+}
+
+impl Explanation {
+    fn new(spec: &LoadBalancer, wanted: Wanted, differences: Vec<String>, source: &'static str) -> Self {
+        let status = |object| wanted.statuses.get(&object).copied();
+        let member = |(id, member): (&MemberId, &ovn_lb_core::Member)| {
+            let reason = *wanted.duties.get(id)?;
+            Some(Member {
+                id: *id,
+                address: SocketAddr::new(member.address.ip(), member.port),
+                weight: member.weight,
+                backup: member.backup,
+                status: status(Object::Member(*id)),
+                serves: matches!(reason, Duty::Serving | Duty::StandingIn),
+                reason,
+            })
+        };
+        let pools = spec.pools.iter().map(|(id, pool)| {
+            let mut members: Vec<_> = pool.members.iter().filter_map(member).collect();
+            members.sort_by_key(|member| member.address);
+            Pool {
+                id: *id,
+                enabled: pool.enabled,
+                status: status(Object::Pool(*id)),
+                algorithm: pool.algorithm,
+                persistence: pool.persistence,
+                monitor: pool.monitor.map(|it| Monitor {
+                    id: it.id,
+                    enabled: it.enabled,
+                    interval: it.timing.interval,
+                }),
+                members,
+            }
+        });
+        let listeners = spec.listeners.iter().map(|(id, listener)| Listener {
+            id: *id,
+            protocol: listener.protocol,
+            port: listener.port,
+            enabled: listener.enabled,
+            status: status(Object::Listener(*id)),
+            allowed_cidrs: listener.allowed_cidrs.clone(),
+            default_pool: listener.default_pool,
+        });
+        let mut listeners: Vec<_> = listeners.collect();
+        listeners.sort_by_key(|listener| (listener.protocol, listener.port));
+        let floating = |address| wanted.floating_ips.get(&address).cloned().unwrap_or_default();
+        Self {
+            id: spec.id,
+            source,
+            enabled: spec.enabled,
+            status: status(Object::LoadBalancer(spec.id)),
+            vips: spec.vips().map(|vip| Vip { address: vip.address, floating_ips: floating(vip.address) }).collect(),
+            listeners,
+            pools: pools.collect(),
+            attachments: wanted.attachments.clone(),
+            differences,
+        }
+    }
+}
+
+struct Node(String, Vec<Node>);
+
+impl Node {
+    fn leaf(text: String) -> Self {
+        Self(text, Vec::new())
+    }
+
+    fn draw(&self, f: &mut fmt::Formatter<'_>, margin: &str) -> fmt::Result {
+        writeln!(f, "{}", self.0)?;
+        for (number, child) in self.1.iter().enumerate() {
+            let (branch, stem) =
+                if number + 1 == self.1.len() { ("└── ", "    ") } else { ("├── ", "│   ") };
+            write!(f, "{margin}{branch}")?;
+            child.draw(f, &format!("{margin}{stem}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn state(enabled: bool, status: Option<OperatingStatus>) -> String {
+    let status = status.map(|status| format!(" {status}")).unwrap_or_default();
+    if enabled { status } else { format!("{status} (disabled)") }
+}
+
+fn listed<T: ToString>(lead: &str, items: &BTreeSet<T>) -> String {
+    let items: Vec<_> = items.iter().map(T::to_string).collect();
+    if items.is_empty() { String::new() } else { format!(", {lead} {}", items.join(", ")) }
+}
+
+impl Pool {
+    fn node(&self, note: &str) -> Node {
+        let is_sticky = self.algorithm == Algorithm::SourceIp || self.persistence.is_some();
+        let hashing = if is_sticky { "by client address" } else { "by client address and port" };
+        let monitor = self.monitor.iter().map(|Monitor { id, enabled, interval }| {
+            Node::leaf(format!("health monitor {id}{}, every {interval} s", state(*enabled, None)))
+        });
+        let members = self.members.iter().map(|member| {
+            let weight = if member.weight == 1 { String::new() } else { format!(", weight {}", member.weight) };
+            let Member { id, address, status, reason, .. } = member;
+            Node::leaf(format!("member {id} {address}{}{weight}, {reason}", state(true, *status)))
+        });
+        let text = format!("pool {}{}, {hashing}{note}", self.id, state(self.enabled, self.status));
+        Node(text, monitor.chain(members).collect())
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let vips =
+            self.vips.iter().map(|vip| format!("VIP {}{}", vip.address, listed("floating IP", &vip.floating_ips)));
+        let mut parts: Vec<_> = vips.map(Node::leaf).collect();
+        for listener in &self.listeners {
+            let Listener { id, protocol, port, enabled, status, allowed_cidrs, default_pool } = listener;
+            let text = format!(
+                "listener {id} {protocol}:{port}{}{}",
+                state(*enabled, *status),
+                listed("only from", allowed_cidrs)
+            );
+            let pool = self.pools.iter().find(|pool| Some(pool.id) == *default_pool).map(|pool| pool.node(""));
+            parts.push(Node(text, vec![pool.unwrap_or_else(|| Node::leaf("no pool".into()))]));
+        }
+        let is_unused = |pool: &&Pool| self.listeners.iter().all(|listener| listener.default_pool != Some(pool.id));
+        parts.extend(self.pools.iter().filter(is_unused).map(|pool| pool.node(", without a listener")));
+        let section = |title: &str, lines: Vec<String>, if_none: &str| {
+            let title = if lines.is_empty() { if_none } else { title };
+            Node(title.into(), lines.into_iter().map(Node::leaf).collect())
+        };
+        let attachments = self.attachments.iter().map(|it| {
+            format!("{} {}: {}", if it.is_router { "router" } else { "switch" }, it.name.escape_debug(), it.reason)
+        });
+        parts.push(section("attached to", attachments.collect(), "attached nowhere: no switch or router may carry it"));
+        parts.push(section("differs from Octavia", self.differences.clone(), "OVN agrees with Octavia"));
+        Node(format!("load balancer {}{}", self.id, state(self.enabled, self.status)), parts).draw(f, "")
+    }
+}

@@ -1,0 +1,5 @@
+//! The operator's commands, a file each.
+
+pub mod check;
+pub mod explain;
+pub mod status;

@@ -1,0 +1,60 @@
+//! `octavia-ovn-agent status`: asks the running agent how it is doing.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use tokio_util::codec::{Framed, LinesCodec};
+
+use crate::server::protocol::{MAX_LINE, VERSION};
+use crate::state::{Aged, Health, QueueStatus, Status};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Asks the agent on this host.
+pub(crate) async fn fetch(socket: &Path) -> Result<Status, String> {
+    #[derive(Deserialize)]
+    struct Reply {
+        ok: Option<Status>,
+        error: Option<serde_json::Value>,
+    }
+    let exchange = async {
+        let mut lines = Framed::new(UnixStream::connect(socket).await?, LinesCodec::new_with_max_length(MAX_LINE));
+        lines.send(json!({"version": VERSION, "call": "status"}).to_string()).await?;
+        let reply: Reply = serde_json::from_str(&lines.next().await.ok_or("it hung up")??)?;
+        Ok::<_, Box<dyn std::error::Error>>(reply.ok.ok_or_else(|| reply.error.unwrap_or_default().to_string())?)
+    };
+    let outcome = timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err(format!("no reply in {TIMEOUT:?}").into()));
+    outcome.map_err(|cause| format!("no agent answers on {}: {cause}", socket.display()))
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let oldest = |aged: &Option<Aged>| match aged {
+            Some(Aged { loadbalancer, seconds }) => format!("; the oldest for {seconds} s ({loadbalancer})"),
+            None => String::new(),
+        };
+        let health = |health: &Health, bad: &str| format!("{}{}", if health.ok { "" } else { bad }, health.detail);
+        let QueueStatus { requests, other_jobs, running, .. } = self.queue;
+        writeln!(f, "agent        {}, up for {} s", self.version, self.uptime_seconds)?;
+        writeln!(f, "leader       {}", if self.leader { "yes" } else { "no" })?;
+        writeln!(f, "northbound   {}", health(&self.northbound, "DISCONNECTED: "))?;
+        writeln!(f, "southbound   {}", health(&self.southbound, "DISCONNECTED: "))?;
+        let age = oldest(&self.queue.oldest);
+        writeln!(f, "queue        {requests} requests and {other_jobs} other jobs wait, {running} run{age}")?;
+        if !self.leader {
+            return Ok(());
+        }
+        writeln!(f, "recovery     {}", self.recovery.as_ref().map_or("starting".into(), |it| health(it, "OFF: ")))?;
+        writeln!(f, "pending      {} in Octavia{}", self.pending_in_octavia, oldest(&self.oldest_pending))?;
+        writeln!(f, "comparison   {}", if self.compared_with_octavia { "finished" } else { "not finished" })?;
+        self.maintenance
+            .iter()
+            .try_for_each(|(name, it)| writeln!(f, "maintenance  {name}: {}", health(it, "will run again: ")))
+    }
+}

@@ -1,0 +1,97 @@
+//! `/metrics`, `/healthz` and `/readyz` over HTTP.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::state::{Aged, State};
+
+const MAX_CONNECTIONS: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(5);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) async fn serve(listener: TcpListener, state: Arc<State>) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let state = state.clone();
+        let answer =
+            service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &state))));
+        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), answer);
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(TIMEOUT, connection).await;
+            drop(place);
+        });
+    }
+}
+
+fn respond(path: &str, state: &State) -> Response<String> {
+    let (status, body) = match path {
+        "/metrics" => (StatusCode::OK, metrics(state)),
+        "/healthz" => (StatusCode::OK, "alive\n".into()),
+        "/readyz" => match state.agent.cloud.services.northbound.readiness() {
+            Ok(()) => (StatusCode::OK, "ready\n".into()),
+            Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not connected to Northbound\n".into()),
+        },
+        _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let kind = if path == "/metrics" { OPEN_METRICS } else { "text/plain" };
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}
+
+fn metrics(state: &State) -> String {
+    let (counted, status) = (state.agent.metrics.clone(), state.status());
+    let mut registry = Registry::with_prefix("octavia_ovn");
+    registry.register("requests", "Driver calls by kind and result", counted.requests);
+    registry.register("request_duration_seconds", "From Octavia's commit to the end of a request", counted.latency);
+    let replans = ConstCounter::new(state.agent.cloud.executor.committer.failed_guards());
+    registry.register("replans", "Transactions that failed a guard and were planned again", replans);
+    registry.register("updates", "Load balancers rewritten after an event or drift", counted.updates);
+    registry.register("repairs", "Load balancers repaired from Octavia", counted.repairs);
+    registry.register("recoveries", "Stuck requests that the leader finished", counted.recoveries);
+
+    let connected = Family::<[(&str, &str); 1], Gauge>::default();
+    for (database, health) in [("northbound", &status.northbound), ("southbound", &status.southbound)] {
+        connected.get_or_create(&[("database", database)]).set(health.ok.into());
+    }
+    registry.register("connected", "Whether the replica of a database is current", connected);
+    let seconds = |aged: &Option<Aged>| aged.as_ref().map_or(0, |aged| aged.seconds);
+    let queue = &status.queue;
+    let gauges = [
+        ("leader", "Whether this agent is the leader", status.leader.into()),
+        ("queue_length", "Jobs that wait or run", (queue.requests + queue.other_jobs + queue.running) as u64),
+        ("queue_oldest_seconds", "Age of the oldest job", seconds(&queue.oldest)),
+        (
+            "recovery_up",
+            "Whether this agent's last search for stuck requests worked",
+            status.recovery.is_some_and(|it| it.ok).into(),
+        ),
+        ("pending_oldest_seconds", "Longest time without progress in Octavia", seconds(&status.oldest_pending)),
+    ];
+    for (name, help, value) in gauges {
+        let gauge: Gauge = Gauge::default();
+        gauge.set(value.try_into().unwrap_or(i64::MAX));
+        registry.register(name, help, gauge);
+    }
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
+}

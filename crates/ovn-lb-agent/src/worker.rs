@@ -1,0 +1,75 @@
+//! Runs the queue's jobs, and tries those that fail again later.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use ovn_lb_core::LoadBalancerId;
+use ovn_lb_runtime::retry::{Setback, backoff};
+use tokio::time::Instant;
+use tracing::{Instrument, debug, info_span, warn};
+
+use crate::agent::Agent;
+use crate::job::Job;
+use crate::jobs::{event, recovery, repair, request};
+use crate::queue::{Lane, Work};
+
+/// Works for ever. The jobs share one task, so those that are ready together commit together.
+pub async fn work(agent: &Agent) {
+    let (mut running, mut failures) = (FuturesUnordered::new(), Failures::default());
+    loop {
+        running.extend(agent.queue.take().into_iter().map(|(id, job)| async move {
+            (id, job.lane(), run(agent, id, job).instrument(info_span!("job", loadbalancer = %id)).await)
+        }));
+        tokio::select! {
+            biased;
+            Some((id, lane, is_done)) = running.next() => {
+                agent.queue.finish(id);
+                failures.note(agent, id, lane, is_done);
+            }
+            () = agent.queue.changed() => {}
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+/// Returns whether the job is done.
+async fn run(agent: &Agent, id: LoadBalancerId, job: Job) -> bool {
+    let outcome = match job {
+        Job::Request(it) => {
+            Box::pin(request::run(agent, &it)).await;
+            Ok(())
+        }
+        Job::Event | Job::Rescan => Box::pin(event::run(agent, id)).await,
+        _ if !agent.events.is_leading() => Ok(()),
+        Job::Recovery(progress) => Box::pin(recovery::run(agent, id, progress)).await,
+        Job::Repair(reading) => Box::pin(repair::run(agent, id, reading.map(|reading| *reading))).await,
+    };
+    match &outcome {
+        Ok(()) => {}
+        Err(setback @ Setback::Stale) => debug!("will look again: {setback}"),
+        Err(setback) => warn!("cannot bring it up to date yet: {setback}"),
+    }
+    outcome.is_ok()
+}
+
+/// How often in a row each job has failed.
+#[derive(Default)]
+struct Failures(HashMap<(LoadBalancerId, Lane), usize>);
+
+impl Failures {
+    fn note(&mut self, agent: &Agent, id: LoadBalancerId, lane: Lane, is_done: bool) {
+        let (job, longest_pause) = match lane {
+            Lane::Event | Lane::Rescan => (Job::Event, Duration::from_secs(10)),
+            Lane::Repair => (Job::Repair(None), Duration::from_secs(30)),
+            // The search for stuck requests comes back to these.
+            Lane::Request | Lane::Recovery => return,
+        };
+        let count = self.0.remove(&(id, job.lane())).unwrap_or_default();
+        if !is_done {
+            self.0.insert((id, job.lane()), (count + 1).min(16));
+            agent.queue.schedule(id, job, Instant::now() + backoff(longest_pause).nth(count).unwrap_or_default());
+        }
+    }
+}

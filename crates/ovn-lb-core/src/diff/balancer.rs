@@ -1,0 +1,148 @@
+//! Compares all that belongs to one load balancer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ovsdb_proto::{Atom, Condition, Datum, Operation};
+use uuid::Uuid;
+
+use super::finding::Fault;
+use super::row::Edit;
+use super::{Finding, Move, Plan, operations};
+use crate::format::keys;
+use crate::northbound::StoredRow;
+use crate::northbound::rows::{BALANCER, NAT};
+use crate::render::{Group, group_names};
+use crate::{AttachmentReason, Authority, LoadBalancerId, Northbound, Wanted};
+
+/// The plan that makes Northbound hold what is wanted. Keys and options that are not ours are kept.
+pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
+    if wanted.authority == Authority::AttachmentsOnly {
+        return diff_attachments(northbound, wanted);
+    }
+    let rows = northbound.rows_of(wanted.id);
+    let mut plan = Plan::new(wanted.id, &rows);
+
+    let mut spare: Vec<_> = rows.iter().collect();
+    let mut take = |protocol: Option<&str>| {
+        let position = spare.iter().position(|stored| protocol.is_none_or(|protocol| stored.row.protocol == protocol));
+        position.map(|position| spare.remove(position))
+    };
+    let matched: Vec<_> = wanted.rows.iter().map(|wanted| take(Some(&wanted.row.protocol))).collect();
+    let edit = |(row, stored): (_, Option<_>)| Edit::new(stored.or_else(|| take(None)), row, wanted.authority);
+    let edits: Vec<_> = wanted.rows.iter().zip(matched).map(edit).collect();
+
+    plan.note(edits.iter().flat_map(|edit| edit.faults.iter().cloned()));
+    spare.into_iter().for_each(|stored| plan.delete_row(stored));
+    plan.groups(northbound, &wanted.groups);
+    for (nat, address) in &wanted.centralise {
+        let cleared = ["logical_port", "external_mac"].map(|column| (column, Datum::Set(Vec::new())));
+        plan.operations.push(operations::update(NAT, *nat, operations::row(cleared)));
+        plan.note([Fault::Distributed { floating_ip: *address }]);
+    }
+    for uuid in edits.iter().filter_map(Edit::uuid) {
+        plan.attachments(northbound, wanted, Atom::Uuid(uuid));
+    }
+
+    let is_marked = rows.iter().any(|stored| stored.row.external_ids.contains_key(keys::MARKER));
+    let is_ours = match wanted.authority {
+        Authority::Full => true,
+        Authority::Repair => is_marked || wanted.needs_marker,
+        Authority::DerivedOnly | Authority::AttachmentsOnly => false,
+    };
+    if is_ours && plan.findings.is_empty() {
+        plan.note(edits.iter().flat_map(|edit| edit.blemishes.iter().cloned()));
+    }
+    if !plan.findings.is_empty() {
+        for edit in &edits {
+            if let new @ Atom::NamedUuid(_) = edit.write(&mut plan) {
+                plan.attachments(northbound, wanted, new);
+            }
+        }
+    }
+    plan
+}
+
+/// The part of [`diff`] that attaches and detaches existing rows, for while someone else may be editing them.
+///
+/// ACLs are extended to the new attachments, and never narrowed: the rows may be wrong.
+pub fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
+    let rows = northbound.rows_of(wanted.id);
+    let mut plan = Plan::new(wanted.id, &rows);
+    for stored in &rows {
+        plan.attachments(northbound, wanted, Atom::Uuid(stored.uuid));
+    }
+    let mut groups: BTreeMap<_, _> = wanted.groups.iter().map(|group| (group.name.as_str(), group.clone())).collect();
+    for (name, ports, acls) in northbound.groups_of(wanted.id) {
+        let empty = || Group { name: name.into(), ports: BTreeSet::new(), acls: BTreeSet::new() };
+        let group = groups.entry(name).or_insert_with(empty);
+        group.ports.extend(ports);
+        group.acls.extend(acls.into_iter().flatten().filter(|acl| acl.action == "drop").cloned());
+    }
+    plan.groups(northbound, &groups.into_values().collect::<Vec<_>>());
+    plan
+}
+
+/// The plan that removes a load balancer's rows, checks, attachments and ACLs.
+pub fn diff_deletion(northbound: &Northbound, id: LoadBalancerId) -> Plan {
+    let rows = northbound.rows_of(id);
+    let mut plan = Plan::new(id, &rows).guard_row_set();
+    rows.iter().for_each(|stored| plan.delete_row(stored));
+    plan.groups(northbound, &[]);
+    plan
+}
+
+impl Plan {
+    pub(super) fn note(&mut self, faults: impl IntoIterator<Item = Fault>) {
+        self.findings.extend(faults.into_iter().map(Finding));
+    }
+
+    fn note_once(&mut self, fault: Fault) {
+        if !self.findings.iter().any(|finding| finding.0 == fault) {
+            self.note([fault]);
+        }
+    }
+
+    /// Its checks and attachments go with it.
+    fn delete_row(&mut self, stored: &StoredRow<'_>) {
+        self.operations
+            .push(Operation::Delete { table: BALANCER.into(), conditions: vec![Condition::uuid(stored.uuid)] });
+        self.sends_census = true;
+        self.note([Fault::SurplusRow { protocol: stored.row.protocol.clone() }]);
+    }
+
+    fn attachments(&mut self, northbound: &Northbound, wanted: &Wanted, row: Atom) {
+        let mut present: BTreeSet<Uuid> =
+            row.as_uuid().into_iter().flat_map(|row| northbound.carriers_of(row)).collect();
+        let missing =
+            wanted.attachments.iter().filter(|it| !present.remove(&it.uuid) && it.reason != AttachmentReason::Extra);
+        let missing: Vec<_> = missing.map(|attachment| (attachment.uuid, true)).collect();
+        for (carrier, attach) in missing.into_iter().chain(present.into_iter().map(|carrier| (carrier, false))) {
+            let router = northbound.router(carrier);
+            self.moves.push(Move { carrier, is_router: router.is_some(), attach, row: row.clone() });
+            if let (Atom::Uuid(_), Some(found)) = (&row, router.or(northbound.switch(carrier))) {
+                let carrier = format!("{} {:?}", if router.is_some() { "router" } else { "switch" }, found.name);
+                self.note_once(if attach { Fault::Detached { carrier } } else { Fault::Misattached { carrier } });
+            }
+        }
+    }
+
+    /// Groups that differ are replaced whole. That is one step for OVN, so no packet slips through.
+    fn groups(&mut self, northbound: &Northbound, wanted: &[Group]) {
+        let found: BTreeMap<_, _> =
+            northbound.groups_of(self.id).map(|(name, ports, acls)| (name, (ports, acls))).collect();
+        let is_there = |group: &Group| {
+            found.get(group.name.as_str()).is_some_and(|(ports, acls)| {
+                *ports == group.ports && acls.iter().copied().eq(group.acls.iter().map(Some))
+            })
+        };
+        if found.len() == wanted.len() && wanted.iter().all(is_there) {
+            return;
+        }
+        let ours = group_names(self.id);
+        for name in found.keys().copied().chain(ours.iter().map(String::as_str)).collect::<BTreeSet<_>>() {
+            self.delete_group(name);
+        }
+        wanted.iter().for_each(|group| self.insert_group(group));
+        self.note([Fault::Access]);
+    }
+}

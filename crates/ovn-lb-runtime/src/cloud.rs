@@ -1,0 +1,68 @@
+//! Puts the parts together.
+
+use std::sync::Arc;
+
+use ovn_lb_core::Settings;
+
+use crate::cleanup::Cleanup;
+use crate::committer::Committer;
+use crate::config::Config;
+use crate::executor::Executor;
+use crate::health_reports::HealthReports;
+use crate::openstack::{NeutronClient, OctaviaClient, Service};
+use crate::ovn::Ovn;
+use crate::probe_ports::ProbePorts;
+use crate::repair::Repairer;
+use crate::replicas::{Observer, Replicas};
+use crate::reporter::Reporter;
+use crate::services::Services;
+
+/// One process's hold on a cloud.
+pub struct Cloud {
+    pub replicas: Arc<Replicas>,
+    pub services: Services,
+    pub executor: Arc<Executor>,
+    pub cleanup: Cleanup,
+    pub reporter: Arc<Reporter>,
+    pub health: Arc<HealthReports>,
+    pub repairer: Repairer,
+}
+
+impl Cloud {
+    /// Returns at once. The connections are made, and remade, in the background.
+    pub fn connect(config: &Config, observer: Arc<dyn Observer>) -> (Self, Ovn) {
+        let mut settings = Settings::default();
+        settings.allow_round_robin = config.agent.allow_round_robin;
+        settings.attach_to_provider_networks = config.agent.attach_to_provider_networks;
+        let replicas = Arc::new(Replicas::new(settings, observer));
+        let ovn = Ovn::connect(config, &replicas);
+        let services = Services {
+            northbound: Arc::new(ovn.northbound.clone()),
+            neutron: Arc::new(NeutronClient(Service::neutron(config))),
+            octavia: Arc::new(OctaviaClient::new(config)),
+        };
+        (Self::new(replicas, services), ovn)
+    }
+
+    pub fn new(replicas: Arc<Replicas>, services: Services) -> Self {
+        let probe_ports = Arc::new(ProbePorts::new(replicas.clone(), services.neutron.clone()));
+        let executor = Arc::new(Executor {
+            replicas: replicas.clone(),
+            neutron: services.neutron.clone(),
+            probe_ports: probe_ports.clone(),
+            committer: Committer::new(services.northbound.clone()),
+        });
+        let cleanup = Cleanup { replicas: replicas.clone(), services: services.clone(), probe_ports };
+        let reporter = Arc::new(Reporter::new(services.octavia.clone()));
+        let health = Arc::new(HealthReports::new(reporter.clone()));
+        let repairer = Repairer {
+            replicas: replicas.clone(),
+            octavia: services.octavia.clone(),
+            executor: executor.clone(),
+            health: health.clone(),
+            cleanup: cleanup.clone(),
+            unconfirmed: Default::default(),
+        };
+        Self { replicas, services, executor, cleanup, reporter, health, repairer }
+    }
+}

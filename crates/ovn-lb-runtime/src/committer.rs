@@ -1,0 +1,64 @@
+//! Sends the plans that are ready together as one transaction.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ovn_lb_core::{Plan, transaction};
+use ovsdb_proto::TransactError;
+
+use crate::batch::Batcher;
+use crate::retry::Setback;
+use crate::services::Database;
+
+/// About this many bytes of plans go into one transaction.
+const TRANSACTION_SIZE: usize = 16 << 20;
+
+type Outcome = Result<(), TransactError>;
+
+pub struct Committer {
+    database: Arc<dyn Database>,
+    batcher: Batcher<Plan, Outcome>,
+    failed_guards: AtomicU64,
+}
+
+impl Committer {
+    pub fn new(database: Arc<dyn Database>) -> Self {
+        Self { database, batcher: Batcher::new(1, TRANSACTION_SIZE), failed_guards: 0.into() }
+    }
+
+    pub fn require_northbound(&self) -> Result<(), Setback> {
+        self.database.readiness().map_err(|cause| Setback::Outage(format!("Northbound: {cause}")))
+    }
+
+    /// How many plans have failed a guard.
+    pub fn failed_guards(&self) -> u64 {
+        self.failed_guards.load(Ordering::Relaxed)
+    }
+
+    pub async fn commit(&self, plan: Plan, members: usize) -> Result<(), Setback> {
+        match self.batcher.submit(plan, 2048 + 256 * members, |plans| self.send(plans)).await {
+            Some(Ok(())) => Ok(()),
+            None | Some(Err(TransactError::Conflict { .. })) => {
+                self.failed_guards.fetch_add(1, Ordering::Relaxed);
+                Err(Setback::Stale)
+            }
+            Some(Err(error @ TransactError::Refused { .. })) => Err(Setback::Refusal(format!("Northbound: {error}"))),
+            Some(Err(error)) => Err(Setback::Outage(format!("Northbound: {error}"))),
+        }
+    }
+
+    /// A transaction that fails for one plan's sake is halved until that plan stands alone.
+    async fn send(&self, plans: Vec<Plan>) -> Vec<Outcome> {
+        let (mut outcomes, mut unsent) = (Vec::with_capacity(plans.len()), vec![plans.as_slice()]);
+        while let Some(part) = unsent.pop() {
+            match self.database.transact(transaction(part)).await {
+                Err(TransactError::Conflict { .. } | TransactError::Refused { .. }) if part.len() > 1 => {
+                    let (first, second) = part.split_at(part.len() / 2);
+                    unsent.extend([second, first]);
+                }
+                outcome => outcomes.extend(std::iter::repeat_n(outcome, part.len())),
+            }
+        }
+        outcomes
+    }
+}

@@ -1,0 +1,151 @@
+//! Octavia's configuration, read as oslo.config reads it. `docs/configuration.md` lists the options.
+
+mod args;
+mod error;
+mod files;
+mod ini;
+mod lint;
+mod options;
+mod ovn;
+pub(crate) mod service;
+mod store;
+mod value;
+
+#[cfg(test)]
+mod differential;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use args::ConfigArgs;
+pub use error::ConfigError;
+pub use ovn::{AgentConfig, OvsdbConfig};
+pub(crate) use service::ServiceConfig;
+
+use options::DEFAULT;
+use store::{Environment, Store};
+
+/// Everything that the agent and the sync utility can be told.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// OVN's Northbound database.
+    pub northbound: OvsdbConfig,
+    /// OVN's Southbound database.
+    pub southbound: OvsdbConfig,
+    /// Neutron's API. A fault here fails the calls to it, not the program.
+    pub(crate) neutron: Result<ServiceConfig, ConfigError>,
+    /// Octavia's API, from `[service_auth]`. A fault here fails the calls to it, not the program.
+    pub(crate) octavia: Result<ServiceConfig, ConfigError>,
+    /// The Unix sockets on this host.
+    pub sockets: Sockets,
+    /// Where and how to log.
+    pub log: LogConfig,
+    /// The agent's own options.
+    pub agent: AgentConfig,
+    /// The files that were read, weakest first.
+    pub files: Vec<PathBuf>,
+    /// Whether `[api_settings] enabled_provider_drivers` lists `ovn`.
+    pub provider_driver_enabled: bool,
+    /// Settings that have no effect, or probably not the intended one. Show them once logging is set up.
+    pub warnings: Vec<String>,
+}
+
+/// The Unix sockets on this host.
+#[derive(Clone, Debug)]
+pub struct Sockets {
+    /// Where Octavia takes statuses.
+    pub status: PathBuf,
+    /// Where Octavia hands out its objects.
+    pub get: PathBuf,
+    /// Where the agent takes requests.
+    pub agent: PathBuf,
+}
+
+/// Where and how to log.
+#[derive(Clone, Debug, Default)]
+pub struct LogConfig {
+    /// Whether to log debugging detail.
+    pub debug: bool,
+    /// The log file, relative to `dir` if that is set.
+    pub file: Option<PathBuf>,
+    /// The directory of the log file.
+    pub dir: Option<PathBuf>,
+    /// Whether each line is a JSON object.
+    pub json: bool,
+    /// Whether to log to standard error, with or without a file.
+    pub stderr: bool,
+}
+
+impl Config {
+    /// Reads the files, the environment and the command line. `program` names the program's own default files.
+    pub fn load(args: &ConfigArgs, program: &str) -> Result<Self, ConfigError> {
+        let unicode = std::env::vars_os().filter_map(|(k, v)| Some((k.into_string().ok()?, v.into_string().ok()?)));
+        Self::load_with(args, program, unicode.collect())
+    }
+
+    /// Reads one file's content and nothing else, for tests and fuzzing.
+    #[doc(hidden)]
+    pub fn from_text(text: impl AsRef<[u8]>) -> Result<Self, ConfigError> {
+        Self::resolve(&Store { files: vec![ini::parse(Path::new("octavia.conf"), text.as_ref())?], ..Store::default() })
+    }
+
+    fn load_with(args: &ConfigArgs, program: &str, env: Environment) -> Result<Self, ConfigError> {
+        let files = files::read_all(args, program, &env)?;
+        Self::resolve(&Store { command_line: args.overrides(), env, files })
+    }
+
+    fn resolve(store: &Store) -> Result<Self, ConfigError> {
+        let mut warnings = lint::warnings(store);
+        warnings.extend(LogConfig::unsupported(store)?);
+        // A dictionary's items are `name:description`.
+        let drivers = store.get("api_settings", "enabled_provider_drivers")?;
+        let lists_ovn = drivers.list().iter().any(|item| item.split(':').next().map(str::trim) == Some("ovn"));
+        Ok(Self {
+            northbound: OvsdbConfig::read(store, "nb", "OVN_Northbound")?,
+            southbound: OvsdbConfig::read(store, "sb", "OVN_Southbound")?,
+            neutron: service::neutron(store),
+            octavia: service::octavia(store),
+            sockets: Sockets::read(store)?,
+            log: LogConfig::read(store)?,
+            agent: AgentConfig::read(store)?,
+            files: store.files.iter().map(|file| file.path.clone()).collect(),
+            provider_driver_enabled: lists_ovn,
+            warnings,
+        })
+    }
+}
+
+impl Sockets {
+    fn read(store: &Store) -> Result<Self, ConfigError> {
+        let path = |name| {
+            let value = store.get("driver_agent", name)?;
+            value.path()?.ok_or_else(|| value.error("the path is empty"))
+        };
+        let status = path("status_socket_path")?;
+        Ok(Self { agent: status.with_file_name("ovn-agent.sock"), get: path("get_socket_path")?, status })
+    }
+}
+
+impl LogConfig {
+    fn read(store: &Store) -> Result<Self, ConfigError> {
+        Ok(Self {
+            debug: store.get(DEFAULT, "debug")?.boolean()?,
+            file: store.get(DEFAULT, "log_file")?.path()?,
+            dir: store.get(DEFAULT, "log_dir")?.path()?,
+            json: store.get(DEFAULT, "use_json")?.boolean()?,
+            stderr: store.get(DEFAULT, "use_stderr")?.boolean()?,
+        })
+    }
+
+    fn unsupported(store: &Store) -> Result<Vec<String>, ConfigError> {
+        let mut used = Vec::new();
+        for name in ["use_syslog", "use_journal", "log_config_append"] {
+            let value = store.get(DEFAULT, name)?;
+            if value.boolean().unwrap_or(!value.text.is_empty()) {
+                used.push(value.error("ignored: logs go to the log file or a standard stream").to_string());
+            }
+        }
+        Ok(used)
+    }
+}

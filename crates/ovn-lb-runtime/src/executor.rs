@@ -1,0 +1,128 @@
+//! Carries out an intent in Northbound: plans it, asks Neutron for what the plan lacks, and commits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ovn_lb_core::{
+    Finding, Intent, Locks, Need, Obstacle, Planned, PortId, ProbeSources, Question, Record, Statuses, SubnetId,
+    Wanted, plan,
+};
+use tracing::debug;
+
+use crate::committer::Committer;
+use crate::probe_ports::ProbePorts;
+use crate::replicas::Replicas;
+use crate::retry::Setback;
+use crate::services::{CallError, Neutron, PortFilter};
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// Write nothing, and make nothing in Neutron either.
+    pub dry_run: bool,
+    /// What Octavia is believed to show.
+    pub shown: Option<&'a Statuses>,
+    /// That belief comes from following the load balancer.
+    pub watched: bool,
+}
+
+impl<'a> Options<'a> {
+    /// For a leader, which may have a belief.
+    pub fn believing(shown: Option<&'a Statuses>) -> Self {
+        Self { dry_run: false, shown, watched: shown.is_some() }
+    }
+}
+
+pub struct Done {
+    pub wanted: Option<Wanted>,
+    /// What was wrong.
+    pub findings: Vec<Finding>,
+    /// The probe ports that a dry run did not make.
+    pub missing_probe_ports: Vec<SubnetId>,
+}
+
+impl Done {
+    /// The records that end the request, and the statuses that Octavia shows after them.
+    pub fn report(self, locks: &Locks, shown: &Statuses) -> (Vec<Record>, Statuses) {
+        let (statuses, impaired) = self.wanted.map(|wanted| (wanted.statuses, wanted.impaired)).unwrap_or_default();
+        (locks.success(shown, &statuses, &impaired), statuses)
+    }
+}
+
+/// Neutron's answers that hold for one intent only.
+#[derive(Default)]
+struct Answers {
+    probe_sources: ProbeSources,
+    ports: BTreeMap<PortId, bool>,
+    missing_probe_ports: Vec<SubnetId>,
+}
+
+pub struct Executor {
+    pub(crate) replicas: Arc<Replicas>,
+    pub(crate) neutron: Arc<dyn Neutron>,
+    pub(crate) probe_ports: Arc<ProbePorts>,
+    pub committer: Committer,
+}
+
+impl Executor {
+    pub async fn carry_out(&self, intent: &Intent, options: Options<'_>) -> Result<Done, Setback> {
+        let mut answers = Answers::default();
+        let Planned { plan, wanted, must_be_sent, .. } = loop {
+            self.committer.require_northbound()?;
+            match self.plan(intent, options, &answers) {
+                Ok(planned) => break planned,
+                Err(Obstacle::NeedsNeutron(questions)) => {
+                    for question in questions {
+                        Box::pin(self.ask(question, &mut answers, options.dry_run)).await?;
+                    }
+                }
+                Err(Obstacle::RowsChanged) => return Err(Setback::Stale),
+                Err(obstacle) => return Err(Setback::Obstacle(obstacle)),
+            }
+        };
+        let findings = plan.findings().to_vec();
+        if must_be_sent && !options.dry_run {
+            self.committer.commit(plan, wanted.as_ref().map_or(0, |wanted| wanted.duties.len())).await?;
+            findings.iter().for_each(|finding| debug!("put right: {finding}"));
+            if !intent.is_provisional() {
+                self.replicas.observer.rewrote(intent.id());
+            }
+        }
+        Ok(Done { wanted, findings, missing_probe_ports: answers.missing_probe_ports })
+    }
+
+    fn plan(&self, intent: &Intent, options: Options<'_>, answers: &Answers) -> Result<Planned, Obstacle> {
+        self.replicas.read(|context| {
+            let mut context = context;
+            context.probe_sources = Some(&answers.probe_sources);
+            context.ports = Some(&answers.ports);
+            context.shown = options.shown;
+            context.watched = options.watched;
+            let planned = plan(intent, &context)?;
+            if let Some(wanted) = &planned.wanted {
+                self.replicas.observer.rendered(intent.id(), wanted, &context);
+            }
+            Ok(planned)
+        })
+    }
+
+    async fn ask(&self, question: Question, answers: &mut Answers, dry_run: bool) -> Result<(), Setback> {
+        match question {
+            Question::Need(Need::Subnet(id)) => self.fetch_subnet(id).await?,
+            Question::Need(Need::ProbePort { subnet, network, project }) => {
+                let missing = dry_run.then_some(&mut answers.missing_probe_ports);
+                let source = self.probe_ports.address(subnet, network, project, missing).await?;
+                answers.probe_sources.insert(subnet, source);
+            }
+            Question::Port(id) => {
+                answers.ports.insert(id, !self.neutron.ports(PortFilter::Ids(&[id])).await?.is_empty());
+            }
+            other => return Err(Setback::Obstacle(Obstacle::NeedsNeutron([other].into()))),
+        }
+        Ok(())
+    }
+
+    pub async fn fetch_subnet(&self, id: SubnetId) -> Result<(), CallError> {
+        self.replicas.learn_subnet(id, self.neutron.subnet(id).await?);
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! Transport to OpenStack: Neutron's and Octavia's REST APIs behind Keystone, and Octavia's Unix sockets.
+
+mod http;
+mod keystone;
+mod neutron;
+mod octavia;
+mod service;
+pub mod socket;
+mod tls;
+
+#[cfg(test)]
+mod tests;
+
+pub use neutron::NeutronClient;
+pub use octavia::OctaviaClient;
+pub use service::Service;

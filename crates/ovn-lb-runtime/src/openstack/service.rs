@@ -1,0 +1,290 @@
+//! Calls to Neutron's and Octavia's REST APIs.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use reqwest::{Method, StatusCode, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::http::{Http, Reply, Request, excerpt, versioned};
+use super::keystone::{Keystone, Session};
+use crate::config::service::Access;
+use crate::config::{Config, ConfigError, ServiceConfig};
+use crate::services::CallError;
+
+const MAX_IN_FLIGHT: usize = 8;
+const MAX_LIST_ATTEMPTS: usize = 4;
+const MAX_PAGES: usize = 100_000;
+const MAX_LIST_MIB: usize = 1024;
+
+#[derive(Clone, Copy)]
+enum Api {
+    Neutron,
+    Octavia,
+}
+
+impl Api {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Neutron => "Neutron",
+            Self::Octavia => "Octavia",
+        }
+    }
+
+    fn service_type(self) -> &'static str {
+        match self {
+            Self::Neutron => "network",
+            Self::Octavia => "load-balancer",
+        }
+    }
+
+    fn root(self, endpoint: &Url) -> Url {
+        match self {
+            Self::Neutron => versioned(endpoint, "v2.0", &[]),
+            Self::Octavia => versioned(endpoint, "v2", &["v2.0"]),
+        }
+    }
+
+    /// The kind and the message, if the body is an error of this service's own making.
+    fn fault(self, body: &[u8]) -> Option<(String, String)> {
+        let body: Value = serde_json::from_slice(body).ok()?;
+        let (kind, message) = match self {
+            Self::Neutron => {
+                let error = &body["NeutronError"];
+                (error["type"].as_str().unwrap_or(""), error["message"].as_str().or(error.as_str())?)
+            }
+            Self::Octavia => ("", body["faultstring"].as_str()?),
+        };
+        Some((excerpt(kind), excerpt(message)))
+    }
+
+    fn failure(self, request: &Request, reply: &Reply) -> CallError {
+        let status = reply.status.as_u16();
+        let refusal = reply.status.is_client_error() && !matches!(status, 401 | 408 | 429);
+        match self.fault(&reply.body) {
+            Some((kind, message)) if refusal => CallError::Refused { status, kind, message },
+            Some((_, message)) => request.unavailable(format!("{}: {message}", reply.describe())),
+            // A proxy that has lost its route says nothing about whether the object exists.
+            None if status == 404 => request.unavailable(format!("{}, but not from {}", reply.describe(), self.name())),
+            None if refusal => {
+                let message = format!("{} refused {} {}", self.name(), request.method, request.url.path());
+                CallError::Refused { status, kind: String::new(), message }
+            }
+            None => request.unavailable(reply.describe()),
+        }
+    }
+}
+
+/// Turns "not found" into `None`.
+pub(super) fn found<T>(outcome: Result<T, CallError>) -> Result<Option<T>, CallError> {
+    match outcome {
+        Err(CallError::Refused { status: 404, .. }) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Who we are to a service, and where it is.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub roles: Vec<String>,
+    pub project_id: Option<String>,
+    /// The versioned root.
+    pub endpoint: String,
+}
+
+enum Sessions {
+    Fixed(Arc<Session>),
+    Keystone(Box<Keystone>),
+}
+
+struct Connection {
+    http: Http,
+    sessions: Sessions,
+}
+
+impl Connection {
+    async fn session(&self, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, CallError> {
+        match &self.sessions {
+            Sessions::Fixed(session) => Ok(session.clone()),
+            Sessions::Keystone(keystone) => keystone.session(&self.http, rejected).await,
+        }
+    }
+}
+
+/// A client for one service. Paths are relative to its versioned root, as in `ports/ID`.
+pub struct Service {
+    api: Api,
+    connection: Result<Connection, CallError>,
+    in_flight: Semaphore,
+}
+
+impl std::fmt::Debug for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Service").field(&self.api.name()).finish()
+    }
+}
+
+impl Service {
+    pub fn neutron(config: &Config) -> Self {
+        Self::new(Api::Neutron, config.neutron.clone())
+    }
+
+    pub fn octavia(config: &Config) -> Self {
+        Self::new(Api::Octavia, config.octavia.clone())
+    }
+
+    fn new(api: Api, config: Result<ServiceConfig, ConfigError>) -> Self {
+        let connect = |ServiceConfig { access, tls, timeout }| {
+            let sessions = match access {
+                Access::Anonymous(endpoint) => {
+                    Sessions::Fixed(Arc::new(Session { token: None, endpoint, roles: Vec::new(), project_id: None }))
+                }
+                Access::Keystone(login) => Sessions::Keystone(Box::new(Keystone::new(*login, api.service_type()))),
+            };
+            Connection { http: Http::new(tls, timeout), sessions }
+        };
+        let unusable = |error| CallError::Unavailable(format!("{}'s API is not configured: {error}", api.name()));
+        Self { api, connection: config.map(connect).map_err(unusable), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    }
+
+    /// Logs in if need be. The service itself is not called.
+    pub async fn identity(&self) -> Result<Identity, CallError> {
+        let session = self.connection.as_ref().map_err(Clone::clone)?.session(None).await?;
+        let endpoint = self.api.root(&session.endpoint).into();
+        Ok(Identity { roles: session.roles.clone(), project_id: session.project_id.clone(), endpoint })
+    }
+
+    /// The object under `key` in the reply.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<T, CallError> {
+        self.unwrap(path, key, &self.call(Method::GET, path, &[], None).await?)
+    }
+
+    /// Sends `body` under `key`. Never repeated once the service may have acted on it.
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, key: &str, body: &Value) -> Result<T, CallError> {
+        self.unwrap(path, key, &self.call(Method::POST, path, &[], Some(&json!({key: body}))).await?)
+    }
+
+    /// Sends `body` under `key`.
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, key: &str, body: &Value) -> Result<T, CallError> {
+        self.unwrap(path, key, &self.call(Method::PUT, path, &[], Some(&json!({key: body}))).await?)
+    }
+
+    /// Succeeds too if the object is already gone.
+    pub async fn delete(&self, path: &str) -> Result<(), CallError> {
+        match self.call(Method::DELETE, path, &[], None).await {
+            Ok(_) | Err(CallError::Refused { status: 404, .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The items of every page, or an error: never a part of the list.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        key: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>, CallError> {
+        for _ in 0..MAX_LIST_ATTEMPTS {
+            if let Some(pages) = self.pages(path, key, query).await? {
+                let mut items = Vec::new();
+                for page in pages {
+                    items.extend(self.unwrap::<Vec<T>>(path, key, &page)?);
+                }
+                return Ok(items);
+            }
+        }
+        Err(self.unusable(path, format!("a page's marker was refused in each of {MAX_LIST_ATTEMPTS} attempts")))
+    }
+
+    /// `None` if the row that marked our place was deleted on the way.
+    async fn pages(&self, path: &str, key: &str, query: &[(&str, &str)]) -> Result<Option<Vec<Vec<u8>>>, CallError> {
+        let (mut pages, mut size) = (Vec::new(), 0);
+        let mut seen = HashSet::new();
+        let mut marker: Option<String> = None;
+        loop {
+            let query: Vec<_> = query.iter().copied().chain(marker.as_deref().map(|id| ("marker", id))).collect();
+            let page = match self.call(Method::GET, path, &query, None).await {
+                // Octavia answers 400 and Neutron 404. Any other reason shows on the first page of the next attempt.
+                Err(CallError::Refused { status: 400 | 404, .. }) if marker.is_some() => return Ok(None),
+                outcome => outcome?,
+            };
+            marker = next_marker(&page, key).map_err(|cause| self.unusable(path, cause))?;
+            size += page.len();
+            pages.push(page);
+            let Some(next) = &marker else { return Ok(Some(pages)) };
+            if !seen.insert(next.clone()) {
+                return Err(self.unusable(path, "the pages lead in a circle"));
+            }
+            if pages.len() >= MAX_PAGES || size > MAX_LIST_MIB << 20 {
+                return Err(self.unusable(path, format!("the list exceeds {MAX_PAGES} pages or {MAX_LIST_MIB} MiB")));
+            }
+        }
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> Result<Vec<u8>, CallError> {
+        let connection = self.connection.as_ref().map_err(Clone::clone)?;
+        // An empty or odd id must not turn a call on one object into a call on another.
+        if path.split('/').any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control)) {
+            return Err(self.unusable(path, "the path holds an invalid id"));
+        }
+        let _permit = self.in_flight.acquire().await;
+        let mut rejected = None;
+        loop {
+            let session = connection.session(rejected.as_ref()).await?;
+            let mut url = self.api.root(&session.endpoint);
+            if let Ok(mut segments) = url.path_segments_mut() {
+                segments.extend(path.split('/'));
+            }
+            if !query.is_empty() {
+                url.query_pairs_mut().extend_pairs(query);
+            }
+            let request = Request { peer: self.api.name(), method: method.clone(), url, body };
+            let reply = connection.http.send(&request, session.token.as_ref()).await?;
+            match reply.status {
+                status if status.is_success() => return Ok(reply.body),
+                StatusCode::UNAUTHORIZED if rejected.is_none() && session.token.is_some() => rejected = Some(session),
+                _ => return Err(self.api.failure(&request, &reply)),
+            }
+        }
+    }
+
+    fn unwrap<T: DeserializeOwned>(&self, path: &str, key: &str, body: &[u8]) -> Result<T, CallError> {
+        let found = member(body, key).map_err(|cause| self.unusable(path, cause))?;
+        found.ok_or_else(|| self.unusable(path, format!("the reply has no {key:?}")))
+    }
+
+    fn unusable(&self, path: &str, cause: impl std::fmt::Display) -> CallError {
+        CallError::Unavailable(format!("{}: {path}: {cause}", self.api.name()))
+    }
+}
+
+/// One member of a JSON object.
+fn member<T: DeserializeOwned>(body: &[u8], key: &str) -> Result<Option<T>, String> {
+    let unreadable = |error: serde_json::Error| format!("unreadable reply: {}", excerpt(&error.to_string()));
+    let members: HashMap<String, &RawValue> = serde_json::from_slice(body).map_err(unreadable)?;
+    members.get(key).map(|raw| serde_json::from_str(raw.get()).map_err(unreadable)).transpose()
+}
+
+/// The rest of the link is of no use: Octavia's drops the filters, and either may name a host that we cannot reach.
+fn next_marker(page: &[u8], key: &str) -> Result<Option<String>, String> {
+    #[derive(Deserialize)]
+    struct Link {
+        rel: String,
+        href: String,
+    }
+    let links: Option<Vec<Link>> = member(page, &format!("{key}_links"))?.flatten();
+    let Some(next) = links.into_iter().flatten().find(|link| link.rel == "next") else { return Ok(None) };
+    let query = next.href.split_once('?').map_or("", |(_, query)| query);
+    let marker = form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name == "marker").last();
+    marker.map(|(_, id)| Some(id.into_owned())).ok_or_else(|| "the link to the next page has no marker".to_owned())
+}

@@ -1,0 +1,86 @@
+//! The life of the port from which a subnet's members are probed: made on first use, deleted with its last user.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ovn_lb_core::{NetworkId, PortLabels, SubnetId};
+use tracing::warn;
+
+use crate::replicas::Replicas;
+use crate::services::{CallError, FixedIp, Neutron, NewPort, PortFilter, delete_port};
+
+pub struct ProbePorts {
+    replicas: Arc<Replicas>,
+    neutron: Arc<dyn Neutron>,
+    /// Finding, making and deleting one subnet's port take turns.
+    turns: [tokio::sync::Mutex<()>; 16],
+}
+
+impl ProbePorts {
+    pub fn new(replicas: Arc<Replicas>, neutron: Arc<dyn Neutron>) -> Self {
+        Self { replicas, neutron, turns: Default::default() }
+    }
+
+    /// The port's address. With `missing`, a port that does not exist is listed there instead of being made.
+    pub async fn address(
+        &self,
+        subnet: SubnetId,
+        network: NetworkId,
+        project: String,
+        missing: Option<&mut Vec<SubnetId>>,
+    ) -> Result<Option<IpAddr>, CallError> {
+        let _turn = self.turn(subnet).await;
+        match (self.find(subnet, network).await?, missing) {
+            (Some(address), _) => Ok(Some(address)),
+            (None, None) => self.make(subnet, network, project).await,
+            (None, Some(missing)) => {
+                missing.push(subnet);
+                // Any address of the family shows what else a real run would change.
+                Ok(self.neutron.subnet(subnet).await?.map(|subnet| subnet.cidr.network()))
+            }
+        }
+    }
+
+    /// If another agent has just begun to use the port, the leader sees it go and makes a new one.
+    pub async fn delete_spare(&self, subnet: SubnetId) -> Result<(), CallError> {
+        let spare = || self.replicas.northbound(|northbound| northbound.spare_probe_ports(subnet));
+        if spare().is_empty() {
+            return Ok(());
+        }
+        let _turn = self.turn(subnet).await;
+        for port in spare() {
+            delete_port(&*self.neutron, port, "probe").await?;
+        }
+        Ok(())
+    }
+
+    async fn turn(&self, subnet: SubnetId) -> tokio::sync::MutexGuard<'_, ()> {
+        self.turns[usize::from(subnet.0.as_bytes()[15]) % self.turns.len()].lock().await
+    }
+
+    async fn find(&self, subnet: SubnetId, network: NetworkId) -> Result<Option<IpAddr>, CallError> {
+        let mut ports = self.neutron.ports(PortFilter::Name(&PortLabels::probe(subnet).name)).await?;
+        ports.retain(|port| port.network_id == network && port.labels.probe_of() == Some(subnet));
+        ports.sort_by_key(|port| port.id);
+        Ok(ports.iter().find_map(|port| port.addresses_on(subnet).next()))
+    }
+
+    /// `None` if Neutron refuses, as it does when the subnet or the project's quota is full.
+    async fn make(
+        &self,
+        subnet: SubnetId,
+        network_id: NetworkId,
+        project_id: String,
+    ) -> Result<Option<IpAddr>, CallError> {
+        let (labels, fixed_ips) = (PortLabels::probe(subnet), [FixedIp { subnet_id: subnet, ip_address: None }]);
+        let port = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: Some(false) };
+        match self.neutron.create_port(&port).await {
+            Ok(port) => Ok(port.addresses_on(subnet).next()),
+            Err(refusal @ CallError::Refused { .. }) => {
+                warn!("Neutron refuses a port to probe subnet {subnet} from: {refusal}");
+                Ok(None)
+            }
+            Err(outage) => Err(outage),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What every program needs around its own work: output, a runtime and signals.
+
+use std::io::Write;
+use std::time::Duration;
+
+use clap::{CommandFactory, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The value of `--format`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    Text,
+    /// One JSON object
+    Json,
+}
+
+/// Writes to standard output. A reader that has gone, such as `head`, is no error.
+pub fn print(text: impl AsRef<[u8]>) {
+    let _ = std::io::stdout().write_all(text.as_ref());
+}
+
+/// Prints the completion script of a program.
+pub fn print_completions<Program: CommandFactory>(shell: clap_complete::Shell) {
+    let (mut command, mut script) = (Program::command(), Vec::new());
+    let name = command.get_name().to_owned();
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    print(script);
+}
+
+/// Runs a future on a runtime of its own, and does not wait for threads that are stuck on a socket.
+pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(future);
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    Ok(outcome)
+}
+
+/// Resolves at the first SIGTERM or SIGINT from now on.
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,178 @@
+//! What the provider needs from the services around it. The simulation puts fakes behind these traits.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use ovn_lb_core::api::{Graph, Refusal};
+use ovn_lb_core::{
+    FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Record, Subnet, SubnetId,
+};
+use ovsdb_proto::{Operation, TransactError, Uuid};
+use serde::{Deserialize, Serialize};
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// No usable answer. A change may or may not have been made, and a later try may work.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The service said no.
+    #[error("{message} (HTTP {status})")]
+    Refused {
+        status: u16,
+        /// Neutron's name for the error, or empty.
+        kind: String,
+        message: String,
+    },
+}
+
+#[derive(Clone)]
+pub struct Services {
+    pub northbound: Arc<dyn Database>,
+    pub neutron: Arc<dyn Neutron>,
+    pub octavia: Arc<dyn Octavia>,
+}
+
+#[async_trait]
+pub trait Database: Send + Sync {
+    /// Fails, with the cause, unless the replica is loaded and following.
+    fn readiness(&self) -> Result<(), String>;
+
+    /// Returns once the replica shows the result.
+    async fn transact(&self, operations: Vec<Operation>) -> Result<(), TransactError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FixedIp {
+    pub subnet_id: SubnetId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip_address: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Port {
+    pub id: PortId,
+    pub network_id: NetworkId,
+    #[serde(flatten)]
+    pub labels: PortLabels,
+    #[serde(default)]
+    pub fixed_ips: Vec<FixedIp>,
+    pub created_at: Option<jiff::Timestamp>,
+}
+
+impl Port {
+    pub fn addresses_on(&self, subnet: SubnetId) -> impl Iterator<Item = IpAddr> {
+        self.fixed_ips.iter().filter(move |ip| ip.subnet_id == subnet).filter_map(|ip| ip.ip_address)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NewPort {
+    pub network_id: NetworkId,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub project_id: String,
+    #[serde(flatten)]
+    pub labels: PortLabels,
+    pub fixed_ips: [FixedIp; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port_security_enabled: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum PortFilter<'a> {
+    Ids(&'a [PortId]),
+    Name(&'a str),
+    Owner(&'a str),
+    Device(&'a str),
+}
+
+#[async_trait]
+pub trait Neutron: Send + Sync {
+    async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError>;
+
+    async fn ports(&self, filter: PortFilter<'_>) -> Result<Vec<Port>, CallError>;
+
+    async fn create_port(&self, port: &NewPort) -> Result<Port, CallError>;
+
+    /// Sets the owner and the device. A port that is gone is no error, here and below.
+    async fn claim_port(&self, id: PortId, labels: &PortLabels) -> Result<(), CallError>;
+
+    async fn delete_port(&self, id: PortId) -> Result<(), CallError>;
+
+    /// An update without a change, which makes Neutron write the NAT row afresh.
+    async fn refresh_floating_ip(&self, id: FloatingIpId) -> Result<(), CallError>;
+}
+
+/// For housekeeping, which Neutron's refusal must not hold up for ever.
+pub fn unless_refused(outcome: Result<(), CallError>, what: std::fmt::Arguments<'_>) -> Result<(), CallError> {
+    match outcome {
+        Err(refusal @ CallError::Refused { .. }) => {
+            tracing::warn!("Neutron refuses to {what}: {refusal}");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+/// `kind` names the port's use, for the log.
+pub(crate) async fn delete_port(neutron: &dyn Neutron, id: PortId, kind: &str) -> Result<(), CallError> {
+    let outcome = neutron.delete_port(id).await.inspect(|()| tracing::info!("deleted the {kind} port {id}"));
+    unless_refused(outcome, format_args!("delete the {kind} port {id}"))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReportError {
+    #[error("{0}")]
+    NotSent(String),
+    #[error("{0}")]
+    Unknown(String),
+    /// Octavia applied the records before this one, in its order, and none after.
+    #[error("Octavia refused the status of {id}: {cause}")]
+    Refused { id: Uuid, cause: String },
+}
+
+impl ReportError {
+    /// Whether Octavia does not have the object, as happens when rows name a listener that it has deleted.
+    pub fn is_unknown_object(&self) -> bool {
+        matches!(self, Self::Refused { cause, .. } if cause.contains("not found"))
+    }
+}
+
+/// Load balancers from a bulk read. An error concerns one of them only.
+pub struct Graphs<'a> {
+    pub ids: BTreeSet<LoadBalancerId>,
+    pub stream: BoxStream<'a, (LoadBalancerId, Result<Graph, CallError>)>,
+}
+
+#[async_trait]
+pub trait Octavia: Send + Sync {
+    /// From the get socket. `None` also while the load balancer's creation is not committed.
+    async fn spec(&self, id: LoadBalancerId) -> Result<Option<Result<LoadBalancer, Refusal>>, CallError>;
+
+    /// From the get socket.
+    async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError>;
+
+    /// One message on the status socket. The records are sorted by object.
+    async fn report(&self, records: &[Record]) -> Result<(), ReportError>;
+
+    /// Proves that the REST API answers, and that its lists are not narrowed to our own project.
+    async fn sees_all_projects(&self) -> Result<(), CallError>;
+
+    /// `None` if Octavia says that it has no such `ovn` load balancer.
+    async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, CallError>;
+
+    /// All `ovn` load balancers, or one project's. `readers` pools are asked for their members at a time.
+    async fn graphs<'a>(&'a self, project: Option<&str>, readers: usize) -> Result<Graphs<'a>, CallError>;
+
+    /// The `ovn` load balancers that are pending themselves.
+    async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;
+
+    /// The load balancers, of any provider, with a pending listener, pool or monitor.
+    async fn with_pending_children(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;
+
+    /// Those of `ids` that are deleted, or being deleted.
+    async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError>;
+}

@@ -1,0 +1,113 @@
+//! Everything that happens to a cloud besides requests.
+
+use ovn_lb_testkit::{Columns, row};
+use ovsdb_proto::Datum;
+
+use super::neutron::{IPV6_SUBNET, NETWORKS, ROUTERS, servers, subnet};
+use super::rig::{Rig, Service, State, Step};
+use ovn_lb_sync::options::Options;
+
+const TABLE: &str = "Load_Balancer";
+
+#[derive(Clone, Copy)]
+pub enum Upset {
+    Kill,
+    /// Kill the next agent that reaches some step of a request.
+    Trap,
+    Restart,
+    Depose,
+    Outage,
+    Sync,
+    Damage,
+    Health,
+    Server,
+    Interface,
+    FloatingIp,
+}
+
+impl State {
+    /// Someone with `ovn-nbctl`.
+    fn damage(&mut self) -> Option<()> {
+        let (uuid, found) = self.dice.pick(self.cloud.nb.rows(TABLE))?;
+        let ids = found.map("external_ids");
+        let children = ids.into_keys().filter(|key| key.starts_with("pool_") || key.starts_with("listener_"));
+        let key = self.dice.pick(children).map(String::from);
+        let carrier = self.dice.pick(self.cloud.carriers(uuid));
+        let group = self.dice.pick(self.cloud.nb.rows("Port_Group")).map(|(group, _)| group);
+        let (kind, name) = (self.dice.below(8), found.text("name").to_owned());
+        self.note(format_args!("damage of kind {kind} to a row of {name}"));
+        self.damaged.insert(name);
+        self.edit(|cloud| {
+            match kind {
+                0 => cloud.nb.delete(TABLE, uuid),
+                1 => cloud.nb.set_key(TABLE, uuid, "vips", "10.9.9.9:1", Some("10.9.9.8:1")),
+                2 => cloud.nb.update(TABLE, uuid, row([("vips", Datum::Map(Vec::new()))])),
+                3 => cloud.nb.set_key(TABLE, uuid, "external_ids", &key?, None),
+                4 => cloud.nb.set_key(TABLE, uuid, "external_ids", &key?, Some("nonsense")),
+                5 => cloud.nb.update(TABLE, uuid, row([("health_check", Datum::Set(Vec::new()))])),
+                6 => cloud.set_attached(carrier?, uuid, false),
+                _ => cloud.nb.delete("Port_Group", group?),
+            }
+            Some(())
+        })
+    }
+
+    fn toggle_some_floating_ip(&mut self) {
+        let vips = self.ports.values().filter(|port| port.labels.vip_of().is_some());
+        let vips = vips.filter(|port| port.fixed_ips[0].subnet_id != subnet(IPV6_SUBNET)).map(|port| port.id);
+        if let Some(port) = self.dice.pick(vips) {
+            self.toggle_floating_ip(port);
+        }
+    }
+
+    /// Each run gets only some kinds, since one kind hides another's harm: a new leader repairs everything.
+    pub fn choose_upsets(&mut self) -> Vec<Upset> {
+        use Upset::*;
+        let shares = [
+            (Kill, 1),
+            (Trap, 1),
+            (Depose, 1),
+            (Outage, 2),
+            (Sync, 2),
+            (Damage, 4),
+            (Health, 8),
+            (Server, 1),
+            (Interface, 2),
+            (FloatingIp, 2),
+        ];
+        let chosen = shares.into_iter().filter(|_| self.dice.chance(60)).chain([(Restart, 4)]);
+        chosen.flat_map(|(upset, share)| std::iter::repeat_n(upset, share)).collect()
+    }
+}
+
+impl Rig {
+    /// One event, which may take a while to end.
+    pub async fn upset(self, upset: Upset) {
+        use Service::{GetSocket, Neutron, Ovn, Rest, StatusSocket, StatusSocketOf};
+        let (host, server) = self.with(|State { dice, .. }| (dice.below(3), dice.pick(servers()).unwrap()));
+        match upset {
+            Upset::Kill => self.kill(host),
+            Upset::Trap => self.with(|State { dice, faults, .. }| {
+                let steps = [Step::BeforeCommit, Step::AfterCommit, Step::AfterTransaction, Step::BeforeReport];
+                faults.trap = Some(dice.one_of(steps));
+            }),
+            Upset::Restart => (0..3).for_each(|host| self.start(host)),
+            Upset::Depose => self.depose(self.with(|state| state.dice.millis(3000))).await,
+            Upset::Outage => self.with(|state| {
+                let service = state.dice.one_of([Ovn, Neutron, Rest, StatusSocket, StatusSocketOf(host), GetSocket]);
+                let most = state.dice.one_of([4000, 45_000]);
+                let time = state.dice.millis(most);
+                state.take_down(service, time);
+            }),
+            Upset::Sync => drop(self.sync(Options { prune: host == 0, ..Options::default() }).await),
+            Upset::Damage => self.lock().damage().unwrap_or_default(),
+            Upset::Health => self.lock().toggle_health(server),
+            Upset::Server => self.lock().toggle_server(server),
+            Upset::Interface => self.with(|state| {
+                let (router, network) = (state.dice.below(ROUTERS), state.dice.below(NETWORKS));
+                state.toggle_interface(router, network);
+            }),
+            Upset::FloatingIp => self.lock().toggle_some_floating_ip(),
+        }
+    }
+}

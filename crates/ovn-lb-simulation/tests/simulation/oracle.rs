@@ -1,0 +1,274 @@
+//! What must hold once all is quiet, worked out from Octavia's objects and the topology, without the planner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::net::SocketAddr;
+
+use ovn_lb_core::OperatingStatus::{self, Degraded, Draining, Error, NoMonitor, Offline, Online};
+use ovn_lb_core::{LoadBalancerId, Object, PoolId, PortId, ProvisioningStatus, SubnetId};
+use ovn_lb_testkit::Columns;
+use ovsdb_proto::Uuid;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::neutron::{network, number_of, router};
+use super::rig::{Faults, Rig, State, seconds};
+use super::store::{Balancer, Entity, parsed};
+use ovn_lb_sync::entry::Outcome;
+use ovn_lb_sync::options::Options;
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn socket(address: &str, port: &Value) -> SocketAddr {
+    SocketAddr::new(address.parse().unwrap(), parsed(port))
+}
+
+fn weight(member: &Entity) -> usize {
+    parsed(&member.fields["weight"])
+}
+
+fn is_able(member: &Entity) -> bool {
+    member.is_enabled() && weight(member) > 0
+}
+
+#[derive(Default)]
+struct Complaints(Vec<String>);
+
+impl Complaints {
+    fn compare<T: PartialEq + Debug>(&mut self, what: impl std::fmt::Display, found: T, wanted: T) {
+        self.0.extend((found != wanted).then(|| format!("{what}: found {found:?}, wanted {wanted:?}")));
+    }
+}
+
+/// One pool as traffic and probes meet it.
+struct Served<'a> {
+    members: Vec<(Object, &'a Entity)>,
+    /// The members that get connections.
+    serving: Vec<&'a Entity>,
+    is_probed: bool,
+}
+
+impl State {
+    fn has_port(&self, member: &Entity) -> bool {
+        self.topology.present.contains(text(&member.fields["address"]))
+    }
+
+    fn fails(&self, member: &Entity) -> bool {
+        !self.has_port(member) || self.topology.failing.contains(text(&member.fields["address"]))
+    }
+
+    fn served<'a>(&self, balancer: &'a Balancer, id: PoolId) -> Served<'a> {
+        let (pool, members) = (&balancer.objects[&Object::Pool(id)], balancer.members(id));
+        let is_probed = balancer.own().is_enabled()
+            && pool.is_enabled()
+            && pool.fields["protocol"] != "SCTP"
+            && balancer.listeners_of(id).iter().any(|(_, listener)| listener.is_enabled())
+            && balancer.monitor(id).is_some_and(|(_, monitor)| monitor.is_enabled());
+        let able = members.iter().map(|(_, member)| *member).filter(|member| is_able(member));
+        let (backups, mut serving): (Vec<_>, Vec<_>) = able.partition(|member| member.fields["backup"] == true);
+        if serving.iter().all(|member| is_probed && self.fails(member)) {
+            serving.extend(backups);
+        }
+        Served { members, serving, is_probed }
+    }
+
+    fn check_statuses(&self, balancer: &Balancer, complaints: &mut Complaints) {
+        let mut truth = BTreeMap::new();
+        for (id, pool) in balancer.pools() {
+            let (Served { members, serving, is_probed }, mut failed) = (self.served(balancer, id), 0);
+            for (object, member) in &members {
+                let status = match member {
+                    _ if !member.is_enabled() => Offline,
+                    _ if weight(member) == 0 => Draining,
+                    _ if !is_probed || !serving.iter().any(|it| std::ptr::eq(*it, *member)) => NoMonitor,
+                    _ if self.fails(member) => Error,
+                    _ => Online,
+                };
+                failed += usize::from(status == Error);
+                // Which of the two a member without a port shows depends on whether the port was seen to go.
+                let went = status == Error && !self.has_port(member) && member.operating == Offline;
+                truth.insert(*object, if went { Offline } else { status });
+            }
+            let status = match failed {
+                _ if !pool.is_enabled() || balancer.listeners_of(id).is_empty() => Offline,
+                0 => Online,
+                _ if failed == members.iter().filter(|(_, member)| is_able(member)).count() => Error,
+                _ => Degraded,
+            };
+            truth.insert(Object::Pool(id), status);
+            truth.extend(
+                balancer.monitor(id).map(|(it, monitor)| (it, if monitor.is_enabled() { Online } else { Offline })),
+            );
+        }
+        let over = |entity: &Entity, below: &[OperatingStatus]| match entity.is_enabled() {
+            true => [Error, Degraded].into_iter().find(|status| below.contains(status)).unwrap_or(Online),
+            false => Offline,
+        };
+        let mut listeners = Vec::new();
+        for (object, listener) in balancer.listeners() {
+            let status = over(listener, listener.pool().map(|pool| truth[&Object::Pool(pool)]).as_slice());
+            listeners.push(status);
+            truth.insert(object, status);
+        }
+        truth.insert(Object::LoadBalancer(balancer.id), over(balancer.own(), &listeners));
+        for (object, entity) in &balancer.objects {
+            complaints.compare(
+                format_args!("provisioning of {object}"),
+                entity.provisioning,
+                ProvisioningStatus::Active,
+            );
+            complaints.compare(format_args!("operating status of {object}"), entity.operating, truth[object]);
+        }
+    }
+
+    /// For each protocol and address, the backends, repeated by weight.
+    fn wanted_vips(&self, balancer: &Balancer) -> BTreeMap<(String, SocketAddr), Vec<SocketAddr>> {
+        let (mut fronts, mut wanted) = (Vec::new(), BTreeMap::new());
+        for vip in balancer.vips() {
+            fronts.push(text(&vip["ip_address"]).to_owned());
+            fronts.extend(self.topology.floating.get(&parsed(&vip["port_id"])).map(|it| it.address.clone()));
+        }
+        for (_, listener) in balancer.listeners().into_iter().filter(|(_, listener)| listener.is_enabled()) {
+            let is_open = |pool: &PoolId| balancer.objects[&Object::Pool(*pool)].is_enabled();
+            let Some(pool) = listener.pool().filter(|pool| is_open(pool) && balancer.own().is_enabled()) else {
+                continue;
+            };
+            for front in fronts.iter().map(|address| socket(address, &listener.fields["protocol_port"])) {
+                let backend =
+                    |it: &Entity| (socket(text(&it.fields["address"]), &it.fields["protocol_port"]), weight(it));
+                let mut backends: Vec<_> = self.served(balancer, pool).serving.into_iter().map(backend).collect();
+                backends.retain(|(backend, _)| backend.is_ipv4() == front.is_ipv4());
+                backends.sort_unstable();
+                // Weights are powers of two here, so the least is their common divisor.
+                let Some(least) = backends.iter().map(|(_, weight)| *weight).min() else { continue };
+                let repeated = backends.into_iter().flat_map(|(it, weight)| std::iter::repeat_n(it, weight / least));
+                wanted.insert((text(&listener.fields["protocol"]).to_lowercase(), front), repeated.collect());
+            }
+        }
+        wanted
+    }
+
+    /// The switches and routers that must carry it, and those that may.
+    fn wanted_carriers(&self, balancer: &Balancer) -> [BTreeSet<Uuid>; 2] {
+        let subnets =
+            balancer.objects.values().filter_map(|it| it.fields.get("subnet_id").or(it.fields.get("vip_subnet_id")));
+        let homes: BTreeSet<_> = subnets.map(|subnet| network(number_of(parsed(subnet)))).collect();
+        let spread = |mut reached: BTreeSet<Uuid>| {
+            let links = self.topology.interfaces.iter().map(|(owner, number)| (router(*owner), network(*number)));
+            let routers: Vec<_> = links.clone().filter(|link| reached.contains(&link.1)).map(|link| link.0).collect();
+            reached.extend(links.filter(|link| routers.contains(&link.0)).flat_map(<[Uuid; 2]>::from));
+            reached
+        };
+        [spread(homes.clone()), spread(spread(homes))]
+    }
+
+    fn check_rows(&self, balancer: &Balancer, complaints: &mut Complaints) {
+        let (id, mut vips) = (balancer.id, BTreeMap::new());
+        let rows = self.cloud.nb.named("Load_Balancer", &id.to_string());
+        let protocols = balancer.objects.values().filter_map(|entity| entity.fields.get("protocol")?.as_str());
+        complaints.compare(format_args!("rows of {id}"), rows.len(), protocols.collect::<BTreeSet<_>>().len().max(1));
+        let [must, may] = self.wanted_carriers(balancer);
+        for (uuid, row) in rows {
+            for (front, backends) in row.map("vips") {
+                let mut backends: Vec<SocketAddr> = backends.split(',').map(|it| it.parse().unwrap()).collect();
+                backends.sort_unstable();
+                vips.insert((row.text("protocol").to_owned(), front.parse().unwrap()), backends);
+            }
+            let carriers: BTreeSet<_> = self.cloud.carriers(uuid).into_iter().collect();
+            complaints.compare(format_args!("carriers of {id}"), &carriers, &(&must | &(&carriers & &may)));
+        }
+        complaints.compare(format_args!("vips of {id}"), vips, self.wanted_vips(balancer));
+    }
+
+    /// At the end of a request, before any repair can cover up a lost change: the rows have what Octavia has.
+    pub fn check_children(&mut self, id: LoadBalancerId) {
+        let mut found = BTreeSet::new();
+        for (_, row) in self.cloud.nb.named("Load_Balancer", &id.to_string()) {
+            for (key, value) in row.map("external_ids") {
+                let members = value.split(',').filter(|_| key.starts_with("pool_"));
+                for name in members.chain([key]) {
+                    let child = ["listener_", "pool_", "member_"].iter().find_map(|kind| name.strip_prefix(kind));
+                    found.extend(child.map(|child| child[..36].parse::<Uuid>().unwrap()));
+                }
+            }
+        }
+        let objects = self.store.balancers[&id].objects.iter();
+        let children = objects.filter(|(it, _)| !matches!(it, Object::LoadBalancer(_) | Object::Monitor(_)));
+        let wanted: BTreeSet<_> = children.map(|(child, _)| child.uuid()).collect();
+        if found != wanted {
+            self.violate(format!("rows of {id} at the end of a request: wrong about {:?}", &found ^ &wanted));
+        }
+    }
+
+    /// Nothing in Northbound or in the quota belongs to what is gone.
+    fn check_leaks(&self, complaints: &mut Complaints) {
+        let (northbound, balancers) = (&self.cloud.nb, &self.store.balancers);
+        let names = |table| northbound.rows(table).map(|(_, row)| row.text("name").to_owned()).collect::<BTreeSet<_>>();
+        let strays = &names("Load_Balancer") - &balancers.keys().map(ToString::to_string).collect();
+        complaints.compare("rows without a load balancer", strays, BTreeSet::new());
+        let is_limited = |it: &&Balancer| it.listeners().iter().any(|(_, it)| it.fields["allowed_cidrs"].is_array());
+        let groups = balancers.values().filter(is_limited).map(|it| format!("octavia_{}_inner", it.id.0.simple()));
+        complaints.compare("groups of ACLs", names("Port_Group"), groups.collect());
+        complaints.compare("quota", self.store.quota, balancers.values().map(|it| it.objects.len()).sum());
+    }
+
+    fn check_ports(&self, complaints: &mut Complaints) {
+        let balancers = || self.store.balancers.values();
+        let vips: BTreeSet<PortId> = balancers().flat_map(Balancer::vips).map(|vip| parsed(&vip["port_id"])).collect();
+        let found = self.ports.values().filter(|port| port.labels.probe_of().is_none());
+        complaints.compare("VIP ports", found.map(|port| port.id).collect(), vips);
+        let mut probed = BTreeSet::<SubnetId>::new();
+        for balancer in balancers() {
+            let pools = balancer.pools().into_iter().filter(|(pool, _)| balancer.monitor(*pool).is_some());
+            let members = pools.flat_map(|(pool, _)| balancer.members(pool)).filter(|(_, it)| self.has_port(it));
+            probed.extend(members.map(|(_, member)| parsed::<SubnetId>(&member.fields["subnet_id"])));
+        }
+        let mut found: Vec<_> = self.ports.values().filter_map(|port| port.labels.probe_of()).collect();
+        found.sort_unstable();
+        complaints.compare("probe ports", found, probed.into_iter().collect());
+    }
+
+    fn check(&mut self, with_ports: bool) {
+        let mut complaints = Complaints::default();
+        for balancer in self.store.balancers.values() {
+            self.check_statuses(balancer, &mut complaints);
+            self.check_rows(balancer, &mut complaints);
+        }
+        self.check_leaks(&mut complaints);
+        if with_ports {
+            self.check_ports(&mut complaints);
+        }
+        complaints.0.into_iter().for_each(|complaint| self.violate(complaint));
+    }
+}
+
+impl Rig {
+    /// Ends all faults, lets time pass, and records whatever is still wrong as a violation.
+    pub async fn settle(&self) {
+        self.with(|state| {
+            state.note("faults end");
+            state.faults = Faults { unguarded: state.faults.unguarded, ..Faults::default() };
+        });
+        (0..3).for_each(|host| self.start(host));
+        sleep(seconds(180)).await;
+        self.lock().check(false);
+        if !self.lock().violations.is_empty() {
+            return;
+        }
+        let writes = |state: &mut State| (state.transactions, state.reports.len());
+        let before = self.with(writes);
+        // Only age tells that a VIP port whose agent died is an orphan.
+        sleep(seconds(600)).await;
+        self.lock().check(true);
+        let entries = self.sync(Options { dry_run: true, ..Options::default() }).await.unwrap();
+        let state = &mut *self.lock();
+        for entry in entries.iter().filter(|entry| entry.outcome != Outcome::Intact) {
+            state.violate(format!("the sync utility finds {entry:?}"));
+        }
+        if writes(state) != before {
+            state.violate("agents kept writing to a quiet cloud".into());
+        }
+    }
+}

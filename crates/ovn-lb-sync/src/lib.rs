@@ -1,0 +1,10 @@
+//! The run of `octavia-ovn-db-sync-util`: which load balancers it visits, and how each one fares.
+//!
+//! This library serves the program and its simulation, has no stable interface, and so hides all its items.
+
+#![doc(hidden)]
+
+pub mod entry;
+pub mod options;
+mod prune;
+pub mod run;

@@ -1,0 +1,16 @@
+//! What the operator asked for.
+
+use ovn_lb_core::LoadBalancerId;
+
+/// What to do, and to which load balancers. Without a selection, to all.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Write nothing, anywhere.
+    pub dry_run: bool,
+    /// Also remove extra attachments, and the rows and ports of load balancers that Octavia confirms to be gone.
+    pub prune: bool,
+    /// Select these load balancers.
+    pub load_balancers: Vec<LoadBalancerId>,
+    /// Select the load balancers of these projects.
+    pub projects: Vec<String>,
+}

@@ -1,0 +1,154 @@
+//! Repairs many load balancers, once each.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use ovn_lb_core::api::Graph;
+use ovn_lb_core::{AttachmentReason, Cause, LoadBalancerId, Skip};
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::repair::{Baseline, Comparison, Repair, TimedReading};
+use ovn_lb_runtime::retry::{Setback, backoff, replanning};
+use tracing::{Instrument, info_span};
+
+use crate::entry::{Entry, Outcome, Progress, SyncError};
+use crate::options::Options;
+use crate::prune;
+
+const READERS: usize = 4;
+/// Load balancers that are repaired at a time. They share transactions and reports.
+const PARALLEL: usize = 256;
+/// How often a load balancer is tried again during an outage: for about three seconds.
+const RETRIES: usize = 4;
+
+/// Repairs load balancers from Octavia, each in one transaction. When `stop` resolves, no further one is begun.
+pub async fn run(
+    config: &Config,
+    options: &Options,
+    progress: &mut dyn Progress,
+    stop: impl Future<Output = ()>,
+) -> Result<(), SyncError> {
+    let ((cloud, ovn), stop) = (Cloud::connect(config, Arc::new(())), stop.shared());
+    let work = async {
+        // Only a load balancer that is named can be read without seeing the whole cloud.
+        let needs_all = options.prune || options.load_balancers.is_empty() || !options.projects.is_empty();
+        let rights = async { if needs_all { cloud.services.octavia.sees_all_projects().await } else { Ok(()) } };
+        let unproven = |error| SyncError(format!("cannot prove that Octavia shows the whole cloud: {error}"));
+        tokio::try_join!(ovn.loaded().map(|it| it.map_err(SyncError)), rights.map(|it| it.map_err(unproven)))
+    };
+    tokio::select! {
+        outcome = work => drop(outcome?),
+        () = stop.clone() => return Err(interrupted()),
+    }
+    Run { cloud: &cloud, options }.all(progress, stop).await
+}
+
+fn interrupted() -> SyncError {
+    SyncError("interrupted; each load balancer is as it was, or repaired".into())
+}
+
+pub struct Run<'a> {
+    pub cloud: &'a Cloud,
+    pub options: &'a Options,
+}
+
+type Selection<'a> = (BTreeSet<LoadBalancerId>, BoxStream<'a, (LoadBalancerId, Option<Graph>)>);
+
+impl<'a> Run<'a> {
+    pub async fn all(
+        &self,
+        progress: &mut dyn Progress,
+        stop: impl Future<Output = ()> + Clone,
+    ) -> Result<(), SyncError> {
+        let baseline = Baseline::take(&self.cloud.replicas);
+        let (ids, graphs) = tokio::select! {
+            biased;
+            () = stop.clone() => return Err(interrupted()),
+            selection = self.select() => selection?,
+        };
+        progress.expect(ids.len());
+        let visits = graphs.take_until(stop.clone()).map(|(id, graph)| {
+            let reading = graph.map(|graph| baseline.reading(graph));
+            self.visit(id, reading).instrument(info_span!("sync", loadbalancer = %id))
+        });
+        let mut visits = std::pin::pin!(visits.buffer_unordered(PARALLEL));
+        while let Some(entry) = visits.next().await {
+            progress.visited(entry);
+        }
+        // At the end, since one list then serves for all.
+        let inserted: Vec<_> = self.cloud.repairer.unconfirmed.lock().iter().copied().collect();
+        let unconfirmed =
+            |cause| SyncError(format!("cannot confirm that the rebuilt load balancers still exist: {cause}"));
+        self.cloud.repairer.withdraw_if_deleted(&inserted).await.map_err(unconfirmed)?;
+        tokio::select! {
+            biased;
+            () = stop => Err(interrupted()),
+            outcome = prune::strays(self.cloud, self.options, &ids, &baseline, progress) => outcome,
+        }
+    }
+
+    async fn select(&self) -> Result<Selection<'a>, SyncError> {
+        let (octavia, Options { load_balancers, projects, .. }) = (&self.cloud.services.octavia, self.options);
+        let (mut ids, mut streams) = (BTreeSet::new(), Vec::new());
+        let everything = (load_balancers.is_empty() && projects.is_empty()).then_some(None);
+        for project in projects.iter().map(|project| Some(project.as_str())).chain(everything).collect::<BTreeSet<_>>()
+        {
+            let graphs = octavia.graphs(project, READERS).await?;
+            if let (Some(project), true) = (project, graphs.ids.is_empty()) {
+                return Err(SyncError(format!(
+                    "Octavia has no ovn load balancer in a project with the id {project:?}"
+                )));
+            }
+            ids.extend(graphs.ids);
+            streams.push(graphs.stream.map(|(id, graph)| (id, graph.ok())).boxed());
+        }
+        for &id in load_balancers {
+            if ids.contains(&id) {
+                continue;
+            }
+            match octavia.graph(id).await? {
+                Some(graph) => {
+                    ids.insert(id);
+                    streams.push(stream::iter([(id, Some(graph))]).boxed());
+                }
+                None if self.options.prune && prune::has_remains(self.cloud, id) => {}
+                None => return Err(SyncError(format!("Octavia has no ovn load balancer with the id {id}"))),
+            }
+        }
+        Ok((ids, stream::iter(streams).flatten().boxed()))
+    }
+
+    async fn visit(&self, id: LoadBalancerId, mut reading: Option<TimedReading>) -> Entry {
+        let (cause, dry_run) =
+            (if self.options.prune { Cause::SyncAndPrune } else { Cause::Sync }, self.options.dry_run);
+        let mut pauses = backoff(Duration::from_secs(4)).take(RETRIES);
+        loop {
+            let outcome = replanning(async || self.cloud.repairer.repair(id, cause, reading.take(), dry_run).await);
+            match (outcome.await, pauses.next()) {
+                (Err(Setback::Outage(_)), Some(pause)) => tokio::time::sleep(pause).await,
+                (Err(Setback::Stale), _) => break Entry::noted(id, Outcome::Skipped, "it is being changed"),
+                (Err(Setback::Obstacle(obstacle)), _) => break Entry::noted(id, Outcome::Skipped, obstacle),
+                (Err(setback), _) => break Entry::noted(id, Outcome::Failed, setback),
+                (Ok(Repair::Skipped(Skip::Unsupported(why))), _) => break Entry::noted(id, Outcome::Failed, why),
+                (Ok(Repair::Skipped(reason)), _) => break Entry::noted(id, Outcome::Skipped, reason),
+                (Ok(Repair::Removed(differences)), _) => break Entry::compared(id, differences, dry_run),
+                (Ok(Repair::Compared(found)), _) => break entry_of(*found, dry_run),
+            }
+        }
+    }
+}
+
+fn entry_of(Comparison { differences, spec, wanted, unreported }: Comparison, dry_run: bool) -> Entry {
+    let mut entry = Entry::compared(spec.id, differences, dry_run);
+    let extras = wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra);
+    entry.notes.extend(extras.map(|it| format!("it need not be attached to {:?}; --prune detaches it", it.name)));
+    let impaired = wanted.impaired.iter().map(|it| format!("{it} lacks a probe port, which Neutron refuses"));
+    for failure in impaired.chain(unreported.map(|cause| format!("its statuses did not reach Octavia: {cause}"))) {
+        entry.outcome = Outcome::Failed;
+        entry.notes.push(failure);
+    }
+    entry
+}
