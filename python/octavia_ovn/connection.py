@@ -1,5 +1,7 @@
 """The agent's socket: one JSON object per line each way."""
 
+from __future__ import annotations
+
 import json
 import socket
 import time
@@ -15,7 +17,8 @@ NOTIFY_SECONDS = 1.0
 
 Json = dict[str, Any]
 
-_ERRORS = {"unsupported": exceptions.UnsupportedOptionError, "conflict": exceptions.Conflict}
+# The agent's kinds of refusal. Any other is a DriverError, as is one whose exception this octavia-lib lacks.
+_EXCEPTION_NAMES = {"unsupported": "UnsupportedOptionError", "conflict": "Conflict"}
 
 
 def _connect(path: str) -> socket.socket:
@@ -60,7 +63,7 @@ class Connection:
             ) from error
         if refusal := reply.get("error"):
             message = refusal.get("message") or f"The OVN provider's agent refused {name}."
-            kind = _ERRORS.get(refusal.get("kind"), exceptions.DriverError)
+            kind = getattr(exceptions, _EXCEPTION_NAMES.get(refusal.get("kind"), ""), exceptions.DriverError)
             raise kind(user_fault_string=message, operator_fault_string=message)
         return reply["ok"] or {}
 

@@ -1,5 +1,7 @@
 """The `ovn` provider driver: forwards each of Octavia's calls to the agent on this host."""
 
+from __future__ import annotations
+
 import os
 from typing import Any, NoReturn
 

@@ -1,11 +1,11 @@
 """The calls of one Octavia transaction, and the last word that confirms or cancels them."""
 
+from __future__ import annotations
+
 import logging
 import threading
 import time
 from contextlib import closing
-
-from octavia_lib.api.drivers import exceptions
 
 from .connection import Connection, Json
 
@@ -55,13 +55,13 @@ class Exchange:
                 with closing(Connection(self._path)) as connection:
                     connection.call("release_vip_ports", {"loadbalancer_id": self._vip_owner}, self._request_id)
                 return
-            except (exceptions.DriverError, exceptions.UnsupportedOptionError, exceptions.Conflict) as error:
+            except Exception as error:  # octavia-lib's exceptions have no base class of their own.
                 if time.monotonic() >= deadline:
                     LOG.error(
                         "The VIP ports of load balancer %s, which was never created, may be left in Neutron; "
                         "octavia-ovn-db-sync-util --prune removes them. %s",
                         self._vip_owner,
-                        error.operator_fault_string,
+                        getattr(error, "operator_fault_string", error),
                     )
                     return
             time.sleep(RELEASE_PAUSE_SECONDS)

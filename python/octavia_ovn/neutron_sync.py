@@ -1,4 +1,8 @@
-"""The `octavia_ovn_sync` plugin of neutron-ovn-db-sync-util: runs octavia-ovn-db-sync-util."""
+"""The `octavia_ovn_sync` plugin of neutron-ovn-db-sync-util: runs octavia-ovn-db-sync-util.
+
+The rest of this package is imported only when it is needed. Neutron drops a plugin that fails to load, and would then
+stop at the plugin's option, or report a repair that skipped the load balancers.
+"""
 
 import logging
 import subprocess
@@ -6,10 +10,9 @@ import subprocess
 from neutron_lib.ovn import db_sync
 from oslo_config import cfg
 
-from . import binaries
-
 LOG = logging.getLogger(__name__)
 
+UTILITY = "octavia-ovn-db-sync-util"
 DIFFERENCES_FOUND = 3
 FAILURES = {1: "could not handle some load balancers", 2: "could not run"}
 
@@ -47,8 +50,8 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):
 
         try:
             status = _run(arguments)
-        except OSError as error:
-            failure = f"could not be started: {error}"
+        except Exception as error:
+            failure = f"could not be started: {type(error).__name__}: {error}"
         else:
             if status == 0:
                 return
@@ -57,14 +60,16 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):
                 return
             failure = FAILURES.get(status, f"ended with status {status}")
         if repair:
-            raise SyncError(f"{binaries.SYNC_UTILITY} {failure}")
+            raise SyncError(f"{UTILITY} {failure}")
         # Every installed plugin runs by default, also on hosts without Octavia, and a report must not end on that.
-        LOG.warning("%s %s", binaries.SYNC_UTILITY, failure)
+        LOG.warning("%s %s", UTILITY, failure)
 
 
 def _run(arguments: list[str]) -> int:
     """Copies the utility's output to Neutron's log, where the other plugins' findings are."""
-    command = [str(binaries.find(binaries.SYNC_UTILITY)), *arguments]
+    from . import binaries
+
+    command = [str(binaries.find(UTILITY)), *arguments]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as utility:

@@ -3,6 +3,8 @@
 Octavia calls drivers before it commits, and loses a status that arrives early. The agent therefore waits for our word.
 """
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Callable
 

@@ -69,7 +69,7 @@ def test_the_vip_is_merged_and_additional_vips_keep_only_known_keys(agent, drive
     ("kind", "raised"),
     [
         ("unsupported", exceptions.UnsupportedOptionError),
-        ("conflict", exceptions.Conflict),
+        ("conflict", getattr(exceptions, "Conflict", exceptions.DriverError)),
         ("failed", exceptions.DriverError),
         ("version", exceptions.DriverError),
         ("from-a-later-release", exceptions.DriverError),
@@ -80,6 +80,14 @@ def test_a_refusal_becomes_octavias_exception(agent, driver, kind, raised):
     with pytest.raises(raised) as caught:
         driver.member_create(NEW)
     assert caught.value.user_fault_string == "because"
+
+
+def test_a_taken_address_is_named_where_octavia_lib_has_no_conflict(agent, driver, monkeypatch):
+    monkeypatch.delattr(exceptions, "Conflict", raising=False)
+    agent.replies = [{"error": {"kind": "conflict", "message": "10.0.0.5 is taken"}}]
+    with pytest.raises(exceptions.DriverError) as caught:
+        driver.create_vip_port("lb", "project", {}, [])
+    assert caught.value.user_fault_string == "10.0.0.5 is taken"
 
 
 @pytest.mark.parametrize("reply", ["hang up", "silence", b"not json", b"[]", b"{}", b'{"error":"text"}'])

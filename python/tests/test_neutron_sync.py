@@ -1,11 +1,18 @@
+import inspect
 import logging
+import runpy
+import sys
 from unittest.mock import Mock
 
 import pytest
 from oslo_config import cfg
 
+import octavia_ovn
 from octavia_ovn import binaries
-from octavia_ovn.neutron_sync import OctaviaSynchronizer, SyncError
+
+pytest.importorskip("neutron_lib.ovn.db_sync", reason="Neutron's sync utility has plugins from Neutron 28 on")
+
+from octavia_ovn.neutron_sync import OctaviaSynchronizer, SyncError  # noqa: E402
 
 
 @pytest.fixture
@@ -48,3 +55,12 @@ def test_a_failed_repair_raises(sync, status):
 def test_another_definition_of_the_option_is_no_obstacle(sync):
     cfg.CONF.register_cli_opt(cfg.StrOpt("octavia-config-file"))
     assert "ran [--config-file /o.conf]" in sync("repair", 0, "--octavia-config-file", "/o.conf")
+
+
+def test_a_broken_package_loads_and_names_the_cause_when_it_is_run(sync, monkeypatch):
+    monkeypatch.delattr(octavia_ovn, "binaries")
+    monkeypatch.setitem(sys.modules, "octavia_ovn.binaries", None)
+    assert runpy.run_path(inspect.getfile(OctaviaSynchronizer), run_name="octavia_ovn.fresh")["OctaviaSynchronizer"]
+    assert "octavia_ovn.binaries" in sync("log", 0, "--octavia-config-file", "/o.conf")
+    with pytest.raises(SyncError, match="ModuleNotFoundError.*octavia_ovn.binaries"):
+        OctaviaSynchronizer(Mock(), Mock(), "repair").do_sync()
