@@ -13,6 +13,8 @@ from cloud import Json, sh, until
 AGENT, SYNC = "octavia-ovn-agent", "octavia-ovn-db-sync-util"
 CONFIG = Path("/etc/octavia/octavia.conf")
 LOGS = Path(os.environ["LAB_STATE"], "log")
+# The Python provider of the lab's OpenStack release.
+REFERENCE = Path(os.environ["LAB_HOME"], f"reference-{os.environ['LAB_OPENSTACK']}".removesuffix("-2026.2"))
 
 
 def run(*argv: object, **env: str) -> subprocess.CompletedProcess[str]:

@@ -10,7 +10,7 @@ import requests
 from balancer import Balancer, eventually, who_answers
 from cloud import Cloud, until
 from operations import tidy  # noqa: F401
-from programs import LOGS, SYNC, run
+from programs import LOGS, REFERENCE, SYNC, run
 
 OLD_HOST = "127.0.0.1:9877"
 
@@ -22,7 +22,7 @@ class OldHost(Cloud):
 
 @pytest.fixture
 def old_host():
-    path = f"{os.environ['LAB_HOME']}/reference:{Path(__file__).parents[1]}"
+    path = f"{REFERENCE}:{Path(__file__).parents[1]}"
     options = ["--no-control-socket", "--threads=4", "--keep-alive=600", "--timeout=600", "--graceful-timeout=3"]
     command = ["gunicorn", "--bind", OLD_HOST, *options, "wsgi_app:load('octavia')"]
 

@@ -13,7 +13,19 @@ import requests
 from balancer import Balancer, eventually
 from cloud import until
 from operations import events_held_back, nbctl, outage, set_map, tidy  # noqa: F401
-from programs import AGENT, CONFIG, SYNC, configured, other_host, populated, run, run_json, status, wait_until_settled
+from programs import (
+    AGENT,
+    CONFIG,
+    REFERENCE,
+    SYNC,
+    configured,
+    other_host,
+    populated,
+    run,
+    run_json,
+    status,
+    wait_until_settled,
+)
 
 NOWHERE = "tcp:127.0.0.1:1"
 MIB = 1 << 20
@@ -44,7 +56,7 @@ def test_check_names_each_broken_part_and_no_other(cloud, tenant):
         OS_SERVICE_AUTH__USERNAME=name,
         OS_SERVICE_AUTH__PROJECT_NAME=name,
         OS_DRIVER_AGENT__GET_SOCKET_PATH="/run/octavia/absent.sock",
-        PYTHONPATH=f"{os.environ['LAB_HOME']}/reference",
+        PYTHONPATH=str(REFERENCE),
     )
     assert set(failed) == {"southbound", "neutron", "recovery-role", "get-socket", "python-provider"}
     assert "admin" in failed["recovery-role"]["detail"]

@@ -1,16 +1,23 @@
 """Builds the wheel, and tries the wheel and the sdist outside the checkout: python -m lab.tools.packages COMMAND."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
-import tomllib
+from .programs import UV, conda_environment
 
 ROOT = Path(__file__).resolve().parents[2]
 DIST = ROOT / "dist"
+# The C library of RHEL 9, the oldest system on which a supported OpenStack runs.
+PLATFORM = f"manylinux_2_34_{platform.machine()}"
+# Each Python is tried with the libraries of an OpenStack release that runs on it.
+PYTHONS = {"3.9": "requirements-2024.1.txt", "3.12": "requirements.txt"}
 
 # Runs in the new environment, which has no OpenStack.
 PROBE = """
@@ -32,6 +39,22 @@ def _build(kind: str, folder: Path) -> None:
         sys.exit(built.stdout)
 
 
+def _auditwheel(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}  # For patchelf.
+    command = [sys.executable, "-m", "auditwheel", *arguments]
+    return subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def _tagged(wheel: Path) -> Path:
+    """The build claims only this machine's platform. auditwheel widens that, if the programs' symbols allow it."""
+    folder = wheel.parent / "tagged"
+    repaired = _auditwheel("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", folder, wheel)
+    if repaired.returncode:
+        print(f"{repaired.stdout}The wheel is not {PLATFORM}, and fits only systems like this one.", file=sys.stderr)
+        return wheel
+    return next(folder.iterdir())
+
+
 def built_wheel() -> Path:
     (wheel,) = DIST.glob("*.whl")
     return wheel
@@ -45,7 +68,7 @@ def build_wheel() -> None:
     shutil.rmtree(ROOT / "build", ignore_errors=True)  # It would keep files that the source no longer has.
     with tempfile.TemporaryDirectory() as folder:
         _build("wheel", Path(folder))
-        (wheel,) = Path(folder).iterdir()
+        wheel = _tagged(*Path(folder).iterdir())
         DIST.mkdir(exist_ok=True)
         for old in DIST.glob("*.whl"):
             old.unlink()
@@ -65,9 +88,30 @@ def _try(package: Path) -> None:
 
 def try_wheel() -> None:
     wheel = built_wheel()
-    if "-py3-none-" not in wheel.name:
-        sys.exit(f"{wheel.name} is tied to one Python")
+    if not wheel.name.endswith(f"-py3-none-{PLATFORM}.whl"):
+        sys.exit(f"{wheel.name} is not for every Python 3 on {PLATFORM}")
+    shown = _auditwheel("show", wheel).stdout
+    confirmed = re.search(r'platform\s+tag:\s+"manylinux_2_(\d+)_', shown)
+    if not confirmed or int(confirmed[1]) > int(PLATFORM.split("_")[2]):
+        sys.exit(f"auditwheel does not confirm {PLATFORM}:{shown}")
     _try(wheel)
+
+
+def try_python(version: str) -> None:
+    """Runs the Python tests on the installed wheel."""
+    base = conda_environment(f"python-{version}", f"python={version}") / "bin" / "python"
+    pins = (ROOT / "lab" / PYTHONS[version]).read_text()
+    with tempfile.TemporaryDirectory() as folder:
+        python = f"{folder}/bin/python"
+        subprocess.run([UV, "venv", "-q", "--python", base, folder], check=True)
+        packages = [built_wheel(), "octavia", "neutron-lib", "pytest"]
+        pins = re.sub(r"(?m)^gunicorn==.*", "", pins)  # The lab's web server needs a newer Python than 3.9.
+        subprocess.run(
+            [UV, "pip", "install", "-q", "-p", python, "-c", "-", *packages], input=pins, text=True, check=True
+        )
+        subprocess.run([python, "-I", "-c", PROBE], check=True, cwd=folder)
+        options = ["-q", "--disable-warnings", "-o", "pythonpath=", "-p", "no:cacheprovider"]
+        sys.exit(subprocess.call([python, "-m", "pytest", *options], cwd=ROOT))
 
 
 def try_sdist() -> None:
@@ -77,4 +121,5 @@ def try_sdist() -> None:
 
 
 if __name__ == "__main__":
-    {"wheel": build_wheel, "try-wheel": try_wheel, "try-sdist": try_sdist}[sys.argv[1]]()
+    commands = {"wheel": build_wheel, "try-wheel": try_wheel, "try-sdist": try_sdist, "try-python": try_python}
+    commands[sys.argv[1]](*sys.argv[2:])

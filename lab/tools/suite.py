@@ -1,34 +1,70 @@
-"""What `./dev test` and `./dev acceptance` run: python -m lab.tools.suite quick|full|acceptance [FILE...]."""
+"""What `./dev test` and `./dev acceptance` run: python -m lab.tools.suite quick|ci|all|acceptance [FILE...]."""
 
 import os
+import shlex
+import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from .jobs import Job, Runner
-from .packages import ROOT, built_wheel
+from .packages import PYTHONS, ROOT, built_wheel
+from .programs import TOOLS
 
 LAB = str(ROOT / "lab" / "lab")
 ACCEPTANCE = ROOT / "lab" / "acceptance"
-UPGRADE, TEMPEST = "upgrade.py", "tempest"
-USUAL_OVN, OLD_OVN = os.environ.get("LAB_OVN", "trixie"), "bookworm"
-ON_OLD_OVN = f"@{OLD_OVN}"
-# One for each core. A third gains nothing, and brings the tests closer to their time limits.
-AT_ONCE = 2
-# The run ends soonest when the long jobs start first. Files that are not named here follow.
-LONGEST_FIRST = (
+UPGRADE, TEMPEST, CLIENTS = "upgrade.py", "tempest", "test_clients.py"
+
+
+class Cloud(NamedTuple):
+    openstack: str
+    ovn: str = "trixie"
+
+
+class Run(NamedTuple):
+    """One fresh lab. `tests` is a file or FILE::TEST, or several with spaces between them."""
+
+    tests: str
+    cloud: Cloud = Cloud(os.environ.get("LAB_OPENSTACK") or "2026.2", os.environ.get("LAB_OVN") or "trixie")
+
+
+# What `./dev test` runs in labs. CI allows the whole command 25 minutes on two cores, with all installing.
+IN_CI = (
+    Run(UPGRADE),
+    Run("test_requests.py"),
+    Run("test_health.py"),
+    Run("test_sync.py"),
+    Run("test_access.py"),
+    Run(
+        "test_topology.py::test_a_network_is_served_from_joining_the_router_until_leaving_it "
+        "test_topology.py::test_a_floating_ip_serves_whichever_load_balancer_holds_it "
+        "test_faults.py::test_an_accepted_request_outlives_the_api_and_the_agent "
+        "test_faults.py::test_vips_and_attachments_edited_by_hand_are_put_back"
+    ),
+    Run("test_deployments.py", Cloud("2024.1")),
+)
+# `./dev test --all` runs every file of lab/acceptance/ on the default cloud, and these files on each of these clouds.
+MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), Cloud("2026.2"))
+MATRIX_FILES = (
     "test_topology.py",
     "test_faults.py",
     UPGRADE,
     "test_requests.py",
     "test_health.py",
-    f"test_health.py{ON_OLD_OVN}",
+    "test_deployments.py",
     "test_sync.py",
     "test_access.py",
-    "test_recovery.py",
     "test_maintenance.py",
-    "test_sync_options.py",
-    TEMPEST,
+    "test_balancing.py",
 )
+ALSO_IN_ALL = (Run("test_health.py", Cloud("2026.2", "bookworm")), Run(TEMPEST))
+
+# Each Rust release brings new lints. A rust-toolchain.toml would force this one on everybody who only builds.
+LINT_TOOLCHAIN = "1.95.0"
+RELEASED_COMMIT = "03af291"
+PUBLIC_CRATES = ("ovn-lb-core", "ovsdb-proto")
+# One for each core. A third gains nothing, and brings the tests closer to their time limits.
+AT_ONCE = 2
 
 
 def _module(name: str, *arguments: str) -> Job:
@@ -39,72 +75,114 @@ def _cargo(*arguments: str) -> Job:
     return Job(f"cargo {arguments[0]}", ["cargo", *arguments], {"OSLO_PYTHON": sys.executable})
 
 
-QUICK = (
-    _cargo("fmt", "--all", "--check"),
-    _module("ruff", "check"),
-    _module("ruff", "format", "--check"),
-    _module("mypy"),
-    _module("pytest", "-q", "--disable-warnings"),
-    _cargo("clippy", "--quiet", "--workspace", "--all-targets", "--", "-D", "warnings"),
-    _cargo("test", "--quiet", "--workspace", "--no-fail-fast"),
-)
-PACKAGES = (
+def _pinned(name: str, *command: str) -> Job:
+    """Runs with the toolchain that lints. rustup is asked only if that is not the default one."""
+    if subprocess.check_output(["rustc", "--version"], text=True).split()[1] == LINT_TOOLCHAIN:
+        return Job(name, command)
+    return Job(name, ["rustup", "run", "--install", LINT_TOOLCHAIN, *command])
+
+
+def _quick() -> list[Job]:
+    clippy = ("cargo", "clippy", "--quiet", "--workspace", "--all-targets", "--", "-D", "warnings")
+    return [
+        _pinned("cargo fmt", "cargo", "fmt", "--all", "--check"),
+        _module("ruff", "check"),
+        _module("ruff", "format", "--check"),
+        _module("mypy"),
+        _module("pytest", "-q", "--disable-warnings"),
+        _pinned("cargo clippy", *clippy),
+        _cargo("test", "--quiet", "--workspace", "--no-fail-fast"),
+    ]
+
+
+def _semver() -> list[Job]:
+    check = [str(TOOLS / "cargo/bin/cargo-semver-checks"), "semver-checks", "--baseline-rev", RELEASED_COMMIT]
+    # As a minor release, whatever the version says: no number excuses a break.
+    check += ["--release-type=minor", *(f"--package={crate}" for crate in PUBLIC_CRATES)]
+    return [
+        _pinned("install cargo-semver-checks", *_module("lab.tools.programs", "semver").command),
+        _pinned("cargo semver-checks", *check),
+    ]
+
+
+PACKAGES_IN_CI = (
     # The sdist shows that the sources compile elsewhere, so the crates need not be built once more.
     _cargo("package", "--quiet", "--workspace", "--no-verify", "--allow-dirty"),
     _module("lab.tools.packages", "try-wheel"),
+)
+PACKAGES_IN_ALL = (
     _module("lab.tools.packages", "try-sdist"),
+    *(_module("lab.tools.packages", "try-python", version) for version in PYTHONS),
 )
 
 
-def _lab_job(number: int, name: str) -> Job:
+def _environment(cloud: Cloud) -> dict[str, str]:
+    return {"LAB_OPENSTACK": cloud.openstack, "LAB_OVN": cloud.ovn}
+
+
+def _lab_job(number: int, run: Run) -> Job:
     lab, wheel = f"{os.environ.get('LAB_NAME', 'test')}-{number}", str(built_wheel())
-    if name == UPGRADE:  # It starts a lab of its own.
+    name, env = f"{run.tests} on {', '.join(run.cloud)}", {"LAB_NAME": lab, **_environment(run.cloud)}
+    if run.tests == UPGRADE:  # It starts a lab of its own.
         cleanup = ["env", f"LAB_NAME=upgrade-{lab}", LAB, "down"]
-        return Job(name, [sys.executable, str(ACCEPTANCE / name), wheel], {"LAB_NAME": lab}, cleanup=cleanup)
-    file = name.removesuffix(ON_OLD_OVN)
-    env = {"LAB_NAME": lab} | ({"LAB_OVN": OLD_OVN} if file != name else {})
-    inside = [str(ROOT / "lab" / "conformance" / "run"), "quick"] if name == TEMPEST else ["pytest", "-q", f"{ACCEPTANCE}/{file}"]
+        return Job(name, [sys.executable, str(ACCEPTANCE / UPGRADE), wheel], env, cleanup=cleanup)
+    if run.tests == TEMPEST:
+        inside = [str(ROOT / "lab" / "conformance" / "run"), "quick"]
+    else:
+        inside = [
+            "pytest",
+            "-q",
+            "-rfEs",
+            *(f"{ACCEPTANCE}/{test}" for test in shlex.split(run.tests)),
+        ]
     script = '"$0" up "$1" && echo "logs: $("$0" dir)/log" && shift && "$0" run "$@"'
     return Job(name, ["sh", "-c", script, LAB, wheel, *inside], env, cleanup=[LAB, "down"])
 
 
-def _all_acceptance() -> list[str]:
-    return [UPGRADE, *sorted(path.name for path in ACCEPTANCE.glob("test_*.py"))]
-
-
-def _install_lab(release: str) -> Job:
+def _install_lab(cloud: Cloud) -> Job:
     # It downloads a lot, and goes on from where it stopped.
-    return Job(f"lab install ({release})", ["sh", "-c", '"$0" install || "$0" install', LAB], {"LAB_OVN": release})
+    command = ["sh", "-c", '"$0" install || "$0" install', LAB]
+    return Job(f"lab install ({', '.join(cloud)})", command, _environment(cloud))
 
 
-def _prepare(runner: Runner, *releases: str) -> bool:
-    # Installing the lab mostly waits for the network and the database, so it goes beside the compiler.
-    return runner.run(_module("lab.tools.packages", "wheel"), [_install_lab(release) for release in releases], at_once=2)
+def _run_labs(runner: Runner, runs: list[Run], beside: list[Job]) -> None:
+    installs = [_install_lab(cloud) for cloud in dict.fromkeys(run.cloud for run in runs)]
+    if any(CLIENTS in run.tests for run in runs):  # A lab has no network.
+        installs.append(_module("lab.tools.programs", "clients"))
+    # Installing mostly waits for the network and the database, so it goes beside the compiler.
+    if runner.run(_module("lab.tools.packages", "wheel"), installs, at_once=2):
+        # The jobs of `beside` run one after another: cargo would make them wait for each other anyway.
+        runner.run(beside, *(_lab_job(number, run) for number, run in enumerate(runs, 1)), at_once=AT_ONCE)
 
 
-def _in_labs(names: list[str]) -> list[Job]:
-    names = sorted(names, key=lambda name: (*LONGEST_FIRST, name).index(name))
-    return [_lab_job(number, name) for number, name in enumerate(names, 1)]
+def _every_file() -> list[str]:
+    """The longest come first, so that the run ends soonest."""
+    return list(dict.fromkeys([*MATRIX_FILES, *sorted(path.name for path in ACCEPTANCE.glob("test_*.py"))]))
 
 
-def _acceptance_name(argument: str) -> str:
+def _everything() -> list[Run]:
+    matrix = [Run(file, cloud) for cloud in MATRIX_CLOUDS for file in MATRIX_FILES]
+    whole_files_of_ci = [run for run in IN_CI if "::" not in run.tests]
+    return list(dict.fromkeys([*map(Run, _every_file()), *matrix, *ALSO_IN_ALL, *whole_files_of_ci]))
+
+
+def _named(argument: str) -> Run:
     path, separator, test = argument.partition("::")
-    if Path(path).name not in _all_acceptance():
-        sys.exit(f"dev: {path} is not one of: {', '.join(_all_acceptance())}")
-    return Path(path).name + separator + test
+    if Path(path).name not in _every_file():
+        sys.exit(f"dev: {path} is not one of: {', '.join(_every_file())}")
+    return Run(shlex.quote(Path(path).name + separator + test))
 
 
 def main(mode: str, *files: str) -> int:
-    names = [_acceptance_name(file) for file in files] or _all_acceptance()
     runner = Runner()
     if mode == "quick":
-        runner.run(*QUICK)
-    elif mode == "acceptance":
-        if _prepare(runner, USUAL_OVN):
-            runner.run(*_in_labs(names), at_once=AT_ONCE)
-    elif _prepare(runner, USUAL_OVN, OLD_OVN):
-        # One job after another, beside the labs: cargo would make them wait for each other anyway.
-        runner.run([*QUICK, *PACKAGES], *_in_labs([*names, TEMPEST, f"test_health.py{ON_OLD_OVN}"]), at_once=AT_ONCE)
+        runner.run(*_quick())
+    elif mode == "ci":
+        _run_labs(runner, list(IN_CI), [*_quick(), *PACKAGES_IN_CI, *_semver()])
+    elif mode == "all":
+        _run_labs(runner, _everything(), [*_quick(), *PACKAGES_IN_CI, *_semver(), *PACKAGES_IN_ALL])
+    else:
+        _run_labs(runner, [_named(file) for file in files or _every_file()], [])
     return runner.summarise()
 
 

@@ -1,6 +1,5 @@
 """Finds the programs that were installed with this package, which `PATH` may lack."""
 
-import sysconfig
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -24,7 +23,6 @@ def _candidates(name: str) -> Iterator[Path]:
         yield from (Path(str(file.locate())) for file in distribution.files or () if file.name == name)
         yield from (folder / name for folder in _folders_beside(Path(str(distribution.locate_file("")))))
     yield from (folder / name for folder in _folders_beside(Path(__file__).parent.parent))
-    yield Path(sysconfig.get_path("scripts"), name)
 
 
 def find(name: str) -> Path:

@@ -13,6 +13,7 @@ def site(tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: octavia-ovn-agent\nVersion: 0.1.0\n")
     (info / "RECORD").write_text("../../bin/octavia-ovn-agent,,\n")
     monkeypatch.syspath_prepend(info.parent)
+    monkeypatch.setattr(binaries, "__file__", str(tmp_path / "elsewhere/octavia_ovn/binaries.py"))
     return tmp_path
 
 

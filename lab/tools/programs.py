@@ -1,0 +1,47 @@
+"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|semver."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+# Beside the labs, where tests inside them find it.
+TOOLS = Path(os.environ.get("LAB_HOME") or CACHE / "ovn-lab", "tools")
+UV = str(Path(sys.executable).with_name("uv"))
+
+OPENTOFU = ("opentofu=1.11.5", "terraform-provider-openstack=1.31.0")
+# The collection openstack.cloud 2.5 fails with newer SDKs.
+ANSIBLE = ("ansible==12.*", "openstacksdk==4.8.0")
+# It must read the rustdoc JSON of the toolchain that lints.
+SEMVER_CHECKS = "cargo-semver-checks@0.51.0"
+
+
+def conda_environment(name: str, *packages: str) -> Path:
+    folder, wanted = TOOLS / name, " ".join(packages)
+    stamp = folder / "installed"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        if not shutil.which("micromamba"):
+            sys.exit(f"dev: micromamba must be on PATH, to install {wanted} from conda-forge")
+        shutil.rmtree(folder, ignore_errors=True)
+        subprocess.run(["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages], check=True)
+        stamp.write_text(wanted)
+    return folder
+
+
+def install_clients() -> None:
+    conda_environment("opentofu", *OPENTOFU)
+    ansible = TOOLS / "ansible"
+    subprocess.run([UV, "venv", "-q", "--allow-existing", "--python", sys.executable, ansible], check=True)
+    subprocess.run([UV, "pip", "install", "-q", "--python", ansible, *ANSIBLE], check=True)
+
+
+def install_semver_checks() -> None:
+    # Optimising it would take far longer than it ever runs.
+    command = ["cargo", "install", "--quiet", "--locked", "--debug", "--root", str(TOOLS / "cargo"), SEMVER_CHECKS]
+    subprocess.run(command, check=True, env=os.environ | {"CARGO_PROFILE_DEV_DEBUG": "false"})
+
+
+if __name__ == "__main__":
+    {"clients": install_clients, "semver": install_semver_checks}[sys.argv[1]]()
