@@ -38,9 +38,10 @@ def install_clients() -> None:
 
 
 def install_semver_checks() -> None:
-    # Optimising it would take far longer than it ever runs.
     command = ["cargo", "install", "--quiet", "--locked", "--debug", "--root", str(TOOLS / "cargo"), SEMVER_CHECKS]
-    subprocess.run(command, check=True, env=os.environ | {"CARGO_PROFILE_DEV_DEBUG": "false"})
+    # Its own dev profile optimises the dependencies, which takes far longer than it ever runs.
+    command += ['--config=profile.dev.package."*".opt-level=0', "--config=profile.dev.debug=false"]
+    subprocess.run(command, check=True)
 
 
 if __name__ == "__main__":
