@@ -16,11 +16,26 @@
     - name: Create or update it
       when: state == "present"
       block:
+        # The module openstack.cloud.loadbalancer cannot name a provider.
         - name: Load balancer
-          openstack.cloud.loadbalancer:
-            name: web
-            provider: ovn
-            vip_subnet: "{{ subnet_id }}"
+          openstack.cloud.resource:
+            service: load_balancer
+            type: load_balancer
+            attributes:
+              name: web
+              provider: ovn
+              vip_subnet_id: "{{ subnet_id }}"
+
+        - name: Wait until it is ready
+          openstack.cloud.resources:
+            service: load_balancer
+            type: load_balancer
+            parameters:
+              name: web
+          register: found
+          until: found.resources[0].provisioning_status == "ACTIVE"
+          retries: 60
+          delay: 1
 
         - name: Listener
           openstack.cloud.lb_listener:

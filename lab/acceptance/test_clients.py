@@ -36,8 +36,10 @@ class OpenTofu(Client):
         # An override takes the place of `tofu init`, which would need the network.
         plugin = next((TOOLS / "opentofu/plugins").rglob("terraform-provider-openstack_*")).parent
         override = f'"terraform-provider-openstack/openstack" = "{plugin}"'
-        (self.folder / ".tofurc").write_text(f"provider_installation {{\n dev_overrides {{\n {override}\n }}\n}}\n")
-        return self.run(TOOLS / "opentofu/bin/tofu", command, "-auto-approve", "-no-color", OS_USE_OCTAVIA="true")
+        config = self.folder / "cli.tfrc"
+        config.write_text(f"provider_installation {{\n dev_overrides {{\n {override}\n }}\n}}\n")
+        env = {"TF_CLI_CONFIG_FILE": str(config), "OS_USE_OCTAVIA": "true"}
+        return self.run(TOOLS / "opentofu/bin/tofu", command, "-auto-approve", "-no-color", **env)
 
     def apply(self, retired_members: list[str], **variables: object) -> int:
         (self.folder / "terraform.tfvars.json").write_text(json.dumps(variables))
@@ -53,7 +55,9 @@ class Ansible(Client):
 
     def apply(self, **variables: object) -> int:
         program = TOOLS / "ansible/bin/ansible-playbook"
-        said = self.run(program, "loadbalancer.yml", "-e", json.dumps(variables), LC_ALL="C.UTF-8")
+        # Each task starts a Python, which would compile the whole SDK again.
+        env = {"LC_ALL": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": ""}
+        said = self.run(program, "loadbalancer.yml", "-e", json.dumps(variables), **env)
         (changed,) = re.findall(r"ok=\d+ +changed=(\d+)", said)
         return int(changed)
 
