@@ -1,9 +1,17 @@
 """Describes the agent's options to oslo-config-generator.
 
-They are never registered: the agent reads the files itself, and Neutron registers some of the same names differently.
+The agent reads the files itself, and Neutron registers some of the same names differently. So none is registered,
+except `resident_reporter` in the supervisor's own process.
 """
 
 from oslo_config import cfg, types
+
+RESIDENT_REPORTER = cfg.BoolOpt(
+    "resident_reporter",
+    default=True,
+    help="Write statuses to Octavia's database from a resident process, on the Octavia releases with which that is "
+    "tested. Otherwise they go to Octavia's status socket, which forks for each message.",
+)
 
 
 def _database(prefix: str, name: str, port: int) -> list[cfg.Opt]:
@@ -61,6 +69,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             min=1,
             help="Seconds between attempts at the maintenance tasks that have not finished.",
         ),
+        RESIDENT_REPORTER,
         cfg.PortOpt("metrics_port", help="Port of the Prometheus metrics and the health endpoints. Unset: off."),
         cfg.StrOpt("metrics_host", default="127.0.0.1", help="Address on which metrics_port is opened."),
     ]

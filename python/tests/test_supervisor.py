@@ -3,10 +3,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from octavia_ovn import supervisor
+import octavia_ovn
+from octavia_ovn import reporter_keeper, supervisor
 
 
 def until(condition):
@@ -53,3 +55,23 @@ def test_the_agents_input_ends_when_the_supervisor_is_killed(log):
         finally:
             process.send_signal(signal.SIGKILL)
     until(lambda: log.read_text() == "started\nended\n")
+
+
+@pytest.mark.parametrize("step", ["import", "configured", "tend", "stop"])
+def test_no_fault_around_the_reporter_disturbs_the_agent(log, monkeypatch, caplog, step):
+    def fail(*_):
+        raise RuntimeError(f"broken {step}")
+
+    keeper = SimpleNamespace(**{"tend": lambda _: None, "stop": lambda: None, step: fail})
+    monkeypatch.setattr(reporter_keeper, "configured", fail if step == "configured" else lambda _: keeper)
+    if step == "import":
+        monkeypatch.delattr(octavia_ovn, "reporter_keeper")
+        monkeypatch.setitem(sys.modules, reporter_keeper.__name__, None)
+    shell, *arguments = script('echo started >>"$0"; sleep 0.3; echo running >>"$0"; exec cat', log)
+    monkeypatch.setattr(supervisor.binaries, "find", lambda _: shell)
+    monkeypatch.setattr(supervisor.command_line, "agent_arguments", lambda *_: arguments)
+    monkeypatch.setattr(supervisor.gc, "freeze", lambda: None)
+
+    supervisor.run(SimpleNamespace(is_set=lambda: "running" in log.read_text()))
+    assert log.read_text().split() == ["started", "running"]
+    assert ["resident reporter" in message for message in caplog.messages] == [True]

@@ -1,0 +1,37 @@
+"""Octavia's own status updater on warm connections. Only the resident reporter's process imports this."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any, Optional
+
+from octavia.api.drivers.driver_agent import driver_updater
+from octavia.db import api
+from sqlalchemy import orm
+
+
+def warm_up() -> None:
+    orm.configure_mappers()
+    api.get_engine()
+
+
+@contextlib.contextmanager
+def updater() -> Iterator[Callable[[Any], Any]]:
+    """For one message. Entering proves that the database answers: oslo.db pings each connection that it lends."""
+    with api.get_engine().connect() as connection:
+        # A new updater has a new session, so no row or snapshot outlives a message.
+        octavia = driver_updater.DriverUpdater()
+        octavia.db_session.bind = connection
+        for repository in (octavia.member_repo, octavia.health_mon_repo, octavia.pool_repo, octavia.listener_repo):
+            repository.get = functools.partial(_get_for_quota, repository.model_class)
+        with contextlib.closing(octavia.db_session):
+            yield octavia.update_loadbalancer_status
+
+
+def _get_for_quota(model: Any, session: orm.Session, **filters: Any) -> Optional[SimpleNamespace]:
+    """The updater reads two fields of a deleted child, for which Octavia's `get` loads the whole load balancer."""
+    row = session.query(model).filter_by(**filters).first()
+    if row is None:
+        return None
+    return SimpleNamespace(project_id=row.project_id, provisioning_status=row.provisioning_status)
