@@ -9,7 +9,7 @@ import pytest
 from balancer import Balancer, eventually
 from cloud import ApiError, rows, until
 from operations import Service, destroy, events_held_back, ids, paused, stays, tidy, transactions_on  # noqa: F401
-from programs import LOGS, configured, kill_agent, other_host, populated, sql, status, wait_until_settled
+from programs import CONFIG, LOGS, configured, kill_agent, other_host, populated, sql, status, wait_until_settled
 
 STATUS_SOCKET = Path("/run/octavia/status.sock")
 TABLES = ("load_balancer", "listener", "pool", "member", "health_monitor")
@@ -34,6 +34,12 @@ def test_a_request_is_finished_once_at_whichever_step_its_agent_is_killed(cloud)
     lbs = [Balancer(cloud, subnet, listeners=[populated(subnet, server)]) for _ in range(6)]
     unreported, half_deleted, unwritten, uncommitted, stuck_child, legacy = lbs
     half_deleted.monitor(half_deleted.created["pools"][0])
+    # Until it is killed, the agent has no other way to report than the socket that is taken away below.
+    usual = CONFIG.read_text()
+    CONFIG.write_text(f"{usual}\n[ovn]\nresident_reporter = false\n")
+    kill_agent()
+    wait_until_settled()
+    CONFIG.write_text(usual)
 
     def members(lb):
         return f"pools/{lb.created['pools'][0]['id']}/members"
