@@ -192,7 +192,7 @@ def test_both_ways_give_the_same_replies_and_tables(objects):
             assert without_time(reply) == without_time(expected), (name, message)
             assert tables == wanted, (name, message)
             codes.add(reply and reply["status_code"])
-        assert (tables == without_clock(start)) == (name == "bad shapes"), name
+        assert (tables == without_clock(start)) == (name in ("unknown ids", "bad shapes")), name
     assert codes == {200, 500, None}
 
 
