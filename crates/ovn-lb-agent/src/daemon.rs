@@ -35,7 +35,10 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
     let (agent, ovn) = Agent::new(|observer| Cloud::connect(config, observer));
     let state = Arc::new(State::new(agent.clone(), ovn.clone()));
     let shown = state.clone();
-    let admissions = Arc::new(Admissions::new(agent.clone(), move || serde_json::json!(shown.status())));
+    let admissions = Arc::new(Admissions::new(agent.clone(), move || {
+        let shown = shown.clone();
+        Box::pin(async move { serde_json::json!(shown.status_with_report_route().await) })
+    }));
     let (leading, sessions) = (watch::Sender::new(false), TaskTracker::new());
     if let Some(listener) = metrics {
         tokio::spawn(metrics_endpoint::serve(listener, state.clone()));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ovn_lb_core::LoadBalancerId;
 use ovn_lb_runtime::ovn::{Ovn, remote_of};
+use ovn_lb_runtime::services::ReportRoute;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -21,6 +22,8 @@ pub(crate) struct Status {
     pub northbound: Health,
     pub southbound: Health,
     pub queue: QueueStatus,
+    /// Only in the answer to the call `status`, since it takes a probe.
+    pub reports: Option<ReportRoute>,
     /// The rest is the leader's alone.
     pub recovery: Option<Health>,
     pub pending_in_octavia: usize,
@@ -73,6 +76,10 @@ impl State {
         Self { agent, progress: Mutex::default(), ovn, started: Instant::now() }
     }
 
+    pub async fn status_with_report_route(&self) -> Status {
+        Status { reports: Some(self.agent.cloud.services.octavia.report_route().await), ..self.status() }
+    }
+
     pub fn status(&self) -> Status {
         let (backlog, progress) = (self.agent.queue.backlog(), self.progress.lock().clone());
         let health = |outcome: Result<(), String>, good: &str| Health::from(outcome.map(|()| good.to_owned()));
@@ -89,6 +96,7 @@ impl State {
                 running: backlog.running,
                 oldest: backlog.oldest.map(Aged::from),
             },
+            reports: None,
             recovery: progress.recovery.map(|outcome| health(outcome, "on")),
             pending_in_octavia: progress.pending.len(),
             oldest_pending: oldest.map(|(id, since)| (*id, since.elapsed()).into()),

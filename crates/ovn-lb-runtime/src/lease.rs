@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
+use crate::openstack::resident::GREETING_TIMEOUT;
 use crate::openstack::socket::CONNECT_TIMEOUT;
 use crate::services::Octavia;
 
@@ -14,7 +15,7 @@ const LEASE: Duration = Duration::from_secs(20);
 const EXTENSION: Duration = Duration::from_secs(5);
 /// How long the leader waits without seeing progress.
 pub const STUCK_AFTER: Duration = Duration::from_secs(30);
-const _: () = assert!(LEASE.as_secs() + CONNECT_TIMEOUT.as_secs() < STUCK_AFTER.as_secs());
+const _: () = assert!(LEASE.as_secs() + GREETING_TIMEOUT.as_secs() + CONNECT_TIMEOUT.as_secs() < STUCK_AFTER.as_secs());
 
 /// The right to report on a request. A late `ACTIVE` would unlock the next one.
 pub struct Lease {

@@ -14,6 +14,7 @@ use crate::retry::backoff;
 use crate::services::{Octavia, ReportError};
 
 /// Roughly the milliseconds that Octavia spends on one message, and on each kind of record.
+/// These are its own socket's, which any message may have to take. To the resident reporter, size hardly matters.
 const MESSAGE_COST: usize = 5000;
 const DELETION_COST: usize = 200;
 const UPDATE_COST: usize = 4;

@@ -141,6 +141,25 @@ impl ReportError {
     }
 }
 
+/// The way that reports take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "via", content = "detail", rename_all = "kebab-case")]
+pub enum ReportRoute {
+    /// With its socket.
+    ResidentReporter(String),
+    /// With the reason.
+    StatusSocket(String),
+}
+
+impl std::fmt::Display for ReportRoute {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::ResidentReporter(socket) => write!(f, "resident reporter: {socket}"),
+            Self::StatusSocket(reason) => write!(f, "Octavia's status socket: {reason}"),
+        }
+    }
+}
+
 /// Load balancers from a bulk read. An error concerns one of them only.
 pub struct Graphs<'a> {
     pub ids: BTreeSet<LoadBalancerId>,
@@ -155,8 +174,13 @@ pub trait Octavia: Send + Sync {
     /// From the get socket.
     async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError>;
 
-    /// One message on the status socket. The records are sorted by object.
+    /// One message, to the resident reporter or the status socket. The records are sorted by object.
     async fn report(&self, records: &[Record]) -> Result<(), ReportError>;
+
+    /// The way that a report would take now.
+    async fn report_route(&self) -> ReportRoute {
+        ReportRoute::StatusSocket("there is no other way".into())
+    }
 
     /// Proves that the REST API answers, and that its lists are not narrowed to our own project.
     async fn sees_all_projects(&self) -> Result<(), CallError>;

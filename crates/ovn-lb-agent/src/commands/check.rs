@@ -66,7 +66,7 @@ pub(crate) async fn run(config: Result<Config, ConfigError>) -> Checks {
     Checks { ok: checks.iter().all(|check| check.ok), checks, warnings }
 }
 
-async fn services(config: &Config) -> [Check; 11] {
+async fn services(config: &Config) -> [Check; 12] {
     let (neutron, octavia) = (NeutronClient(Service::neutron(config)), OctaviaClient::new(config));
     let api = Service::octavia(config);
     let keystone = async {
@@ -83,11 +83,13 @@ async fn services(config: &Config) -> [Check; 11] {
     let role = async { octavia.sees_all_projects().await.map(|()| "may list every project's load balancers".into()) };
     // Real requests, since Octavia's child process spins for ever on a connection that is merely opened.
     let get = async { octavia.spec(nobody).await.map(|_| config.sockets.get.display().to_string()) };
-    let report = async { octavia.report(&[]).await.map(|()| config.sockets.status.display().to_string()) };
+    let direct = OctaviaClient::new(config).without_resident_reporter();
+    let route = async { Ok::<_, CallError>(octavia.report_route().await.to_string()) };
+    let report = async { direct.report(&[]).await.map(|()| config.sockets.status.display().to_string()) };
     let agent =
         async { status::fetch(&config.sockets.agent).await.map(|status| format!("version {}", status.version)) };
     let driver_agent = "start octavia-driver-agent on this host, and run this as Octavia's user";
-    let (northbound, southbound, keystone, ports, rest, role, get, report, agent) = tokio::join!(
+    let (northbound, southbound, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
         Check::of("northbound", database(&config.northbound), "check [ovn] ovn_nb_connection and its TLS files"),
         Check::of("southbound", database(&config.southbound), "check [ovn] ovn_sb_connection and its TLS files"),
         Check::of(
@@ -100,13 +102,14 @@ async fn services(config: &Config) -> [Check; 11] {
         Check::of("recovery-role", role, "the user of [service_auth] needs the role admin, and Octavia's API must run"),
         Check::of("get-socket", get, driver_agent),
         Check::of("status-socket", report, driver_agent),
+        Check::of("reports", route, driver_agent),
         Check::of("agent", agent, "list ovn in [driver_agent] enabled_provider_agents, and restart the driver agent"),
     );
     let enabled = config.provider_driver_enabled.then(|| "ovn is enabled".into()).ok_or("ovn is not enabled");
     let driver = Check::new("driver", enabled, "list ovn in [api_settings] enabled_provider_drivers");
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
     let python = Check::new("python-provider", python_provider(), remedy);
-    [driver, northbound, southbound, keystone, ports, rest, role, get, report, agent, python]
+    [driver, northbound, southbound, keystone, ports, rest, role, get, report, route, agent, python]
 }
 
 /// Connects without loading anything.

@@ -47,6 +47,7 @@ impl fmt::Display for Status {
         writeln!(f, "southbound   {}", health(&self.southbound, "DISCONNECTED: "))?;
         let age = oldest(&self.queue.oldest);
         writeln!(f, "queue        {requests} requests and {other_jobs} other jobs wait, {running} run{age}")?;
+        self.reports.iter().try_for_each(|route| writeln!(f, "reports      {route}"))?;
         if !self.leader {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use ovn_lb_core::api::{Admission, Base, Call, Target, admit};
 use ovn_lb_core::{LoadBalancer, LoadBalancerId, SubnetId, decode};
 use tracing::info;
@@ -16,12 +17,15 @@ use crate::queue::MAX_REQUESTS;
 pub struct Admissions {
     pub(super) agent: Arc<Agent>,
     /// Answers the call `status`.
-    pub(super) status: Box<dyn Fn() -> serde_json::Value + Send + Sync>,
+    pub(super) status: Box<dyn Fn() -> BoxFuture<'static, serde_json::Value> + Send + Sync>,
     pub vip_ports: VipPorts,
 }
 
 impl Admissions {
-    pub fn new(agent: Arc<Agent>, status: impl Fn() -> serde_json::Value + Send + Sync + 'static) -> Self {
+    pub fn new(
+        agent: Arc<Agent>,
+        status: impl Fn() -> BoxFuture<'static, serde_json::Value> + Send + Sync + 'static,
+    ) -> Self {
         Self { vip_ports: VipPorts::new(&agent.cloud), agent, status: Box::new(status) }
     }
 

@@ -94,7 +94,7 @@ impl Session {
             return Err(Failure::new(format!("more than {MAX_CALLS} calls in one transaction")));
         }
         match message.call.as_str() {
-            "status" => Ok((self.admissions.status)()),
+            "status" => Ok((self.admissions.status)().await),
             "release_vip_ports" => {
                 let Release { loadbalancer_id } = serde_json::from_str(message.arguments())?;
                 self.admissions.vip_ports.abandon(loadbalancer_id, Abandoned::Unanswered);

@@ -60,6 +60,8 @@ pub struct Sockets {
     pub get: PathBuf,
     /// Where the agent takes requests.
     pub agent: PathBuf,
+    /// Where the resident reporter takes statuses, unless it is switched off.
+    pub reporter: Option<PathBuf>,
 }
 
 /// Where and how to log.
@@ -123,7 +125,9 @@ impl Sockets {
             value.path()?.ok_or_else(|| value.error("the path is empty"))
         };
         let status = path("status_socket_path")?;
-        Ok(Self { agent: status.with_file_name("ovn-agent.sock"), get: path("get_socket_path")?, status })
+        let reporter =
+            store.get("ovn", "resident_reporter")?.boolean()?.then(|| status.with_file_name("ovn-reporter.sock"));
+        Ok(Self { reporter, agent: status.with_file_name("ovn-agent.sock"), get: path("get_socket_path")?, status })
     }
 }
 

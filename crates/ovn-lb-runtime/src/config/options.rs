@@ -33,6 +33,7 @@ const OVN: Table = &[
     ("ovsdb_max_frame_size", Some("1024")),
     ("ovsdb_probe_interval", Some("60000")),
     ("ovsdb_retry_max_interval", Some("180")),
+    ("resident_reporter", Some("true")),
 ];
 
 const DRIVER_AGENT: Table = &[

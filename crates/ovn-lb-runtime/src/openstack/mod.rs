@@ -4,6 +4,7 @@ mod http;
 mod keystone;
 mod neutron;
 mod octavia;
+pub(crate) mod resident;
 mod service;
 pub mod socket;
 mod tls;

@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
+use super::resident::ResidentReporter;
 use super::service::{Service, found};
 use super::socket::{SocketError, exchange};
 use crate::config::{Config, Sockets};
-use crate::services::{CallError, Graphs, Octavia, ReportError};
+use crate::services::{CallError, Graphs, Octavia, ReportError, ReportRoute};
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 /// Octavia forks for each, and stops accepting at 50.
@@ -30,6 +31,7 @@ const FEW: usize = 50;
 pub struct OctaviaClient {
     api: Service,
     sockets: Sockets,
+    resident: ResidentReporter,
     gets: Semaphore,
 }
 
@@ -69,7 +71,17 @@ fn by_parent<T>(entries: Vec<T>, parent: impl Fn(&T) -> Option<LoadBalancerId>) 
 
 impl OctaviaClient {
     pub fn new(config: &Config) -> Self {
-        Self { api: Service::octavia(config), sockets: config.sockets.clone(), gets: Semaphore::new(MAX_GETS) }
+        Self {
+            api: Service::octavia(config),
+            sockets: config.sockets.clone(),
+            resident: ResidentReporter::new(config.sockets.reporter.clone()),
+            gets: Semaphore::new(MAX_GETS),
+        }
+    }
+
+    /// Reports then go to Octavia's own socket in any case.
+    pub fn without_resident_reporter(self) -> Self {
+        Self { resident: ResidentReporter::new(None), ..self }
     }
 
     async fn get<T: DeserializeOwned>(&self, object: Object) -> Result<Option<T>, CallError> {
@@ -137,8 +149,12 @@ impl Octavia for OctaviaClient {
             let record = WireRecord { id: object.uuid(), provisioning_status, operating_status };
             message.entry(collection(object)).or_default().push(record);
         }
-        let reply = match exchange(&self.sockets.status, json!(message).to_string().into_bytes(), SOCKET_TIMEOUT).await
-        {
+        let body = json!(message).to_string().into_bytes();
+        let outcome = match self.resident.exchange(&body, SOCKET_TIMEOUT).await {
+            Some(outcome) => outcome,
+            None => exchange(&self.sockets.status, body, SOCKET_TIMEOUT).await,
+        };
+        let reply = match outcome {
             Ok(reply) => reply,
             Err(SocketError::NotSent(cause)) => return Err(ReportError::NotSent(cause)),
             Err(SocketError::Unknown(cause)) => return Err(ReportError::Unknown(cause)),
@@ -153,6 +169,10 @@ impl Octavia for OctaviaClient {
             }
             Err(error) => Err(ReportError::Unknown(format!("cannot read the status socket's reply: {error}"))),
         }
+    }
+
+    async fn report_route(&self) -> ReportRoute {
+        self.resident.probe().await.map_or_else(ReportRoute::StatusSocket, ReportRoute::ResidentReporter)
     }
 
     async fn sees_all_projects(&self) -> Result<(), CallError> {

@@ -36,8 +36,7 @@ pub async fn exchange(path: &Path, body: Vec<u8>, timeout: Duration) -> Result<V
 
     let started = Instant::now();
     let address = SockAddr::unix(path).map_err(not_sent)?;
-    let mut frame = format!("{}\n", body.len()).into_bytes();
-    frame.extend(body);
+    let frame = frame(&body);
     let (tell_connected, connected) = oneshot::channel();
     let writer = tokio::task::spawn_blocking(move || {
         let give_up = || started.elapsed() >= timeout.min(CONNECT_TIMEOUT) || tell_connected.is_closed();
@@ -80,9 +79,16 @@ fn connect(address: &SockAddr, frame_size: usize, give_up: impl Fn() -> bool) ->
 
 async fn read_reply(stream: UnixStream) -> io::Result<Vec<u8>> {
     stream.set_nonblocking(true)?;
-    let mut reader = BufReader::new(tokio::net::UnixStream::from_std(stream)?);
+    read_frame(&mut BufReader::new(tokio::net::UnixStream::from_std(stream)?)).await
+}
+
+pub(super) fn frame(body: &[u8]) -> Vec<u8> {
+    [format!("{}\n", body.len()).as_bytes(), body].concat()
+}
+
+pub(super) async fn read_frame(reader: &mut BufReader<tokio::net::UnixStream>) -> io::Result<Vec<u8>> {
     let mut header = Vec::new();
-    if (&mut reader).take(MAX_HEADER).read_until(b'\n', &mut header).await? == 0 {
+    if reader.take(MAX_HEADER).read_until(b'\n', &mut header).await? == 0 {
         return Err(io::Error::other("closed without a reply; see the driver agent's log"));
     }
     let length = header.strip_suffix(b"\n").and_then(|digits| str::from_utf8(digits).ok()?.parse::<u64>().ok());

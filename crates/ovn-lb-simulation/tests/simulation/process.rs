@@ -115,7 +115,7 @@ impl Rig {
         }
         let (leading, is_leading) = watch::channel(false);
         let (running, process) = agent::Agent::new(|it| Process::new(self, format!("agent {host}"), Some(leading), it));
-        let admissions = Arc::new(Admissions::new(running.clone(), || "fine".into()));
+        let admissions = Arc::new(Admissions::new(running.clone(), || Box::pin(async { "fine".into() })));
         let agent = Agent { process, running, admissions };
         self.lock().agents.insert(host, agent.clone());
         self.spawn(async move {

@@ -1,4 +1,5 @@
 mod https;
 mod mock;
+mod resident;
 mod rest;
 mod socket;
