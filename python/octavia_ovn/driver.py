@@ -28,9 +28,15 @@ def _forward(name: str, **args: Any) -> Json:
     return reply
 
 
-def _refuse(feature: str) -> NoReturn:
-    message = f"The OVN provider does not support {feature}."
+def _refuse(feature: str, instead: str) -> NoReturn:
+    message = f"The OVN provider does not support {feature}; {instead}."
     raise exceptions.NotImplementedError(user_fault_string=message, operator_fault_string=message)
+
+
+def _requested_groups() -> set[str]:
+    """Octavia stores the `vip_sg_ids` of an update without telling the driver, so only the request shows them."""
+    body = pecan.request.json if pecan.request.content_type == "application/json" else {}
+    return set(body.get("loadbalancer", {}).get("vip_sg_ids") or ())
 
 
 class OvnDriver(provider_base.ProviderDriver):
@@ -55,6 +61,8 @@ class OvnDriver(provider_base.ProviderDriver):
         _forward("loadbalancer_create", loadbalancer=loadbalancer)
 
     def loadbalancer_update(self, old_loadbalancer: models.LoadBalancer, new_loadbalancer: models.LoadBalancer) -> None:
+        if _requested_groups() - set(getattr(old_loadbalancer, "vip_sg_ids", None) or ()):
+            _refuse("vip_sg_ids, since no packet passes the VIP's port", "use allowed_cidrs on the listeners")
         _forward("loadbalancer_update", old=old_loadbalancer, new=new_loadbalancer)
 
     def loadbalancer_delete(self, loadbalancer: models.LoadBalancer, cascade: bool = False) -> None:
@@ -106,15 +114,19 @@ class OvnDriver(provider_base.ProviderDriver):
         _forward("health_monitor_delete", healthmonitor=healthmonitor)
 
     def _refuse_l7(self, *_args: object) -> NoReturn:
-        _refuse("L7 policies and rules")
+        _refuse("L7 policies and rules", "use a listener for each pool, or the amphora provider")
 
     def _refuse_flavors(self, *_args: object) -> NoReturn:
-        _refuse("flavors")
+        _refuse("flavors", "leave the flavor out, since there is no machine to size")
 
     def _refuse_zones(self, *_args: object) -> NoReturn:
-        _refuse("availability zones")
+        _refuse("availability zones", "leave the zone out, since every chassis serves the load balancer")
+
+    def _no_capabilities(self) -> Json:
+        return {}
 
     l7policy_create = l7policy_update = l7policy_delete = _refuse_l7
     l7rule_create = l7rule_update = l7rule_delete = _refuse_l7
-    get_supported_flavor_metadata = validate_flavor = loadbalancer_failover_with_flavor = _refuse_flavors
-    get_supported_availability_zone_metadata = validate_availability_zone = _refuse_zones
+    get_supported_flavor_metadata = get_supported_availability_zone_metadata = _no_capabilities
+    validate_flavor = loadbalancer_failover_with_flavor = _refuse_flavors
+    validate_availability_zone = _refuse_zones

@@ -61,7 +61,20 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
         cfg.BoolOpt(
             "attach_to_provider_networks",
             default=False,
-            help="Also attach load balancers to the switches of provider networks, which have a localnet port.",
+            help="Also attach load balancers to the switches of external networks.",
+        ),
+        cfg.BoolOpt(
+            "ovn_bgp_agent",
+            default=False,
+            help="Set this where ovn-bgp-agent runs. VIP ports then get no device_owner, and new rows name their "
+            "routers in a second transaction, which is what that agent watches for.",
+        ),
+        cfg.IntOpt(
+            "max_refused_ranges",
+            default=5000,
+            min=1,
+            help="The most address ranges that one listener's allowed_cidrs may shut out. Each costs a few flows on "
+            "every chassis that has the network.",
         ),
         cfg.IntOpt(
             "maintenance_interval",

@@ -45,6 +45,7 @@ impl Agent {
         self.cloud.replicas.northbound(|northbound| {
             let mut evidence = Evidence::new(northbound, octavia);
             evidence.is_being_edited = self.events.quiet_at(id).is_some();
+            evidence.is_doubted = self.cloud.replicas.is_doubted(id);
             decide(id, cause, evidence)
         })
     }

@@ -13,6 +13,7 @@ use crate::agent::Agent;
 use crate::server::{Admissions, Server};
 use crate::state::State;
 use crate::{leader, metrics_endpoint, worker};
+use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
 
@@ -55,7 +56,7 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
         };
         let election = leader::election::run(&ovn, &leading);
         let terms = leader::serve(&agent, &state.progress, config.agent.maintenance_interval, leading.subscribe());
-        tokio::join!(server.serve(&admissions, &sessions), election, terms, ready);
+        tokio::join!(server.serve(&admissions, &sessions), election, terms, ready, chassis::follow(&agent.cloud));
     };
     let lifetime = async {
         tokio::select! {

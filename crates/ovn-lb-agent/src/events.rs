@@ -64,9 +64,9 @@ impl Events {
 }
 
 impl Observer for Events {
-    fn changed(&self, Affected { topics, mut touched, edited, .. }: Affected) {
+    fn changed(&self, Affected { topics, mut touched, edited, restored, .. }: Affected) {
         self.in_term(|term| {
-            term.edits.extend(edited.into_iter().map(|id| (id, Instant::now())));
+            term.edits.extend(edited.difference(&restored).copied().map(|id| (id, Instant::now())));
             touched.extend(topics.into_iter().flat_map(|topic| term.index.dependants(topic)));
             self.queue.push_all(touched.into_iter().map(|id| (id, Job::Event)));
         });

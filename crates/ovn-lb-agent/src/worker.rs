@@ -17,18 +17,24 @@ use crate::queue::{Lane, Work};
 
 /// Works for ever. The jobs share one task, so those that are ready together commit together.
 pub async fn work(agent: &Agent) {
-    let (mut running, mut failures) = (FuturesUnordered::new(), Failures::default());
+    // Apart, so that a request's next step does not wait for the turns of thousands of events.
+    let (mut requests, mut others, mut failures) =
+        (FuturesUnordered::new(), FuturesUnordered::new(), Failures::default());
     loop {
-        running.extend(agent.queue.take().into_iter().map(|(id, job)| async move {
-            (id, job.lane(), run(agent, id, job).instrument(info_span!("job", loadbalancer = %id)).await)
-        }));
-        tokio::select! {
+        for (id, job) in agent.queue.take() {
+            if job.lane() == Lane::Request { &requests } else { &others }.push(async move {
+                (id, job.lane(), run(agent, id, job).instrument(info_span!("job", loadbalancer = %id)).await)
+            });
+        }
+        let finished = tokio::select! {
             biased;
-            Some((id, lane, is_done)) = running.next() => {
-                agent.queue.finish(id);
-                failures.note(agent, id, lane, is_done);
-            }
-            () = agent.queue.changed() => {}
+            Some(finished) = requests.next() => Some(finished),
+            Some(finished) = others.next() => Some(finished),
+            () = agent.queue.changed() => None,
+        };
+        if let Some((id, lane, is_done)) = finished {
+            agent.queue.finish(id);
+            failures.note(agent, id, lane, is_done);
         }
         tokio::task::coop::consume_budget().await;
     }

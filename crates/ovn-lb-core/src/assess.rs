@@ -1,83 +1,46 @@
-//! Where each member is, whether it serves, and how it is doing. Rows and statuses both follow from this.
+//! Whether each member serves, and how it is doing. Rows and statuses both follow from this.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use crate::format::keys::{self, MemberStatuses};
+use crate::health::{FirstProbe, Inquiry, Verdict};
 use crate::northbound::StoredRow;
-use crate::northbound::rows::PortRow;
+use crate::place::{Mapping, Place, Placer};
 use crate::replica::About;
-use crate::southbound::{Backend, Verdict};
-use crate::spec::same_family;
 use crate::{
-    Authority, Context, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object, OperatingStatus,
-    Pool, PoolId, PortId, Protocol, SubnetId, Timing,
+    Authority, Context, Duty, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object,
+    OperatingStatus, Pool, PoolId, Protocol, Timing, format, southbound,
 };
-
-/// Whether a member gets new connections, and why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Duty {
-    /// It is among the backends, and nothing is known against it.
-    Serving,
-    /// It is a backup that serves, because no ordinary member can.
-    StandingIn,
-    /// It is a backup that is not needed.
-    StandingBy,
-    /// It is disabled.
-    Disabled,
-    /// Its weight is 0.
-    Draining,
-    /// Its pool or the load balancer is disabled, or no enabled listener or VIP of its family leads to it.
-    Unreached,
-    /// It is monitored, and no enabled Neutron port has its address.
-    NoPort,
-    /// It is monitored, and its subnet has no port to probe from.
-    NoProbePort,
-    /// Its probes fail.
-    Failing,
-}
-
-impl fmt::Display for Duty {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Serving => "serves",
-            Self::StandingIn => "serves as a backup, since no ordinary member can",
-            Self::StandingBy => "does not serve: a backup, and an ordinary member can serve",
-            Self::Disabled => "does not serve: disabled",
-            Self::Draining => "does not serve: weight 0",
-            Self::Unreached => "does not serve: no enabled listener, pool and VIP of its family lead to it",
-            Self::NoPort => "does not serve: monitored, and no enabled Neutron port has its address",
-            Self::NoProbePort => "does not serve: monitored, and Neutron refused a probe port on its subnet",
-            Self::Failing => "does not serve: its probes fail",
-        })
-    }
-}
 
 pub(crate) struct Placed<'a> {
     pub id: MemberId,
     /// With its subnet filled in.
     pub member: Member,
-    pub network: Option<NetworkId>,
-    pub port: Option<(PortId, &'a PortRow)>,
-    pub probe_source: Option<IpAddr>,
-    /// Whether it belongs in `vips`. Health removes nobody: OVN does that itself.
-    pub is_backend: bool,
+    pub place: Place<'a>,
+    /// Whether it would serve if it were healthy.
+    pub is_on_duty: bool,
+    /// It must be left out of `vips`, because OVN would send it traffic that it should not get.
+    pub is_withheld: bool,
+    verdict: Option<Verdict>,
     pub duty: Duty,
     pub status: OperatingStatus,
 }
 
 impl Placed<'_> {
     pub fn has_failed(&self) -> bool {
-        matches!(self.duty, Duty::NoPort | Duty::NoProbePort | Duty::Failing)
+        self.duty.has_failed()
+    }
+
+    pub fn is_backend(&self) -> bool {
+        self.is_on_duty && !self.is_withheld
     }
 
     /// The Python provider leaves out exactly the members that are stored as `OFFLINE`.
     pub fn stored_status(&self) -> OperatingStatus {
-        match (self.is_backend, self.has_failed()) {
+        match (self.is_on_duty, self.has_failed()) {
             (false, _) => OperatingStatus::Offline,
             (true, true) => OperatingStatus::Error,
             (true, false) => self.status,
@@ -88,17 +51,25 @@ impl Placed<'_> {
 pub(crate) struct AssessedPool<'a> {
     pub pool: &'a Pool,
     pub members: Vec<Placed<'a>>,
+    /// Whether an enabled listener leads to it.
+    pub is_reached: bool,
     /// The listener ports that get a live check.
     pub checked_ports: BTreeSet<u16>,
+    /// Set if a helper row must probe its members.
+    pub probes_elsewhere: Option<Timing>,
 }
 
 pub(crate) struct Assessment<'a> {
     pub rows: Vec<StoredRow<'a>>,
     pub vip_network: Option<NetworkId>,
+    /// Whether the load balancer as a whole takes connections.
+    pub is_open: bool,
     pub pools: BTreeMap<PoolId, AssessedPool<'a>>,
     pub stored: MemberStatuses,
     /// Monitors and members that do not work as asked, for want of a probe port.
     pub impaired: BTreeSet<Object>,
+    /// The `Service_Monitor` rows of members that should get no traffic before their first probe.
+    pub holds: BTreeSet<Uuid>,
     pub topics: Vec<About>,
     /// The moments at which the result changes by the passing of time alone.
     pub deadlines: Vec<Duration>,
@@ -106,17 +77,30 @@ pub(crate) struct Assessment<'a> {
 
 impl<'a> Assessment<'a> {
     pub fn of(spec: &'a LoadBalancer, context: &Context<'a>) -> Result<Self, Needs> {
-        let rows = context.northbound.rows_of(spec.id);
+        let mut rows = context.northbound.rows_of(spec.id);
+        rows.retain(StoredRow::is_serving);
         let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
-        let (pools, impaired, topics, deadlines) = Default::default();
-        let vip_network = context.vip_network(spec);
-        let mut this = Self { rows, vip_network, pools, stored, impaired, topics, deadlines };
+        // Old Python providers go on serving a load balancer that is disabled. Only its adoption may end that.
+        let serves_on = context.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
+        let (pools, impaired, holds, topics, deadlines) = Default::default();
+        let (vip_network, is_open) = (context.vip_network(spec), spec.enabled || serves_on);
+        let mut this = Self { rows, vip_network, is_open, pools, stored, impaired, holds, topics, deadlines };
         let mut needs = BTreeMap::new();
         for (id, pool) in &spec.pools {
+            let mut placer = Placer { spec, context, rows: &this.rows, vip_network, topics: &mut this.topics };
             let mut members = Vec::with_capacity(pool.members.len());
             for (id, member) in &pool.members {
-                match this.place(spec, pool, *id, member, context) {
-                    Ok(placed) => members.push(placed),
+                match placer.place(member, pool.monitor.is_some()) {
+                    Ok(place) => members.push(Placed {
+                        id: *id,
+                        member: Member { subnet: place.subnet, ..member.clone() },
+                        place,
+                        is_on_duty: false,
+                        is_withheld: false,
+                        verdict: None,
+                        duty: Duty::StandingBy,
+                        status: OperatingStatus::NoMonitor,
+                    }),
                     Err(need @ (Need::Subnet(subnet) | Need::ProbePort { subnet, .. })) => {
                         needs.entry(subnet).or_insert(need);
                     }
@@ -132,43 +116,6 @@ impl<'a> Assessment<'a> {
         self.pools.values().flat_map(|pool| &pool.members)
     }
 
-    fn place(
-        &mut self,
-        spec: &LoadBalancer,
-        pool: &Pool,
-        id: MemberId,
-        member: &Member,
-        context: &Context<'a>,
-    ) -> Result<Placed<'a>, Need> {
-        let address = member.address.ip();
-        let subnet = match member.subnet {
-            Some(subnet) => Some(subnet),
-            None => context.vip_subnet_for(spec, address).map_err(Need::Subnet)?.or(spec.vip.subnet),
-        };
-        let network = match subnet {
-            Some(subnet) if spec.vips().all(|vip| vip.subnet != Some(subnet)) => context.network_of(subnet)?,
-            _ => self.vip_network,
-        };
-        let port = network.and_then(|network| context.northbound.port_at(network, address));
-        self.topics.extend(network.map(|network| About::Address(network, address)));
-        let mut probe_source = None;
-        if let (Some(_), Some(subnet), Some(network), Some((_, row))) = (pool.monitor, subnet, network, port) {
-            self.topics.push(About::Subnet(subnet));
-            probe_source =
-                probe_source_on(subnet, network, address, row, context)?.or_else(|| self.stored_source(address));
-        }
-        let member = Member { subnet, ..member.clone() };
-        let (duty, status) = (Duty::StandingBy, OperatingStatus::NoMonitor);
-        Ok(Placed { id, member, network, port, probe_source, is_backend: false, duty, status })
-    }
-
-    /// If Neutron refuses a new probe port, probes that work go on from the address that they have.
-    fn stored_source(&self, member: IpAddr) -> Option<IpAddr> {
-        let target = self.rows.iter().find_map(|stored| stored.row.ip_port_mappings.get(&keys::host(member)))?;
-        let source = target.split_once(':')?.1.trim_matches(['[', ']']).parse().ok();
-        source.filter(|source| same_family(*source, member))
-    }
-
     fn judge_pool(
         &mut self,
         spec: &LoadBalancer,
@@ -180,10 +127,11 @@ impl<'a> Assessment<'a> {
         let listeners: Vec<&Listener> = spec.listeners_of(id).map(|(_, listener)| listener).collect();
         let mut checked_ports = BTreeSet::new();
         if let Some(monitor) = pool.monitor {
-            let unmapped = members.iter().filter(|placed| placed.port.is_some() && placed.probe_source.is_none());
+            let unmapped = members.iter().filter(|it| matches!(it.place.mapping, Mapping::NoProbePort(_)));
             let unmapped: Vec<_> = unmapped.map(|placed| Object::Member(placed.id)).collect();
-            // A check with no mapping at all would cut off a pool that works.
-            let is_hopeless = !unmapped.is_empty() && members.iter().all(|placed| placed.probe_source.is_none());
+            // A check that can probe nobody could only do harm.
+            let is_hopeless =
+                !unmapped.is_empty() && !members.iter().any(|it| matches!(it.place.mapping, Mapping::Probed(..)));
             if !unmapped.is_empty() {
                 self.impaired.extend(unmapped.into_iter().chain([Object::Monitor(monitor.id)]));
             }
@@ -191,15 +139,16 @@ impl<'a> Assessment<'a> {
                 checked_ports = self.ports_to_check(pool.protocol, &listeners, context);
             }
         }
-        let mut open = listeners.iter().filter(|listener| listener.enabled && pool.enabled && spec.enabled);
+        let mut open = listeners.iter().filter(|listener| listener.enabled && pool.enabled && self.is_open);
         let is_reached = open.clone().next().is_some();
-        let is_probed = open.any(|listener| checked_ports.contains(&listener.port)) && pool.protocol != Protocol::Sctp;
+        let is_probed = open.any(|listener| checked_ports.contains(&listener.port));
         let timing = pool.monitor.filter(|_| is_probed).map(|monitor| monitor.timing);
+        let is_elsewhere = pool.is_probed_elsewhere();
 
         for backups in [false, true] {
-            let on_duty = !backups || members.iter().all(|placed| !placed.is_backend || placed.has_failed());
+            let on_duty = !backups || members.iter().all(|placed| !placed.is_on_duty || placed.has_failed());
             for placed in members.iter_mut().filter(|placed| placed.member.backup == backups) {
-                placed.is_backend = on_duty && placed.member.could_serve();
+                placed.is_on_duty = on_duty && placed.member.could_serve();
                 let is_reached = is_reached && spec.has_family_of(placed.member.address.ip());
                 (placed.duty, placed.status) = match timing {
                     _ if !placed.member.enabled => (Duty::Disabled, OperatingStatus::Offline),
@@ -207,14 +156,22 @@ impl<'a> Assessment<'a> {
                     _ if !on_duty => (Duty::StandingBy, OperatingStatus::NoMonitor),
                     _ if !is_reached => (Duty::Unreached, OperatingStatus::NoMonitor),
                     None => (Duty::Serving, OperatingStatus::NoMonitor),
-                    Some(timing) => self.health(placed, pool.protocol, timing, context),
+                    Some(timing) => self.judge(placed, pool, timing, is_elsewhere, context),
                 };
                 if backups && placed.duty == Duty::Serving {
                     placed.duty = Duty::StandingIn;
                 }
             }
         }
-        AssessedPool { pool, members, checked_ports }
+        for is_ipv4 in [true, false].into_iter().filter(|_| timing.is_some()) {
+            let mut family: Vec<_> = members.iter_mut().filter(|it| it.member.socket().is_ipv4() == is_ipv4).collect();
+            self.hold_newcomers(&mut family, pool.protocol, is_elsewhere);
+            keep_the_last(&mut family);
+        }
+        if is_elsewhere {
+            checked_ports.clear();
+        }
+        AssessedPool { pool, members, is_reached, checked_ports, probes_elsewhere: timing.filter(|_| is_elsewhere) }
     }
 
     /// The Python provider leaves some listeners of a monitored pool unchecked. A new check could cut off members there.
@@ -227,74 +184,77 @@ impl<'a> Assessment<'a> {
         rows.flat_map(StoredRow::checked_ports).filter(|port| all.contains(port)).collect()
     }
 
-    fn health(
+    fn judge(
         &mut self,
-        placed: &Placed<'_>,
-        protocol: Protocol,
+        placed: &mut Placed<'a>,
+        pool: &Pool,
         timing: Timing,
-        context: &Context<'_>,
+        is_elsewhere: bool,
+        context: &Context<'a>,
     ) -> (Duty, OperatingStatus) {
-        let (address, port) = (placed.member.address.ip(), placed.member.port);
-        let stored_as_failed = self.stored.get(&placed.id) == Some(&OperatingStatus::Error);
-        let shown = context.shown.and_then(|shown| shown.get(&Object::Member(placed.id))).copied();
-        let shown_as_gone = stored_as_failed && shown == Some(OperatingStatus::Offline);
-        let Some((logical_port, row)) = placed.port else {
-            let was_mapped = self.rows.iter().any(|row| row.row.ip_port_mappings.contains_key(&keys::host(address)));
-            // A comparison cannot tell whether the port was seen to go, so it accepts either status.
-            let went =
-                if context.watched { shown_as_gone || was_mapped } else { shown == Some(OperatingStatus::Offline) };
-            return (Duty::NoPort, if went { OperatingStatus::Offline } else { OperatingStatus::Error });
-        };
-        if row.disabled {
-            return (Duty::NoPort, OperatingStatus::Error);
-        }
-        if placed.probe_source.is_none() {
-            return (Duty::NoProbePort, OperatingStatus::Error);
-        }
-        if !row.can_be_probed() {
-            return (Duty::Serving, OperatingStatus::NoMonitor);
-        }
-        self.topics.push(About::Probes(logical_port, port));
-        let had_failed = shown.map_or(stored_as_failed, |shown| shown == OperatingStatus::Error || shown_as_gone);
-        let backend = Backend { logical_port, address, port, protocol };
-        let has_failed = match context.southbound.map(|southbound| southbound.verdict(backend)).unwrap_or_default() {
-            Verdict::Up => false,
-            Verdict::Down => true,
-            Verdict::NotProbed => had_failed,
-            Verdict::DownFromBirth(since) => {
-                let first_verdict = u64::from(timing.success_count) * u64::from(timing.interval);
-                let due = since.saturating_add(Duration::from_secs(first_verdict + u64::from(timing.timeout)));
-                self.deadlines.push(due);
-                had_failed || context.now >= due
+        let (address, target) = (placed.member.address.ip(), pool.probe_target(&placed.member));
+        let Self { topics, deadlines, .. } = self;
+        let mut inquiry = Inquiry { context, place: &placed.place, address, target, timing, topics, deadlines };
+        let verdict = inquiry.verdict();
+        let ovn_avoids_it = match verdict {
+            _ if is_elsewhere || target.0 == Protocol::Sctp => false,
+            Verdict::Failing(Duty::ServerOff | Duty::ChassisDead) => {
+                matches!(inquiry.probed(), Some((_, southbound::Verdict::Down)))
             }
+            _ => true,
         };
-        if has_failed { (Duty::Failing, OperatingStatus::Error) } else { (Duty::Serving, OperatingStatus::Online) }
+
+        let stored = self.stored.get(&placed.id).copied();
+        let shown = context.shown.and_then(|shown| shown.get(&Object::Member(placed.id))).copied();
+        let shown_as_gone = stored == Some(OperatingStatus::Error) && shown == Some(OperatingStatus::Offline);
+        let before = if shown_as_gone { stored } else { shown.or(stored) };
+        let (duty, status) = match verdict {
+            Verdict::Passing => (Duty::Serving, OperatingStatus::Online),
+            Verdict::CannotBeProbed(duty) => (duty, OperatingStatus::NoMonitor),
+            Verdict::Failing(Duty::NoPort) if placed.place.port.is_none() => {
+                let was_mapped = self.rows.iter().any(|it| it.row.ip_port_mappings.contains_key(&keys::host(address)));
+                // A comparison cannot tell whether the port was seen to go, so it accepts either status.
+                let went =
+                    if context.watched { shown_as_gone || was_mapped } else { shown == Some(OperatingStatus::Offline) };
+                (Duty::NoPort, if went { OperatingStatus::Offline } else { OperatingStatus::Error })
+            }
+            Verdict::Failing(duty) => (duty, OperatingStatus::Error),
+            Verdict::NotYetKnown(first) => match before {
+                Some(OperatingStatus::Error) => (Duty::Failing, OperatingStatus::Error),
+                _ if first == FirstProbe::Held && !is_elsewhere => (Duty::Waiting, OperatingStatus::NoMonitor),
+                Some(OperatingStatus::Online) => (Duty::Serving, OperatingStatus::Online),
+                _ => (Duty::Serving, OperatingStatus::NoMonitor),
+            },
+        };
+        placed.verdict = Some(verdict);
+        placed.is_withheld = duty.has_failed() && !ovn_avoids_it;
+        (duty, status)
+    }
+
+    /// A member that has not passed a probe yet gets no traffic, provided that another has.
+    fn hold_newcomers(&mut self, members: &mut [&mut Placed<'_>], protocol: Protocol, is_elsewhere: bool) {
+        let is_new = |it: &Placed<'_>| {
+            matches!(it.verdict, Some(Verdict::NotYetKnown(_))) && it.status != OperatingStatus::Online
+        };
+        if !members.iter().any(|it| is_new(it)) || !members.iter().any(|it| it.verdict == Some(Verdict::Passing)) {
+            return;
+        }
+        let listed = format::backends(self.rows.iter().filter(|stored| stored.protocol() == protocol));
+        for placed in members.iter_mut().filter(|placed| is_new(placed)) {
+            if is_elsewhere && !placed.has_failed() && !listed.contains(&placed.member.socket()) {
+                (placed.duty, placed.is_withheld) = (Duty::Waiting, true);
+            } else if let (false, Some(Verdict::NotYetKnown(FirstProbe::Open(row)))) = (is_elsewhere, placed.verdict) {
+                self.holds.extend(row);
+            }
+        }
     }
 }
 
-fn probe_source_on(
-    subnet: SubnetId,
-    network: NetworkId,
-    address: IpAddr,
-    port: &PortRow,
-    context: &Context<'_>,
-) -> Result<Option<IpAddr>, Need> {
-    let source = match context.northbound.probe_port(subnet, network) {
-        // On a network with SLAAC subnets, Neutron gives the port an address in each of them too.
-        Some(probe) => probe.ips().filter(|ip| same_family(*ip, address)).min_by_key(|ip| distance(*ip, address)),
-        None => *context.probe_sources.and_then(|sources| sources.get(&subnet)).ok_or_else(|| Need::ProbePort {
-            subnet,
-            network,
-            project: port.project().into(),
-        })?,
-    };
-    Ok(source.filter(|source| same_family(*source, address)))
-}
-
-fn distance(a: IpAddr, b: IpAddr) -> u128 {
-    let bits = |ip| match ip {
-        IpAddr::V4(ip) => u128::from(ip.to_bits()),
-        IpAddr::V6(ip) => ip.to_bits(),
-    };
-    bits(a) ^ bits(b)
+/// A silent chassis may still forward, so its members keep their traffic when nobody else would get it.
+fn keep_the_last(members: &mut [&mut Placed<'_>]) {
+    if members.iter().all(|placed| !placed.duty.serves()) {
+        for placed in members.iter_mut().filter(|placed| placed.duty == Duty::ChassisDead && placed.is_withheld) {
+            (placed.duty, placed.is_withheld) = (Duty::LastResort, false);
+        }
+    }
 }

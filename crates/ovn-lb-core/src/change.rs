@@ -96,6 +96,8 @@ pub struct MemberUpdate {
     pub weight: Option<u16>,
     /// Whether it is a backup.
     pub backup: Option<bool>,
+    /// The port number to probe; `Some(None)` clears it.
+    pub monitor_port: Option<Option<u16>>,
 }
 
 /// The result of [`apply`].
@@ -180,6 +182,7 @@ fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>
             set(&mut member.enabled, &update.enabled);
             set(&mut member.weight, &update.weight);
             set(&mut member.backup, &update.backup);
+            set(&mut member.monitor_port, &update.monitor_port);
         }
         Change::DeleteMember(parent, id) => drop(pool(spec, *parent)?.members.remove(id)),
         Change::ReplaceMembers { pool: parent, members, without_subnet } => {
@@ -191,7 +194,7 @@ fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>
                 }
             }
         }
-        Change::SetMonitor(parent, monitor) => pool(spec, *parent)?.monitor = Some(*monitor),
+        Change::SetMonitor(parent, monitor) => pool(spec, *parent)?.set_monitor(Some(*monitor)),
         Change::DeleteMonitor(parent, _) => pool(spec, *parent)?.monitor = None,
     }
     Ok(())

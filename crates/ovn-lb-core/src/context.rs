@@ -7,7 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::northbound::rows::BALANCER;
-use crate::{LoadBalancer, NetworkId, Northbound, PortId, Southbound, Statuses, SubnetId, Vip};
+use crate::{Liveness, LoadBalancer, NetworkId, Northbound, PortId, Southbound, Statuses, SubnetId, Vip};
 
 /// The operator's choices, and what the live schema offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,10 +15,16 @@ use crate::{LoadBalancer, NetworkId, Northbound, PortId, Southbound, Statuses, S
 pub struct Settings {
     /// Accept `ROUND_ROBIN`, and serve it as `SOURCE_IP_PORT`.
     pub allow_round_robin: bool,
-    /// Attach load balancers to switches with a `localnet` port too.
+    /// Attach load balancers to external networks too.
     pub attach_to_provider_networks: bool,
     /// `selection_fields` may hold `ipv6_src` and `ipv6_dst`, as from OVN 25.03.
     pub hash_ipv6: bool,
+    /// Write only what the Python provider handles: one row for each protocol, and no helper rows.
+    pub plain_form: bool,
+    /// Write rows and make VIP ports in the way that `ovn-bgp-agent` watches for.
+    pub for_bgp_agent: bool,
+    /// The most ranges that one listener's `allowed_cidrs` may shut out. `None` stands for 5,000.
+    pub max_refused_ranges: Option<u32>,
 }
 
 impl Settings {
@@ -63,7 +69,7 @@ pub enum Need {
         subnet: SubnetId,
         /// Its network.
         network: NetworkId,
-        /// The project of a member's port, which is to own the probe port.
+        /// The project of a member's port, for where the network's own project cannot own the probe port.
         project: String,
     },
 }
@@ -139,6 +145,11 @@ pub struct Context<'a> {
     pub probe_sources: Option<&'a ProbeSources>,
     /// Whether Neutron has each port that a [`Question::Port`](crate::Question::Port) named.
     pub ports: Option<&'a BTreeMap<PortId, bool>>,
+    /// Whether each network that a [`Question::Network`](crate::Question::Network) named is external. Without this
+    /// map nothing is asked, and only a network with a router's gateway on it counts as external.
+    pub external_networks: Option<&'a BTreeMap<NetworkId, bool>>,
+    /// Which chassis are dead. Without it, none is.
+    pub chassis: Option<&'a Liveness>,
     /// The statuses that Octavia shows. Without them, those stored in the rows stand in.
     pub shown: Option<&'a Statuses>,
     /// Whether the caller has been following this load balancer, and so has seen any port go that is gone now.
@@ -164,6 +175,8 @@ impl<'a> Context<'a> {
             subnets: None,
             probe_sources: None,
             ports: None,
+            external_networks: None,
+            chassis: None,
             shown: None,
             watched: false,
             settings: Settings::default(),
@@ -184,20 +197,29 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub(crate) fn cidr_of(&self, subnet: SubnetId) -> Result<Option<IpNet>, SubnetId> {
+        match self.northbound.cidr_of(subnet) {
+            Some(cidr) => Ok(Some(cidr)),
+            None => Ok(self.fetched(subnet)?.map(|subnet| subnet.cidr)),
+        }
+    }
+
     /// All VIPs are on one network.
     pub(crate) fn vip_network(&self, spec: &LoadBalancer) -> Option<NetworkId> {
         let of_port = |vip: &Vip| self.northbound.port(vip.port?)?.1.network();
         spec.vips().find_map(|vip| vip.network).or_else(|| spec.vips().find_map(of_port))
     }
 
+    /// The port that holds a VIP's address while the VIP's own port is gone.
+    pub(crate) fn rival_of(&self, spec: &LoadBalancer, vip: &Vip) -> Option<PortId> {
+        vip.port.filter(|own| self.northbound.port(*own).is_none())?;
+        Some(self.northbound.port_at(self.vip_network(spec)?, vip.address)?.0)
+    }
+
     /// The subnet of a VIP whose range holds the address. Fails with a subnet that must be fetched.
     pub(crate) fn vip_subnet_for(&self, spec: &LoadBalancer, address: IpAddr) -> Result<Option<SubnetId>, SubnetId> {
         for subnet in spec.vips().filter_map(|vip| vip.subnet) {
-            let cidr = match self.northbound.cidr_of(subnet) {
-                Some(cidr) => Some(cidr),
-                None => self.fetched(subnet)?.map(|subnet| subnet.cidr),
-            };
-            if cidr.is_some_and(|cidr| cidr.contains(&address)) {
+            if self.cidr_of(subnet)?.is_some_and(|cidr| cidr.contains(&address)) {
                 return Ok(Some(subnet));
             }
         }

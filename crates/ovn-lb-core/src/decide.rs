@@ -1,9 +1,10 @@
 //! Whom to believe about a load balancer, and what may be removed on that word.
 
 use crate::api::{Call, Graph, Refusal};
+use crate::format::unlisted_members;
 use crate::{
     Applied, Authority, Change, Fingerprint, Intent, LoadBalancer, LoadBalancerId, Northbound, Object,
-    ProvisioningStatus, Statuses, Stored, apply, decode,
+    ProvisioningStatus, Statuses, Stored, Vip, apply, decode,
 };
 
 /// Why a load balancer is looked at.
@@ -65,12 +66,14 @@ pub struct Evidence<'a> {
     pub octavia: Option<&'a Reading>,
     /// Another program has edited the rows so lately that it may be in the middle of a request.
     pub is_being_edited: bool,
+    /// The rows may be from a backup, and so older than Octavia although their marker is good.
+    pub is_doubted: bool,
 }
 
 impl<'a> Evidence<'a> {
     /// Evidence about rows that nobody else is editing.
     pub fn new(northbound: &'a Northbound, octavia: Option<&'a Reading>) -> Self {
-        Self { northbound, octavia, is_being_edited: false }
+        Self { northbound, octavia, is_being_edited: false, is_doubted: false }
     }
 }
 
@@ -158,7 +161,19 @@ impl Case<'_> {
         self.evidence.octavia.map(|reading| &reading.answer).ok_or(Decision::NeedsOctavia(source))
     }
 
+    /// Some releases of Octavia leave the ports of additional VIPs out of their replies.
+    fn with_ports(&self, mut spec: LoadBalancer) -> LoadBalancer {
+        let port_of = |vip: &Vip| {
+            let mut stored = self.stored.spec().into_iter().flat_map(|rows| &rows.additional_vips);
+            let in_rows = stored.find(|other| other.address == vip.address).and_then(|other| other.port);
+            vip.port.or(in_rows).or_else(|| Some(self.evidence.northbound.port_at(vip.network?, vip.address)?.0))
+        };
+        spec.additional_vips = spec.additional_vips.iter().map(|vip| Vip { port: port_of(vip), ..*vip }).collect();
+        spec
+    }
+
     fn intent(&self, spec: Option<LoadBalancer>, authority: Authority) -> Intent {
+        let spec = spec.map(|spec| self.with_ports(spec));
         let now = || self.evidence.northbound.fingerprint(self.id);
         let basis = self.evidence.octavia.map_or_else(now, |reading| reading.basis);
         let mut intent = Intent::new(self.id, spec, authority, basis);
@@ -185,13 +200,17 @@ impl Case<'_> {
         // The rows cost nothing to read, so they are the base wherever they can be trusted.
         let on_rows = match (&call.change, &self.stored) {
             (Change::CreateLoadBalancer(_) | Change::DeleteLoadBalancer(_), rows) => apply_to(rows.spec().cloned()),
-            (_, Stored::Marked(spec)) if !is_failover => apply_to(Some(spec.clone())),
+            (_, Stored::Marked(spec)) if !is_failover && !self.evidence.is_doubted => call
+                .premises
+                .iter()
+                .all(|premise| premise.holds_for(spec))
+                .then(|| apply_to(Some(spec.clone())))
+                .flatten(),
             _ => None,
         };
         if let Some(intent) = on_rows {
             return Ok(intent);
         }
-        // Only the REST API shows which children a failover must take out of ERROR.
         let (base, graph) = match self.answer(if is_failover { Source::RestApi } else { Source::GetSocket })? {
             Answer::Gone => (None, None),
             Answer::Spec(spec) => (Some(supported(spec)?), None),
@@ -200,9 +219,14 @@ impl Case<'_> {
         let mut intent = apply_to(base.clone()).ok_or(Skip::Gone)?;
         intent.leftovers.add_spec(base.as_ref());
         intent.shown = is_failover.then(Statuses::new);
-        if let Some(graph) = graph.filter(|_| is_failover) {
-            intent.locks.merge(graph.failover_locks());
-            intent.take_note_of(graph);
+        match graph {
+            _ if !is_failover => {}
+            Some(graph) => {
+                intent.locks.merge(graph.failover_locks());
+                intent.take_note_of(graph);
+            }
+            // Any child may be in ERROR, and all have been rebuilt.
+            None => intent.locks.changed.extend(base.iter().flat_map(LoadBalancer::objects)),
         }
         Ok(intent)
     }
@@ -215,7 +239,9 @@ impl Case<'_> {
                 _ => Decision::NeedsOctavia(Source::RestApi),
             });
         };
-        let is_provisional = self.evidence.is_being_edited || self.stored.needs_octavia();
+        let Evidence { northbound, is_being_edited, is_doubted, .. } = self.evidence;
+        let is_unclear = matches!(self.stored, Stored::Unmarked(_)) && !unlisted_members(northbound, spec).is_empty();
+        let is_provisional = is_being_edited || is_doubted || is_unclear || self.stored.needs_octavia();
         Ok(Intent { is_provisional, ..self.intent(Some(spec.clone()), self.stored.authority()) })
     }
 
@@ -226,14 +252,33 @@ impl Case<'_> {
         match self.answer(Source::RestApi)? {
             // After a rollback, the Python provider deletes a load balancer and leaves its ACLs.
             Answer::Gone if self.stored == Stored::Absent => self.removal(),
+            // A repair that was killed, or a restore, can leave the rows of a deleted load balancer. A deletion takes
+            // the VIP port with it, which tells that case from an Octavia that has lost its data.
+            Answer::Gone if matches!(self.stored, Stored::Marked(_)) => {
+                let port = self.stored.spec().and_then(|spec| spec.vip.port).ok_or(Skip::Gone)?;
+                Ok(Intent { unless_port_exists: Some(port), ..self.removal()? })
+            }
             Answer::Graph(graph) if !graph.is_pending() => {
-                match self.stored.spared(graph.spec.as_ref().ok().and_then(Option::as_ref)) {
-                    Some(spec) => Ok(self.compared(graph, spec.clone(), Authority::DerivedOnly)),
+                let in_octavia = graph.spec.as_ref().ok().and_then(Option::as_ref);
+                match self.stored.spared(in_octavia) {
+                    Some(spec) => {
+                        Ok(self.compared(graph, self.without_disabled(spec, in_octavia), Authority::DerivedOnly))
+                    }
                     None => self.comparison(),
                 }
             }
             _ => self.comparison(),
         }
+    }
+
+    /// Keeps out the members that the Python provider has left out because they are disabled.
+    fn without_disabled(&self, rows: &LoadBalancer, in_octavia: Option<&LoadBalancer>) -> LoadBalancer {
+        let (mut spec, mut disabled) = (rows.clone(), unlisted_members(self.evidence.northbound, rows));
+        disabled.retain(|id| in_octavia.is_some_and(|it| it.members().any(|(other, it)| other == *id && !it.enabled)));
+        for (id, member) in spec.pools.values_mut().flat_map(|pool| &mut pool.members) {
+            member.enabled &= !disabled.contains(id);
+        }
+        spec
     }
 
     fn comparison(&self) -> Outcome {

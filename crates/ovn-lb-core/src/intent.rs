@@ -21,6 +21,8 @@ pub struct Intent {
     pub(crate) is_awaited: bool,
     /// There are no rows, and without its port the VIP's address may be another's by now.
     pub(crate) needs_vip_port: bool,
+    /// Nothing is done if Neutron has this port.
+    pub(crate) unless_port_exists: Option<PortId>,
     pub(crate) prune: bool,
     pub(crate) locks: Locks,
     pub(crate) shown: Option<Statuses>,
@@ -34,8 +36,22 @@ impl Intent {
         authority: Authority,
         basis: Fingerprint,
     ) -> Self {
-        let (is_provisional, is_awaited, needs_vip_port, prune, locks, shown, leftovers) = Default::default();
-        Self { id, spec, authority, basis, is_provisional, is_awaited, needs_vip_port, prune, locks, shown, leftovers }
+        let (is_provisional, is_awaited, needs_vip_port, unless_port_exists) = Default::default();
+        let (prune, locks, shown, leftovers) = Default::default();
+        Self {
+            id,
+            spec,
+            authority,
+            basis,
+            is_provisional,
+            is_awaited,
+            needs_vip_port,
+            unless_port_exists,
+            prune,
+            locks,
+            shown,
+            leftovers,
+        }
     }
 
     /// Holds rows against all that they themselves ask for, trustworthy or not. Its plan must never be committed.
@@ -65,6 +81,11 @@ impl Intent {
     /// Whether the rows may be wrong, so that only their attachments are kept up. A repair must follow.
     pub fn is_provisional(&self) -> bool {
         self.is_provisional
+    }
+
+    /// Whether a tenant waits for the outcome.
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited
     }
 
     /// What Octavia has locked, and the report must release.

@@ -42,15 +42,20 @@ mod change;
 mod context;
 mod decide;
 mod diff;
+mod duty;
 mod format;
+mod health;
 mod ids;
 mod intent;
+mod liveness;
 mod northbound;
+mod place;
 mod plan;
 mod ports;
 mod render;
 mod replica;
 mod report;
+mod rollback;
 mod southbound;
 mod spec;
 mod status;
@@ -59,7 +64,6 @@ pub use ipnet::IpNet;
 pub use ovsdb_proto;
 pub use uuid::Uuid;
 
-pub use self::assess::Duty;
 pub use self::change::{
     Applied, Change, ListenerUpdate, LoadBalancerUpdate, MemberUpdate, PoolUpdate, UnknownObject, apply,
 };
@@ -68,17 +72,21 @@ pub use self::decide::{Answer, Cause, Decision, Evidence, Reading, Skip, Source,
 #[doc(hidden)]
 pub use self::diff::bracket_mappings;
 pub use self::diff::{Fault, Finding, Plan, diff, diff_attachments, diff_deletion, transaction};
+pub use self::duty::Duty;
 pub use self::format::{Damage, Stored, decode};
 pub use self::ids::{
     FloatingIpId, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId,
 };
 pub use self::intent::{Intent, Leftovers};
+pub use self::liveness::Liveness;
 pub use self::northbound::{Fingerprint, Northbound};
 pub use self::plan::{Obstacle, Planned, Question, plan};
 pub use self::ports::PortLabels;
 pub use self::render::{Attachment, AttachmentReason, Wanted, floating_ips_to_give_back, render};
 pub use self::replica::{Affected, ReplicaError, Topic};
 pub use self::report::{Locks, OperatingStatus, ProvisioningStatus, Record, Statuses, health_report};
+#[doc(hidden)]
+pub use self::rollback::{Loss, losses_in_rollback};
 pub use self::southbound::Southbound;
 pub use self::spec::{
     Algorithm, HealthMonitor, Listener, LoadBalancer, Member, MemberAddress, Persistence, Pool, Protocol, Timing, Vip,

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use ovsdb_proto::Operation;
 
 use crate::{
-    Context, Intent, Need, Plan, PortId, Statuses, Wanted, diff, diff_attachments, diff_deletion, render, transaction,
+    Context, Intent, LoadBalancer, Need, NetworkId, Object, OperatingStatus, Plan, PortId, Statuses, Wanted, diff,
+    diff_attachments, diff_deletion, render, transaction,
 };
 
 /// The result of [`plan`].
@@ -45,6 +46,9 @@ pub enum Obstacle {
     /// The load balancer has neither rows nor its VIP port.
     #[error("its VIP port is gone, so the address may be another's; it can only be deleted")]
     VipPortGone,
+    /// Octavia does not have the load balancer, but it was never deleted properly, so its rows stay.
+    #[error("Octavia does not have it, but its VIP port exists; the sync utility's --prune removes its rows")]
+    VipPortRemains,
 }
 
 /// Something that only Neutron knows.
@@ -55,6 +59,8 @@ pub enum Question {
     Need(Need),
     /// Whether this port exists, for [`Context::ports`].
     Port(PortId),
+    /// Whether this network is external, for [`Context::external_networks`].
+    Network(NetworkId),
 }
 
 /// Works out what to write and to report. The intent sets the context's `authority` and `prune`.
@@ -63,23 +69,56 @@ pub fn plan(intent: &Intent, context: &Context<'_>) -> Result<Planned, Obstacle>
     if northbound.fingerprint(intent.id) != intent.basis {
         return Err(Obstacle::RowsChanged);
     }
+    let exists = |port| {
+        let answer = context.ports.and_then(|ports| ports.get(&port)).copied();
+        answer.ok_or_else(|| Obstacle::NeedsNeutron([Question::Port(port)].into()))
+    };
+    if intent.unless_port_exists.map_or(Ok(false), exists)? {
+        return Err(Obstacle::VipPortRemains);
+    }
     let (plan, wanted) = match &intent.spec {
         None => (diff_deletion(northbound, intent.id), None),
         Some(spec) => {
-            if let Some(port) = spec.vip.port.filter(|port| intent.needs_vip_port && northbound.port(*port).is_none()) {
-                let exists = context.ports.and_then(|ports| ports.get(&port)).copied();
-                if !exists.ok_or_else(|| Obstacle::NeedsNeutron([Question::Port(port)].into()))? {
-                    return Err(Obstacle::VipPortGone);
-                }
+            let rival = context.rival_of(spec, &spec.vip).filter(|_| !intent.is_provisional);
+            let unseen = spec.vip.port.filter(|port| northbound.port(*port).is_none());
+            // The replica may lag, so only Neutron can say that a port is gone.
+            let is_gone = !unseen.filter(|_| intent.needs_vip_port || rival.is_some()).map_or(Ok(true), exists)?;
+            if is_gone && intent.needs_vip_port {
+                return Err(Obstacle::VipPortGone);
             }
             let shown = context.shown.or(intent.shown.as_ref().filter(|_| !intent.is_awaited));
             let context = Context { authority: intent.authority, prune: intent.prune, shown, ..*context };
-            let wanted = render(spec, &context)
-                .map_err(|needs| Obstacle::NeedsNeutron(needs.into_iter().map(Question::Need).collect()))?;
+            let wanted = match rival.filter(|_| is_gone) {
+                Some(rival) => displaced(spec, rival, &context)?,
+                None => rendered(spec, &context)?,
+            };
             let compare = if intent.is_provisional { diff_attachments } else { diff };
             (compare(northbound, &wanted), Some(wanted))
         }
     };
     let must_be_sent = intent.is_awaited || !plan.is_empty();
     Ok(Planned { plan: if intent.is_awaited { plan.guard_row_set() } else { plan }, wanted, must_be_sent })
+}
+
+fn rendered(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Obstacle> {
+    let wanted = render(spec, context)
+        .map_err(|needs| Obstacle::NeedsNeutron(needs.into_iter().map(Question::Need).collect()))?;
+    if context.external_networks.is_some() && !wanted.doubtful_networks.is_empty() {
+        return Err(Obstacle::NeedsNeutron(wanted.doubtful_networks.into_iter().map(Question::Network).collect()));
+    }
+    Ok(wanted)
+}
+
+/// Rows would take the traffic of the port that has the VIP's address now, so there are none.
+fn displaced(spec: &LoadBalancer, rival: PortId, context: &Context<'_>) -> Result<Wanted, Obstacle> {
+    let mut unmonitored = spec.clone();
+    unmonitored.pools.values_mut().for_each(|pool| pool.monitor = None);
+    let mut wanted = rendered(&unmonitored, context)?;
+    (wanted.rows, wanted.groups, wanted.centralise, wanted.attachments) = Default::default();
+    for (object, status) in &mut wanted.statuses {
+        if !matches!(object, Object::Member(_)) && *status == OperatingStatus::Online {
+            *status = OperatingStatus::Error;
+        }
+    }
+    Ok(Wanted { displaced_by: Some(rival), ..wanted })
 }

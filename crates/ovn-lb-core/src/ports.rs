@@ -62,7 +62,7 @@ impl PortLabels {
 
     /// Whether the port goes with the load balancer. `is_its_vip` says that the load balancer names this port.
     pub fn is_deleted_with(&self, id: LoadBalancerId, is_its_vip: bool) -> bool {
-        self.vip_of() == Some(id) || (is_its_vip && self.is_legacy_vip_of(id))
+        self.vip_of() == Some(id) || (self.is_legacy_vip_of(id) && (is_its_vip || !self.device_id.is_empty()))
     }
 
     /// The subnet that is probed from this port.

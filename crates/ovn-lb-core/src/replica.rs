@@ -44,6 +44,10 @@ pub(crate) enum About {
     Subnet(SubnetId),
     /// The probe results of a port, by port number.
     Probes(PortId, u16),
+    /// The allowed address pairs of a network's ports.
+    AddressPairs(NetworkId),
+    /// The chassis on the host whose name has this hash.
+    Host(u64),
 }
 
 /// What an update touched.
@@ -56,6 +60,8 @@ pub struct Affected {
     pub touched: BTreeSet<LoadBalancerId>,
     /// Those whose rows or checks changed without a new marker, as they do when another program writes them.
     pub edited: BTreeSet<LoadBalancerId>,
+    /// Those that a restore of the database has changed. See [`Evidence::is_doubted`](crate::Evidence::is_doubted).
+    pub restored: BTreeSet<LoadBalancerId>,
 }
 
 /// A typed row. An insert is a diff against the default row, so one method serves both.

@@ -4,12 +4,21 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use ovsdb_proto::{Atom, Datum, Monitor, Updates};
+use ovsdb_proto::{Atom, Condition, Datum, Monitor, Operation, Updates};
+use uuid::Uuid;
 
 use crate::replica::{About, Columns, Index, Table, each_row, take_row, text};
 use crate::{Affected, PortId, Protocol, ReplicaError, Topic};
 
 const TABLE: &str = "Service_Monitor";
+/// A status that keeps traffic away, and that probes overwrite but never write.
+const HELD: &str = "error";
+
+/// Keeps traffic from a backend until its first probe ends. It does nothing once there is a result.
+pub(crate) fn hold(row: Uuid) -> Operation {
+    let conditions = vec![Condition::uuid(row), Condition::equal("status", Datum::Set(Vec::new()))];
+    Operation::Update { table: TABLE.into(), conditions, row: [("status".into(), HELD.into())].into() }
+}
 
 /// What OVN probes. Load balancers with the same backend share its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +35,7 @@ pub(crate) enum Verdict {
     NotProbed,
     Up,
     Down,
-    /// Newer OVN creates rows as `offline`, so this may only mean "not probed yet".
+    /// Newer OVN creates rows as `offline`, and so does a [`hold`], so this may only mean "not probed yet".
     DownFromBirth(Duration),
 }
 
@@ -38,6 +47,7 @@ struct ServiceMonitor {
     protocol: Box<str>,
     of_other_type: bool,
     verdict: Verdict,
+    is_held: bool,
 }
 
 impl Columns for ServiceMonitor {
@@ -52,9 +62,10 @@ impl Columns for ServiceMonitor {
             "protocol" => self.protocol = text(diff).into(),
             "type" => self.of_other_type = !matches!(text(diff), "" | "load-balancer"),
             "status" => {
+                self.is_held = text(diff) == HELD;
                 self.verdict = match text(diff) {
                     "online" => Verdict::Up,
-                    "offline" | "error" => Verdict::Down,
+                    "offline" | HELD => Verdict::Down,
                     _ => Verdict::NotProbed,
                 }
             }
@@ -129,7 +140,8 @@ impl Southbound {
                 }
             }
             if let Some(mut row) = new {
-                if let (None, Verdict::Down, Some(now)) = (old, row.verdict, now) {
+                let is_unproven = old.is_none_or(|old| old.verdict == Verdict::NotProbed && row.is_held);
+                if let (true, Verdict::Down, Some(now)) = (is_unproven, row.verdict, now) {
                     row.verdict = Verdict::DownFromBirth(now);
                 }
                 self.rows.insert(uuid, row);
@@ -144,7 +156,7 @@ impl Southbound {
         self.rows.values().filter(|row| row.verdict == Verdict::Down).filter_map(|row| row.address).collect()
     }
 
-    pub(crate) fn verdict(&self, backend: Backend) -> Verdict {
-        self.by_backend.get(backend).find_map(|uuid| self.rows.get(&uuid)).map(|row| row.verdict).unwrap_or_default()
+    pub(crate) fn verdict(&self, backend: Backend) -> Option<(Uuid, Verdict)> {
+        self.by_backend.get(backend).find_map(|uuid| Some((uuid, self.rows.get(&uuid)?.verdict)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::{AddrParseError, IpAddr};
+use std::net::{AddrParseError, IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -96,7 +96,7 @@ impl Vip {
     }
 }
 
-/// A transport protocol. Each one in use gets a row.
+/// A transport protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -196,8 +196,23 @@ impl Pool {
         Self { protocol, enabled: true, algorithm, persistence, members, monitor }
     }
 
-    pub(crate) fn is_sticky(&self) -> bool {
-        self.algorithm == Algorithm::SourceIp || self.persistence.is_some()
+    pub(crate) fn set_monitor(&mut self, monitor: Option<HealthMonitor>) {
+        let differs = |protocol: &Protocol| *protocol != self.protocol;
+        self.monitor = monitor.map(|it| HealthMonitor { protocol: it.protocol.filter(differs), ..it });
+    }
+
+    /// The protocol and port number at which a member is probed. Nothing can probe SCTP.
+    pub(crate) fn probe_target(&self, member: &Member) -> (Protocol, u16) {
+        match (self.monitor.and_then(|monitor| monitor.protocol), member.monitor_port) {
+            (Some(Protocol::Sctp), _) => (Protocol::Sctp, member.port),
+            (_, None) => (self.protocol, member.port),
+            (protocol, Some(port)) => (protocol.unwrap_or(self.protocol), port),
+        }
+    }
+
+    /// OVN acts only on probes of a backend's own port, so such a pool's failed members are taken out by the caller.
+    pub(crate) fn is_probed_elsewhere(&self) -> bool {
+        self.members.values().any(|member| self.probe_target(member) != (self.protocol, member.port))
     }
 
     /// The pool and its children.
@@ -223,12 +238,19 @@ pub struct Member {
     pub weight: u16,
     /// Whether it serves only while no ordinary member can.
     pub backup: bool,
+    /// The port number that its pool's monitor probes instead of `port`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub monitor_port: Option<u16>,
 }
 
 impl Member {
     /// An enabled, ordinary member of weight 1.
     pub fn new(address: impl Into<MemberAddress>, port: u16, subnet: Option<SubnetId>) -> Self {
-        Self { address: address.into(), port, subnet, enabled: true, weight: 1, backup: false }
+        Self { address: address.into(), port, subnet, enabled: true, weight: 1, backup: false, monitor_port: None }
+    }
+
+    pub(crate) fn socket(&self) -> SocketAddr {
+        SocketAddr::new(self.address.ip(), self.port)
     }
 
     pub(crate) fn could_serve(&self) -> bool {
@@ -289,7 +311,7 @@ impl fmt::Display for MemberAddress {
     }
 }
 
-/// A health monitor. Its probes use the pool's protocol.
+/// A health monitor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HealthMonitor {
@@ -299,12 +321,15 @@ pub struct HealthMonitor {
     pub enabled: bool,
     /// How members are probed.
     pub timing: Timing,
+    /// The protocol of its type, if that is not the pool's. It applies to a [`Member::monitor_port`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
 }
 
 impl HealthMonitor {
     /// An enabled monitor.
     pub fn new(id: MonitorId, timing: Timing) -> Self {
-        Self { id, enabled: true, timing }
+        Self { id, enabled: true, timing, protocol: None }
     }
 }
 

@@ -17,10 +17,11 @@ pub(crate) fn current(spec: &LoadBalancer, assessment: &Assessment<'_>, context:
 /// What Octavia must be showing if it was told what the rows store. Objects that the rows lack are left out.
 pub(crate) fn presumed(spec: &LoadBalancer, assessment: &Assessment<'_>, context: &Context<'_>) -> Statuses {
     statuses(spec, assessment, context, |placed| {
-        let had_failed = assessment.stored.get(&placed.id) == Some(&OperatingStatus::Error);
-        match (had_failed, placed.has_failed()) {
-            (true, false) => (OperatingStatus::Error, true),
-            (false, true) => (OperatingStatus::Online, false),
+        use OperatingStatus::{Error, NoMonitor, Online};
+        match (assessment.stored.get(&placed.id).copied(), placed.has_failed()) {
+            (Some(Error), false) => (Error, true),
+            (Some(stored @ (Online | NoMonitor)), _) if placed.is_on_duty => (stored, false),
+            (stored, true) if stored != Some(Error) => (Online, false),
             (_, has_failed) => (placed.status, has_failed),
         }
     })

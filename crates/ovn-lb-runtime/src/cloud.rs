@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use ovn_lb_core::Settings;
-
 use crate::cleanup::Cleanup;
 use crate::committer::Committer;
 use crate::config::Config;
@@ -31,13 +29,11 @@ pub struct Cloud {
 impl Cloud {
     /// Returns at once. The connections are made, and remade, in the background.
     pub fn connect(config: &Config, observer: Arc<dyn Observer>) -> (Self, Ovn) {
-        let mut settings = Settings::default();
-        settings.allow_round_robin = config.agent.allow_round_robin;
-        settings.attach_to_provider_networks = config.agent.attach_to_provider_networks;
-        let replicas = Arc::new(Replicas::new(settings, observer));
+        let replicas = Arc::new(Replicas::new(config.agent.settings, observer));
         let ovn = Ovn::connect(config, &replicas);
         let services = Services {
             northbound: Arc::new(ovn.northbound.clone()),
+            southbound: Some(Arc::new(ovn.southbound.clone())),
             neutron: Arc::new(NeutronClient(Service::neutron(config))),
             octavia: Arc::new(OctaviaClient::new(config)),
         };
@@ -49,6 +45,7 @@ impl Cloud {
         let executor = Arc::new(Executor {
             replicas: replicas.clone(),
             neutron: services.neutron.clone(),
+            southbound: services.southbound.clone(),
             probe_ports: probe_ports.clone(),
             committer: Committer::new(services.northbound.clone()),
         });

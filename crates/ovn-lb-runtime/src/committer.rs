@@ -17,13 +17,16 @@ type Outcome = Result<(), TransactError>;
 
 pub struct Committer {
     database: Arc<dyn Database>,
-    batcher: Batcher<Plan, Outcome>,
+    /// Apart, so that no request waits behind a flood of events.
+    awaited: Batcher<Plan, Outcome>,
+    others: Batcher<Plan, Outcome>,
     failed_guards: AtomicU64,
 }
 
 impl Committer {
     pub fn new(database: Arc<dyn Database>) -> Self {
-        Self { database, batcher: Batcher::new(1, TRANSACTION_SIZE), failed_guards: 0.into() }
+        let batcher = || Batcher::new(1, TRANSACTION_SIZE);
+        Self { database, awaited: batcher(), others: batcher(), failed_guards: 0.into() }
     }
 
     pub fn require_northbound(&self) -> Result<(), Setback> {
@@ -35,8 +38,9 @@ impl Committer {
         self.failed_guards.load(Ordering::Relaxed)
     }
 
-    pub async fn commit(&self, plan: Plan, members: usize) -> Result<(), Setback> {
-        match self.batcher.submit(plan, 2048 + 256 * members, |plans| self.send(plans)).await {
+    pub async fn commit(&self, plan: Plan, members: usize, is_awaited: bool) -> Result<(), Setback> {
+        let batcher = if is_awaited { &self.awaited } else { &self.others };
+        match batcher.submit(plan, 2048 + 256 * members, |plans| self.send(plans)).await {
             Some(Ok(())) => Ok(()),
             None | Some(Err(TransactError::Conflict { .. })) => {
                 self.failed_guards.fetch_add(1, Ordering::Relaxed);

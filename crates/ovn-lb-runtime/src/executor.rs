@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ovn_lb_core::{
-    Finding, Intent, Locks, Need, Obstacle, Planned, PortId, ProbeSources, Question, Record, Statuses, SubnetId,
+    Fault, Finding, Intent, Locks, Need, Obstacle, Planned, PortId, ProbeSources, Question, Record, Statuses, SubnetId,
     Wanted, plan,
 };
-use tracing::debug;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
 
 use crate::committer::Committer;
 use crate::probe_ports::ProbePorts;
 use crate::replicas::Replicas;
 use crate::retry::Setback;
-use crate::services::{CallError, Neutron, PortFilter};
+use crate::services::{CallError, Database, Neutron, PortFilter, SECOND_OPINION};
+
+const SOUTHBOUND_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -59,6 +63,7 @@ struct Answers {
 pub struct Executor {
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) neutron: Arc<dyn Neutron>,
+    pub(crate) southbound: Option<Arc<dyn Database>>,
     pub(crate) probe_ports: Arc<ProbePorts>,
     pub committer: Committer,
 }
@@ -81,13 +86,41 @@ impl Executor {
         };
         let findings = plan.findings().to_vec();
         if must_be_sent && !options.dry_run {
-            self.committer.commit(plan, wanted.as_ref().map_or(0, |wanted| wanted.duties.len())).await?;
+            let members = wanted.as_ref().map_or(0, |wanted| wanted.duties.len());
+            self.committer.commit(plan, members, intent.is_awaited()).await?;
+            if findings.iter().any(|finding| *finding.fault() == Fault::AclsRemoved) {
+                warn!("its ACLs had been removed and are back; some releases of Neutron's sync utility do that");
+            }
             findings.iter().for_each(|finding| debug!("put right: {finding}"));
             if !intent.is_provisional() {
                 self.replicas.observer.rewrote(intent.id());
             }
         }
+        if !options.dry_run {
+            if !intent.is_provisional() {
+                self.replicas.settle_doubt(intent.id());
+            }
+            Box::pin(self.hold_newcomers(wanted.as_ref())).await;
+        }
         Ok(Done { wanted, findings, missing_probe_ports: answers.missing_probe_ports })
+    }
+
+    /// Without this they get traffic a little early, as OVN would have it, so a failure stops nothing.
+    async fn hold_newcomers(&self, wanted: Option<&Wanted>) {
+        let operations = wanted.map(Wanted::southbound_operations).unwrap_or_default();
+        if let Some(southbound) = self.southbound.as_ref().filter(|_| !operations.is_empty())
+            && let Ok(Err(cause)) = timeout(SOUTHBOUND_PATIENCE, southbound.transact(operations)).await
+        {
+            debug!("new members get traffic before their first probe: {cause}");
+        }
+    }
+
+    async fn port_exists(&self, id: PortId) -> Result<bool, CallError> {
+        if self.neutron.ports(PortFilter::Ids(&[id])).await?.is_empty() {
+            sleep(SECOND_OPINION).await;
+            return Ok(!self.neutron.ports(PortFilter::Ids(&[id])).await?.is_empty());
+        }
+        Ok(true)
     }
 
     fn plan(&self, intent: &Intent, options: Options<'_>, answers: &Answers) -> Result<Planned, Obstacle> {
@@ -114,7 +147,10 @@ impl Executor {
                 answers.probe_sources.insert(subnet, source);
             }
             Question::Port(id) => {
-                answers.ports.insert(id, !self.neutron.ports(PortFilter::Ids(&[id])).await?.is_empty());
+                answers.ports.insert(id, self.port_exists(id).await?);
+            }
+            Question::Network(id) => {
+                self.replicas.learn_network(id, self.neutron.network(id).await?.is_some_and(|it| it.is_external));
             }
             other => return Err(Setback::Obstacle(Obstacle::NeedsNeutron([other].into()))),
         }

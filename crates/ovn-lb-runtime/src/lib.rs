@@ -6,6 +6,7 @@
 #![doc(hidden)]
 
 mod batch;
+pub mod chassis;
 pub mod cleanup;
 pub mod cloud;
 mod committer;

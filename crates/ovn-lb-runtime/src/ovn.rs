@@ -12,6 +12,8 @@ use crate::config::Config;
 use crate::replicas::Replicas;
 use crate::services::Database;
 
+/// The lock on Northbound that the leading agent holds.
+pub const LEADER_LOCK: &str = "octavia_ovn_agent_leader";
 /// How long a command keeps trying a database that has refused it, which is enough for an election.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -87,10 +89,16 @@ pub struct Ovn {
 
 impl Ovn {
     pub fn connect(config: &Config, replicas: &Arc<Replicas>) -> Self {
-        Self {
-            northbound: Client::spawn(config.northbound.client_config(), NorthboundFeed(replicas.clone())),
-            southbound: Client::spawn(config.southbound.client_config(), SouthboundFeed(replicas.clone())),
-        }
+        let northbound = Client::spawn(config.northbound.client_config(), NorthboundFeed(replicas.clone()));
+        let southbound = Client::spawn(config.southbound.client_config(), SouthboundFeed(replicas.clone()));
+        let (mut state, replicas) = (southbound.state(), replicas.clone());
+        tokio::spawn(async move {
+            while state.changed().await.is_ok() {
+                let is_ready = matches!(*state.borrow_and_update(), ConnectionState::Ready { .. });
+                replicas.set_southbound_current(is_ready);
+            }
+        });
+        Self { northbound, southbound }
     }
 
     /// For a command: waits for both replicas. Without Southbound it goes on, and members stay as they were.

@@ -1,5 +1,6 @@
 //! The life of the port from which a subnet's members are probed: made on first use, deleted with its last user.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -65,22 +66,41 @@ impl ProbePorts {
         Ok(ports.iter().find_map(|port| port.addresses_on(subnet).next()))
     }
 
-    /// `None` if Neutron refuses, as it does when the subnet or the project's quota is full.
-    async fn make(
-        &self,
-        subnet: SubnetId,
-        network_id: NetworkId,
-        project_id: String,
-    ) -> Result<Option<IpAddr>, CallError> {
-        let (labels, fixed_ips) = (PortLabels::probe(subnet), [FixedIp { subnet_id: subnet, ip_address: None }]);
-        let port = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: Some(false) };
-        match self.neutron.create_port(&port).await {
-            Ok(port) => Ok(port.addresses_on(subnet).next()),
-            Err(refusal @ CallError::Refused { .. }) => {
-                warn!("Neutron refuses a port to probe subnet {subnet} from: {refusal}");
-                Ok(None)
+    /// `None` if Neutron refuses, as it does when the subnet or the quotas are full.
+    async fn make(&self, subnet: SubnetId, network_id: NetworkId, user: String) -> Result<Option<IpAddr>, CallError> {
+        // The port serves every project on the network, so no guest should own it unless the owner's quota is full.
+        let owner = self.neutron.network(network_id).await?.map(|network| network.project_id);
+        let mut projects: Vec<_> = owner.into_iter().chain([user]).collect();
+        projects.dedup();
+        for project_id in projects {
+            let (labels, fixed_ips) = (PortLabels::probe(subnet), [FixedIp { subnet_id: subnet, ip_address: None }]);
+            let port = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: Some(false) };
+            match self.neutron.create_port(&port).await {
+                Ok(port) => return Ok(port.addresses_on(subnet).next()),
+                Err(refusal @ CallError::Refused { .. }) => {
+                    warn!("Neutron refuses a port to probe subnet {subnet} from: {refusal}");
+                }
+                Err(outage) => return Err(outage),
             }
-            Err(outage) => Err(outage),
         }
+        Ok(None)
+    }
+
+    /// Deletes the ports of projects that have left a shared network. The leader sees each go, and makes a new one.
+    pub async fn delete_those_of_former_guests(
+        &self,
+        owners: &mut BTreeMap<NetworkId, String>,
+    ) -> Result<(), CallError> {
+        let lone = self.replicas.northbound(|northbound| northbound.lone_probe_ports());
+        owners.retain(|known, _| lone.iter().any(|(_, network, _)| network == known));
+        for (port, network, project) in lone {
+            if !owners.contains_key(&network) {
+                owners.extend(self.neutron.network(network).await?.map(|it| (network, it.project_id)));
+            }
+            if owners.get(&network).is_some_and(|owner| *owner != project) {
+                delete_port(&*self.neutron, port, "probe").await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use ovn_lb_core::{
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use tracing::warn;
+use tracing::{error, warn};
 
 use crate::cleanup::Cleanup;
 use crate::executor::{Done, Executor, Options};
@@ -61,6 +61,7 @@ pub struct Comparison {
     pub differences: Vec<String>,
     pub spec: LoadBalancer,
     pub wanted: Wanted,
+    pub has_https: bool,
     /// Why the statuses did not reach Octavia.
     pub unreported: Option<Setback>,
 }
@@ -113,14 +114,21 @@ impl Repairer {
             Decision::Proceed(intent) => {
                 let inserts = intent.spec().is_some() && reading.basis == Fingerprint::default() && !dry_run;
                 self.unconfirmed.lock().extend(inserts.then_some(id));
-                self.carry_out(&intent, asked, dry_run).await
+                let has_https = matches!(&reading.answer, Answer::Graph(graph) if graph.has_https);
+                self.carry_out(&intent, asked, has_https, dry_run).await
             }
             Decision::Skip(skip) => Ok(Repair::Skipped(skip)),
             _ => Err(Setback::Stale),
         }
     }
 
-    async fn carry_out(&self, intent: &Intent, asked: Instant, dry_run: bool) -> Result<Repair, Setback> {
+    async fn carry_out(
+        &self,
+        intent: &Intent,
+        asked: Instant,
+        has_https: bool,
+        dry_run: bool,
+    ) -> Result<Repair, Setback> {
         let id = intent.id();
         let shown = intent.shown().map(|read| self.health.still_certain(id, read, asked));
         let options = Options { dry_run, shown: shown.as_ref(), watched: false };
@@ -132,6 +140,10 @@ impl Repairer {
             }
             return Ok(Repair::Removed(differences));
         };
+        if let Some(rival) = wanted.displaced_by.filter(|_| !dry_run) {
+            let vip = spec.vip.address;
+            error!("its VIP {vip} now belongs to the port {rival}, so it gets no rows; delete it and create it again");
+        }
         differences.extend(missing_probe_ports.iter().map(|subnet| format!("subnet {subnet} has no probe port")));
 
         let mut unreported = None;
@@ -150,9 +162,9 @@ impl Repairer {
             && !findings.is_empty()
             && let Err(cause) = self.cleanup.clear(id, intent.leftovers()).await
         {
-            warn!("cannot clean up after its former members: {cause}");
+            warn!("the leader will clean up after its former members: {cause}");
         }
-        Ok(Repair::Compared(Box::new(Comparison { differences, spec, wanted, unreported })))
+        Ok(Repair::Compared(Box::new(Comparison { differences, spec, wanted, has_https, unreported })))
     }
 
     /// Takes back rows that were inserted for load balancers which Octavia has begun to delete since it was read.

@@ -1,13 +1,14 @@
 //! The copies of OVN's two databases, and what Neutron has said besides.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ovn_lb_core::{
-    Affected, Context, Fingerprint, LoadBalancerId, Northbound, ReplicaError, Settings, Southbound, Stored, Subnet,
-    SubnetId, Subnets, Wanted, decode,
+    Affected, Context, Fingerprint, Liveness, LoadBalancerId, NetworkId, Northbound, ReplicaError, Settings,
+    Southbound, Stored, Subnet, SubnetId, Subnets, Wanted, decode,
 };
 use ovsdb_proto::{Schema, Updates};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 /// Fetched subnets are forgotten beyond this number, so that deleted ones do not pile up.
@@ -33,26 +34,35 @@ impl Observer for () {}
 struct Models {
     northbound: Northbound,
     southbound: Southbound,
+    is_southbound_current: bool,
     subnets: Subnets,
+    external_networks: BTreeMap<NetworkId, bool>,
+    chassis: Liveness,
     settings: Settings,
+    has_loaded: bool,
 }
 
 pub struct Replicas {
     models: RwLock<Models>,
+    /// Load balancers whose rows may be from a backup, until this process has held them against Octavia.
+    doubted: Mutex<BTreeSet<LoadBalancerId>>,
     epoch: Instant,
     pub observer: Arc<dyn Observer>,
 }
 
 impl Replicas {
     pub fn new(settings: Settings, observer: Arc<dyn Observer>) -> Self {
-        Self { models: RwLock::new(Models { settings, ..Models::default() }), epoch: Instant::now(), observer }
+        let models = RwLock::new(Models { settings, ..Models::default() });
+        Self { models, doubted: Mutex::default(), epoch: Instant::now(), observer }
     }
 
     /// Runs `read` on one consistent state of both databases.
     pub fn read<T>(&self, read: impl FnOnce(Context<'_>) -> T) -> T {
         let models = self.models.read();
         let mut context = Context::new(&models.northbound);
-        context.southbound = Some(&models.southbound);
+        context.southbound = models.is_southbound_current.then_some(&models.southbound);
+        context.external_networks = Some(&models.external_networks);
+        context.chassis = Some(&models.chassis);
         context.subnets = Some(&models.subnets);
         context.settings = models.settings;
         context.now = self.epoch.elapsed();
@@ -85,23 +95,71 @@ impl Replicas {
         subnets.insert(id, subnet);
     }
 
+    pub fn learn_network(&self, id: NetworkId, is_external: bool) {
+        self.models.write().external_networks.insert(id, is_external);
+    }
+
+    /// Takes the host of each `ovn-controller`, and whether it is alive. Returns the state if it has changed.
+    pub fn learn_chassis(&self, agents: Vec<(String, bool)>) -> Option<Liveness> {
+        let now = self.northbound(|northbound| Liveness::new(agents, northbound));
+        let mut models = self.models.write();
+        let earlier = std::mem::replace(&mut models.chassis, now.clone());
+        self.observer.changed(now.changes_since(&earlier));
+        (now != earlier).then_some(now)
+    }
+
+    pub fn is_doubted(&self, id: LoadBalancerId) -> bool {
+        self.doubted.lock().contains(&id)
+    }
+
+    pub fn settle_doubt(&self, id: LoadBalancerId) {
+        self.doubted.lock().remove(&id);
+    }
+
+    /// While Southbound is away, its last results are not acted on.
+    pub fn set_southbound_current(&self, is_current: bool) {
+        let was_current = std::mem::replace(&mut self.models.write().is_southbound_current, is_current);
+        if is_current && !was_current {
+            self.read(|context| self.observer.reloaded(&context));
+        }
+    }
+
     pub fn replace_northbound(&self, snapshot: Updates<'_>) -> Result<(), ReplicaError> {
         let model = Northbound::load(snapshot)?;
-        let old = std::mem::replace(&mut self.models.write().northbound, model);
+        // A server that cannot say what has changed may have been restored from a file.
+        if self.models.read().has_loaded {
+            let changed = self.northbound(|old| model.marked_differently_from(old));
+            self.doubted.lock().extend(changed);
+        }
+        let old = {
+            let mut models = self.models.write();
+            models.has_loaded = true;
+            std::mem::replace(&mut models.northbound, model)
+        };
         drop(old);
         self.read(|context| self.observer.reloaded(&context));
         Ok(())
     }
 
     pub fn replace_southbound(&self, snapshot: Updates<'_>) -> Result<(), ReplicaError> {
-        self.models.write().southbound = Southbound::load(snapshot)?;
+        let model = Southbound::load(snapshot)?;
+        {
+            let mut models = self.models.write();
+            (models.southbound, models.is_southbound_current) = (model, true);
+        }
         self.read(|context| self.observer.reloaded(&context));
         Ok(())
     }
 
     pub fn update_northbound(&self, updates: Updates<'_>) -> Result<(), ReplicaError> {
         let mut models = self.models.write();
-        self.observer.changed(models.northbound.update(updates, self.epoch.elapsed())?);
+        let affected = models.northbound.update(updates, self.epoch.elapsed())?;
+        if !affected.restored.is_empty() {
+            let count = affected.restored.len();
+            tracing::warn!("Northbound was restored from a backup; {count} load balancers differ from before");
+            self.doubted.lock().extend(&affected.restored);
+        }
+        self.observer.changed(affected);
         Ok(())
     }
 

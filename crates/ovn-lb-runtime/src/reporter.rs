@@ -37,6 +37,8 @@ pub struct Reporter {
     /// Apart, so that no request waits behind a storm of health reports.
     releases: Batcher<Piece, Outcome>,
     health: Batcher<Piece, Outcome>,
+    /// Each report that needs several messages holds a clone.
+    long_reports: Arc<()>,
 }
 
 fn cost(record: &Record) -> usize {
@@ -44,26 +46,26 @@ fn cost(record: &Record) -> usize {
 }
 
 /// How many of the first records fit in one message.
-fn fitting(records: &[Record]) -> usize {
+fn fitting(records: &[Record], budget: usize) -> usize {
     let mut total = 0;
     let fitting = records.iter().take_while(|record| {
         total += cost(record);
-        total <= MESSAGE_COST
+        total <= budget
     });
     fitting.count()
 }
 
 /// Splits off one message's worth from the front. Parents come last in a report, so they are released last.
-fn next_piece(records: &mut Vec<Record>) -> Vec<Record> {
-    records.drain(..fitting(records)).collect()
+fn next_piece(records: &mut Vec<Record>, budget: usize) -> Vec<Record> {
+    records.drain(..fitting(records, budget)).collect()
 }
 
 /// The pieces that may be under way together. Members come first, and are nobody's parents, so their order is free.
-fn next_pieces(records: &mut Vec<Record>) -> Vec<Vec<Record>> {
+fn next_pieces(records: &mut Vec<Record>, budget: usize) -> Vec<Vec<Record>> {
     let is_member = |record: &Record| matches!(record.object, Object::Member(_));
-    let mut pieces = vec![next_piece(records)];
-    while pieces.len() < PARALLEL_PIECES && records[..fitting(records)].last().is_some_and(is_member) {
-        pieces.push(next_piece(records));
+    let mut pieces = vec![next_piece(records, budget)];
+    while pieces.len() < PARALLEL_PIECES && records[..fitting(records, budget)].last().is_some_and(is_member) {
+        pieces.push(next_piece(records, budget));
     }
     pieces
 }
@@ -71,13 +73,13 @@ fn next_pieces(records: &mut Vec<Record>) -> Vec<Vec<Record>> {
 impl Reporter {
     pub fn new(octavia: Arc<dyn Octavia>) -> Self {
         let batcher = || Batcher::new(PARALLEL_MESSAGES, MESSAGE_COST);
-        Self { octavia, releases: batcher(), health: batcher() }
+        Self { octavia, releases: batcher(), health: batcher(), long_reports: Arc::new(()) }
     }
 
     /// Sends operating statuses. They may be sent again, so the caller retries.
     pub async fn send_health(&self, mut records: Vec<Record>) -> Result<(), ReportError> {
         while !records.is_empty() {
-            match self.submit(next_piece(&mut records), None).await {
+            match self.submit(next_piece(&mut records, MESSAGE_COST), None).await {
                 Ok(()) => {}
                 Err((rest, error)) if error.is_unknown_object() => {
                     warn!("{error}");
@@ -93,12 +95,15 @@ impl Reporter {
     pub async fn release(&self, mut records: Vec<Record>, lease: &mut Lease) -> Result<(), ReportError> {
         let mut pauses = backoff(Duration::from_secs(2));
         let mut last_error = ReportError::NotSent("the time for the request ran out".into());
+        let _counted = (records.iter().map(cost).sum::<usize>() > 2 * DELETION_COST).then(|| self.long_reports.clone());
         while !records.is_empty() {
             if !lease.holds(&*self.octavia).await {
                 return Err(last_error);
             }
             let mut must_wait = false;
-            for (rest, error) in self.submit_together(next_pieces(&mut records), lease).await.into_iter().rev() {
+            for (rest, error) in
+                self.submit_together(next_pieces(&mut records, self.fair_share()), lease).await.into_iter().rev()
+            {
                 if matches!(error, ReportError::Unknown(_)) {
                     return Err(error);
                 }
@@ -116,6 +121,12 @@ impl Reporter {
             }
         }
         Ok(())
+    }
+
+    /// The size of a piece with which every report under way gets a turn well within its lease.
+    fn fair_share(&self) -> usize {
+        let pieces = PARALLEL_PIECES * (Arc::strong_count(&self.long_reports) - 1).max(1);
+        (MESSAGE_COST * PARALLEL_MESSAGES / pieces).clamp(DELETION_COST, MESSAGE_COST)
     }
 
     /// Returns what is left of the pieces that failed. The lease counts from the last one that was accepted.

@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use ovn_lb_core::api::{Graph, Refusal};
 use ovn_lb_core::{
-    FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Record, Subnet, SubnetId,
+    FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, ProvisioningStatus, Record,
+    Subnet, SubnetId,
 };
 use ovsdb_proto::{Operation, TransactError, Uuid};
 use serde::{Deserialize, Serialize};
+
+/// How long after Neutron has denied that something exists it is asked again, before that is believed.
+pub const SECOND_OPINION: Duration = Duration::from_secs(1);
 
 /// Why a call failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +37,7 @@ pub enum CallError {
 #[derive(Clone)]
 pub struct Services {
     pub northbound: Arc<dyn Database>,
+    pub southbound: Option<Arc<dyn Database>>,
     pub neutron: Arc<dyn Neutron>,
     pub octavia: Arc<dyn Octavia>,
 }
@@ -81,6 +87,14 @@ pub struct NewPort {
     pub port_security_enabled: Option<bool>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Network {
+    pub project_id: String,
+    #[serde(rename = "router:external")]
+    pub is_external: bool,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum PortFilter<'a> {
     Ids(&'a [PortId]),
@@ -93,12 +107,20 @@ pub enum PortFilter<'a> {
 pub trait Neutron: Send + Sync {
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError>;
 
+    async fn network(&self, id: NetworkId) -> Result<Option<Network>, CallError>;
+
+    /// The host of each `ovn-controller`, and whether it is alive.
+    async fn chassis(&self) -> Result<Vec<(String, bool)>, CallError>;
+
     async fn ports(&self, filter: PortFilter<'_>) -> Result<Vec<Port>, CallError>;
 
     async fn create_port(&self, port: &NewPort) -> Result<Port, CallError>;
 
     /// Sets the owner and the device. A port that is gone is no error, here and below.
     async fn claim_port(&self, id: PortId, labels: &PortLabels) -> Result<(), CallError>;
+
+    /// Switches port security off, upon which OVN no longer answers ARP for the port.
+    async fn silence_port(&self, id: PortId) -> Result<(), CallError>;
 
     async fn delete_port(&self, id: PortId) -> Result<(), CallError>;
 
@@ -166,6 +188,15 @@ pub struct Graphs<'a> {
     pub stream: BoxStream<'a, (LoadBalancerId, Result<Graph, CallError>)>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct LatestUpdate {
+    pub id: LoadBalancerId,
+    /// By Octavia's clock, in a form that sorts.
+    pub updated_at: Option<String>,
+    pub provider: Option<String>,
+    pub provisioning_status: ProvisioningStatus,
+}
+
 #[async_trait]
 pub trait Octavia: Send + Sync {
     /// From the get socket. `None` also while the load balancer's creation is not committed.
@@ -196,6 +227,9 @@ pub trait Octavia: Send + Sync {
 
     /// The load balancers, of any provider, with a pending listener, pool or monitor.
     async fn with_pending_children(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;
+
+    /// The load balancer, of any provider, that was updated last.
+    async fn latest_update(&self) -> Result<Option<LatestUpdate>, CallError>;
 
     /// Those of `ids` that are deleted, or being deleted.
     async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError>;

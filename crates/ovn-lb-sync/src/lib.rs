@@ -7,4 +7,5 @@
 pub mod entry;
 pub mod options;
 mod prune;
+mod rollback;
 pub mod run;

@@ -38,6 +38,9 @@ struct Arguments {
     /// Also remove needless attachments, and the rows and ports of load balancers that Octavia no longer has
     #[arg(long)]
     prune: bool,
+    /// Prepare for the Python provider or an earlier release, and list what each load balancer loses; stop all agents first
+    #[arg(long)]
+    for_rollback: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -67,7 +70,7 @@ async fn run(arguments: Arguments, report: &mut Report) -> Result<(), Box<dyn Er
     logging::init(&config.log, PROGRAM, Stream::Stderr)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-    let Arguments { dry_run, prune, loadbalancer: load_balancers, project: projects, .. } = arguments;
-    let options = Options { dry_run, prune, load_balancers, projects };
+    let Arguments { dry_run, prune, for_rollback, loadbalancer: load_balancers, project: projects, .. } = arguments;
+    let options = Options { dry_run, prune, for_rollback, load_balancers, projects };
     Ok(ovn_lb_sync::run::run(&config, &options, report, program::stop_signal()?).await?)
 }

@@ -9,6 +9,8 @@ pub struct Options {
     pub dry_run: bool,
     /// Also remove extra attachments, and the rows and ports of load balancers that Octavia confirms to be gone.
     pub prune: bool,
+    /// Bring the rows to the plain form that the Python provider handles.
+    pub for_rollback: bool,
     /// Select these load balancers.
     pub load_balancers: Vec<LoadBalancerId>,
     /// Select the load balancers of these projects.

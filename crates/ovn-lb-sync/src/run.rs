@@ -8,15 +8,16 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use ovn_lb_core::api::Graph;
 use ovn_lb_core::{AttachmentReason, Cause, LoadBalancerId, Skip};
+use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::repair::{Baseline, Comparison, Repair, TimedReading};
 use ovn_lb_runtime::retry::{Setback, backoff, replanning};
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, info_span, warn};
 
 use crate::entry::{Entry, Outcome, Progress, SyncError};
 use crate::options::Options;
-use crate::prune;
+use crate::{prune, rollback};
 
 const READERS: usize = 4;
 /// Load balancers that are repaired at a time. They share transactions and reports.
@@ -31,7 +32,9 @@ pub async fn run(
     progress: &mut dyn Progress,
     stop: impl Future<Output = ()>,
 ) -> Result<(), SyncError> {
-    let ((cloud, ovn), stop) = (Cloud::connect(config, Arc::new(())), stop.shared());
+    let mut config = config.clone();
+    config.agent.settings.plain_form = options.for_rollback;
+    let ((cloud, ovn), stop) = (Cloud::connect(&config, Arc::new(())), stop.shared());
     let work = async {
         // Only a load balancer that is named can be read without seeing the whole cloud.
         let needs_all = options.prune || options.load_balancers.is_empty() || !options.projects.is_empty();
@@ -43,6 +46,10 @@ pub async fn run(
         outcome = work => drop(outcome?),
         () = stop.clone() => return Err(interrupted()),
     }
+    let _lock = match options.for_rollback && !options.dry_run {
+        true => Some(rollback::keep_leaders_out(&ovn.northbound).await?),
+        false => None,
+    };
     Run { cloud: &cloud, options }.all(progress, stop).await
 }
 
@@ -67,7 +74,7 @@ impl<'a> Run<'a> {
         let (ids, graphs) = tokio::select! {
             biased;
             () = stop.clone() => return Err(interrupted()),
-            selection = self.select() => selection?,
+            (selection, ()) = async { tokio::join!(self.select(), self.ask_for_dead_chassis()) } => selection?,
         };
         progress.expect(ids.len());
         let visits = graphs.take_until(stop.clone()).map(|(id, graph)| {
@@ -87,6 +94,12 @@ impl<'a> Run<'a> {
             biased;
             () = stop => Err(interrupted()),
             outcome = prune::strays(self.cloud, self.options, &ids, &baseline, progress) => outcome,
+        }
+    }
+
+    async fn ask_for_dead_chassis(&self) {
+        if let Err(cause) = chassis::ask(self.cloud).await {
+            warn!("cannot tell which chassis are dead, so their members count as alive: {cause}");
         }
     }
 
@@ -133,16 +146,25 @@ impl<'a> Run<'a> {
                 (Err(Setback::Obstacle(obstacle)), _) => break Entry::noted(id, Outcome::Skipped, obstacle),
                 (Err(setback), _) => break Entry::noted(id, Outcome::Failed, setback),
                 (Ok(Repair::Skipped(Skip::Unsupported(why))), _) => break Entry::noted(id, Outcome::Failed, why),
+                // Its rows may still have a form that the Python provider mishandles.
+                (Ok(Repair::Skipped(Skip::Pending)), _) if self.options.for_rollback => {
+                    break Entry::noted(id, Outcome::Failed, Skip::Pending);
+                }
                 (Ok(Repair::Skipped(reason)), _) => break Entry::noted(id, Outcome::Skipped, reason),
                 (Ok(Repair::Removed(differences)), _) => break Entry::compared(id, differences, dry_run),
-                (Ok(Repair::Compared(found)), _) => break entry_of(*found, dry_run),
+                (Ok(Repair::Compared(found)), _) => break entry_of(*found, self.options),
             }
         }
     }
 }
 
-fn entry_of(Comparison { differences, spec, wanted, unreported }: Comparison, dry_run: bool) -> Entry {
-    let mut entry = Entry::compared(spec.id, differences, dry_run);
+fn entry_of(found: Comparison, options: &Options) -> Entry {
+    let notes = if options.for_rollback { rollback::notes(&found) } else { Vec::new() };
+    let Comparison { differences, spec, wanted, unreported, .. } = found;
+    let mut entry = Entry { notes, ..Entry::compared(spec.id, differences, options.dry_run) };
+    let displaced =
+        wanted.displaced_by.map(|rival| format!("its VIP now belongs to the port {rival}, so it has no rows"));
+    entry.notes.extend(displaced);
     let extras = wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra);
     entry.notes.extend(extras.map(|it| format!("it need not be attached to {:?}; --prune detaches it", it.name)));
     let impaired = wanted.impaired.iter().map(|it| format!("{it} lacks a probe port, which Neutron refuses"));

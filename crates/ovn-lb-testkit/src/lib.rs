@@ -19,6 +19,7 @@ mod database;
 mod legacy;
 mod neutron;
 mod northd;
+mod restore;
 mod schema;
 mod value;
 mod wire;

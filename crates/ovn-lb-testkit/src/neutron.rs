@@ -27,14 +27,33 @@ pub struct Port {
     pub enabled: bool,
     /// If not, `addresses` is only `unknown`, and OVN cannot probe the port.
     pub has_mac: bool,
+    /// `None` until northd has seen the port.
+    pub up: Option<bool>,
+    pub host: String,
+    /// Its allowed address pairs, separated by spaces.
+    pub pairs: String,
 }
 
 impl Port {
     /// A server's port.
     pub fn new(id: Uuid, network: Uuid, cidrs: &str) -> Self {
-        let (name, device_id, kind) = Default::default();
+        let (name, device_id, kind, up, host, pairs) = Default::default();
         let (cidrs, device_owner, project) = (cidrs.into(), "compute:nova".into(), "project".into());
-        Self { id, network, cidrs, name, device_owner, device_id, project, kind, enabled: true, has_mac: true }
+        Self {
+            id,
+            network,
+            cidrs,
+            name,
+            device_owner,
+            device_id,
+            project,
+            kind,
+            enabled: true,
+            has_mac: true,
+            up,
+            host,
+            pairs,
+        }
     }
 
     #[must_use]
@@ -62,6 +81,7 @@ impl Port {
             ("neutron:cidrs", self.cidrs.clone()),
             ("neutron:device_id", self.device_id.clone()),
             ("neutron:device_owner", self.device_owner.clone()),
+            ("neutron:host_id", self.host.clone()),
             ("neutron:network_name", format!("neutron-{}", self.network)),
             ("neutron:port_name", self.name.clone()),
             ("neutron:project_id", self.project.clone()),
@@ -70,6 +90,8 @@ impl Port {
             ("name", self.id.to_string().into()),
             ("type", self.kind.as_str().into()),
             ("enabled", self.enabled.into()),
+            ("up", Datum::set(self.up)),
+            ("port_security", format!("{address} {}", self.pairs).into()),
             ("addresses", if self.has_mac { address.into() } else { "unknown".into() }),
             ("external_ids", Datum::map(ids)),
         ])

@@ -45,6 +45,7 @@ const fn child(name: &'static str, columns: &'static [(&'static str, Kind)]) -> 
 }
 
 pub const NORTHBOUND: &[Table] = &[
+    root("NB_Global", &[OPTIONS, IDS]),
     root(
         "Load_Balancer",
         &[
@@ -63,7 +64,16 @@ pub const NORTHBOUND: &[Table] = &[
     root("Logical_Router", &[NAME, ("ports", Strong("Logical_Router_Port")), ("nat", Strong("NAT")), CARRIED, IDS]),
     child(
         "Logical_Switch_Port",
-        &[NAME, ("type", Text), ("enabled", Optional("boolean")), ("addresses", Texts), OPTIONS, IDS],
+        &[
+            NAME,
+            ("type", Text),
+            ("enabled", Optional("boolean")),
+            ("up", Optional("boolean")),
+            ("addresses", Texts),
+            ("port_security", Texts),
+            OPTIONS,
+            IDS,
+        ],
     ),
     child("Logical_Router_Port", &[NAME, ("networks", Texts), IDS]),
     child(

@@ -81,6 +81,7 @@ struct Member {
 pub(crate) async fn run(config: &Config, id: LoadBalancerId) -> Result<Explanation, String> {
     let (cloud, ovn) = Cloud::connect(config, Arc::new(()));
     ovn.loaded().await?;
+    let _ = ovn_lb_runtime::chassis::ask(&cloud).await;
     let obstacle = match replanning(async || cloud.repairer.repair(id, Cause::Sync, None, true).await).await {
         Ok(Repair::Compared(found)) => {
             return Ok(Explanation::new(&found.spec, found.wanted, found.differences, "octavia"));
@@ -115,7 +116,7 @@ impl Explanation {
                 weight: member.weight,
                 backup: member.backup,
                 status: status(Object::Member(*id)),
-                serves: matches!(reason, Duty::Serving | Duty::StandingIn),
+                serves: reason.serves(),
                 reason,
             })
         };

@@ -44,6 +44,10 @@ async fn attempt(agent: &Agent, id: LoadBalancerId) -> Result<(), Setback> {
         agent.metrics.updates.inc();
     }
     let Some(wanted) = done.wanted else { return Ok(()) };
+    // Rows from a backup may name children that are gone, or in other states. The repair reports instead.
+    if cloud.replicas.is_doubted(id) {
+        return Ok(());
+    }
     let before = cloud.health.last_sent(id);
     let outcome = cloud.health.send(id, believed.unwrap_or(wanted.presumed), wanted.statuses).await;
     if cloud.health.last_sent(id) != before {
@@ -57,7 +61,7 @@ async fn correct_last_report(Agent { cloud, .. }: &Agent, id: LoadBalancerId) ->
     if let (Some(sent), Stored::Marked(spec)) = (cloud.health.believed(id), cloud.replicas.stored(id)) {
         cloud.executor.committer.require_northbound()?;
         // Without `shown`, what the leader has stored counts for members that are not probed yet.
-        if let Ok(now) = cloud.replicas.read(|context| roll_up(&spec, &context)) {
+        if let Some(Ok(now)) = cloud.replicas.read(|context| context.southbound.map(|_| roll_up(&spec, &context))) {
             cloud.health.send(id, sent, now).await?;
         }
     }

@@ -1,6 +1,6 @@
 //! The leader's repair: at the start of its term, after others' edits, and whenever rows cannot be trusted.
 
-use ovn_lb_core::{Cause, Decision, LoadBalancerId, Skip, Stored};
+use ovn_lb_core::{Cause, Decision, LoadBalancerId, Obstacle, Skip, Stored};
 use ovn_lb_runtime::repair::{Repair, TimedReading};
 use ovn_lb_runtime::retry::{Setback, replanning};
 use tokio::time::Instant;
@@ -25,6 +25,7 @@ pub async fn run(agent: &Agent, id: LoadBalancerId, mut reading: Option<TimedRea
     };
     let repair = match replanning(attempt).await {
         Err(Setback::Outage(cause)) if stored.needs_octavia() => repair_without_api(agent, id, cause).await?,
+        Err(Setback::Obstacle(Obstacle::VipPortRemains)) => return Ok(()),
         Err(Setback::Obstacle(obstacle)) => {
             warn!("not repaired: {obstacle}");
             return Ok(());
@@ -54,6 +55,7 @@ pub async fn run(agent: &Agent, id: LoadBalancerId, mut reading: Option<TimedRea
         {
             warn!("its rows cannot be decoded, and Octavia does not have it: {damage}");
         }
+        (Repair::Removed(findings), _) if !findings.is_empty() => info!("removed its rows, since it was deleted"),
         (Repair::Skipped(Skip::Gone) | Repair::Removed(_), _) => {}
         (Repair::Skipped(reason), _) => warn!("not repaired: {reason}"),
     }

@@ -105,9 +105,6 @@ impl Run<'_> {
         self.leftovers.merge(intent.leftovers());
 
         let done = cloud.executor.carry_out(&intent, Options::believing(believed.as_ref())).await?;
-        for protocol in done.wanted.iter().flat_map(|wanted| &wanted.conflicts) {
-            warn!("its {protocol} pools ask for different algorithms or persistence; all get the stickiest");
-        }
         cloud.cleanup.clear(id, &self.leftovers).await?;
         let shown = intent.shown().cloned().or(self.shown.take()).unwrap_or_default();
         Ok(Some(done.report(&self.locks, &shown)))
@@ -134,7 +131,7 @@ impl Run<'_> {
                 Err(outage @ CallError::Unavailable(_)) if self.request.committed.elapsed() < API_PATIENCE => {
                     return Err(outage);
                 }
-                Err(cause) => warn!("the failover leaves children in ERROR as they are: {cause}"),
+                Err(cause) => warn!("the failover reads the get socket, since the REST API cannot be used: {cause}"),
             }
         }
         Ok(repairer.read_spec(id).await?.reading)

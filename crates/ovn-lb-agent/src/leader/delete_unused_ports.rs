@@ -1,9 +1,9 @@
-//! Deletes the ports that an agent was about to delete when it died.
+//! Deletes the ports that an agent was about to delete when it died, and those that keep a project on a network.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, SubnetId};
+use ovn_lb_core::{LoadBalancerId, NetworkId, SubnetId};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -26,6 +26,8 @@ fn overdue<K: Ord + Copy>(seen: &mut BTreeMap<K, Instant>, now: BTreeSet<K>, gra
 struct Unused {
     probe_ports: BTreeMap<SubnetId, Instant>,
     vip_ports: BTreeMap<LoadBalancerId, Instant>,
+    /// The projects of the networks whose probe ports may be a former guest's.
+    owners: BTreeMap<NetworkId, String>,
 }
 
 pub async fn run(cloud: &Cloud) {
@@ -54,5 +56,5 @@ async fn delete_overdue(cloud: &Cloud, unused: &mut Unused) -> Result<(), CallEr
         cloud.cleanup.delete_orphan_vip_ports(id).await?;
         unused.vip_ports.remove(&id);
     }
-    Ok(())
+    cloud.cleanup.probe_ports.delete_those_of_former_guests(&mut unused.owners).await
 }

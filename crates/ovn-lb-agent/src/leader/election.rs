@@ -1,30 +1,83 @@
 //! Which agent leads is decided by locks on OVN's databases.
 
+use std::time::Duration;
+
+use ovn_lb_runtime::ovn::{LEADER_LOCK, Ovn};
+use ovsdb_proto::{Client, ConnectionState};
 use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
 
-use ovn_lb_runtime::ovn::Ovn;
-
-const LEADER_LOCK: &str = "octavia_ovn_agent_leader";
 /// The Python provider's agents handle events only while they hold this one.
 const EVENT_LOCK: &str = "neutron_ovn_octavia_event_lock";
+/// Every agent that follows Southbound holds this one on Northbound, or waits for it.
+const SOUTHBOUND_LOCK: &str = "octavia_ovn_agent_has_southbound";
+/// Long enough for an election in Southbound's cluster.
+const SOUTHBOUND_PATIENCE: Duration = Duration::from_secs(8);
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Keeps `leading` true while this agent holds both its own lock and the Python provider's.
 pub async fn run(ovn: &Ovn, leading: &watch::Sender<bool>) {
-    let own = ovn.northbound.lock(LEADER_LOCK);
-    let mut elected = own.held();
-    while elected.wait_for(|held| *held).await.is_ok() {
-        let (events, _southbound) = (ovn.northbound.steal(EVENT_LOCK), ovn.southbound.steal(EVENT_LOCK));
-        let mut has_events = events.held();
-        loop {
-            let held = *has_events.borrow_and_update();
-            // Sent even if it was true before: a gap too short to see still needs a new term.
-            leading.send_replace(held);
-            tokio::select! {
+    tokio::join!(stand_for_election(ovn, leading), show_southbound(ovn));
+}
+
+async fn stand_for_election(ovn: &Ovn, leading: &watch::Sender<bool>) {
+    loop {
+        let own = ovn.northbound.lock(LEADER_LOCK);
+        let mut elected = own.held();
+        while elected.wait_for(|held| *held).await.is_ok() {
+            let makes_way = tokio::select! {
                 biased;
-                _ = elected.changed() => break,
-                Ok(()) = has_events.changed() => {}
+                _ = elected.changed() => false,
+                () = hold_events(ovn, leading) => false,
+                () = another_agent_sees_more(ovn) => true,
+            };
+            leading.send_replace(false);
+            if makes_way {
+                warn!("making way for an agent that can read Southbound");
+                break;
             }
         }
-        leading.send_replace(false);
+    }
+}
+
+async fn hold_events(ovn: &Ovn, leading: &watch::Sender<bool>) {
+    let (events, _southbound) = (ovn.northbound.steal(EVENT_LOCK), ovn.southbound.steal(EVENT_LOCK));
+    let mut has_events = events.held();
+    loop {
+        // Sent even if it was true before: a gap too short to see still needs a new term.
+        leading.send_replace(*has_events.borrow_and_update());
+        if has_events.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn becomes(client: &Client, is_ready: bool) {
+    let _ = client.state().wait_for(|state| matches!(state, ConnectionState::Ready { .. }) == is_ready).await;
+}
+
+async fn show_southbound(ovn: &Ovn) {
+    loop {
+        becomes(&ovn.southbound, true).await;
+        let _claim = ovn.northbound.lock(SOUTHBOUND_LOCK);
+        becomes(&ovn.southbound, false).await;
+    }
+}
+
+/// Returns when this agent has been without Southbound for a while, and another has it.
+async fn another_agent_sees_more(ovn: &Ovn) {
+    loop {
+        becomes(&ovn.southbound, false).await;
+        let is_taken = async {
+            sleep(SOUTHBOUND_PATIENCE).await;
+            let claim = ovn.northbound.lock(SOUTHBOUND_LOCK);
+            timeout(LOCK_PATIENCE, claim.held().wait_for(|held| *held)).await.is_err()
+        };
+        tokio::select! {
+            biased;
+            () = becomes(&ovn.southbound, true) => {}
+            is_taken = is_taken => if is_taken { return },
+        }
     }
 }

@@ -97,6 +97,9 @@ async fn claim_probe_ports(cloud: &Cloud) -> Result<(), Setback> {
 }
 
 async fn claim_vip_ports(cloud: &Cloud) -> Result<(), Setback> {
+    if cloud.replicas.read(|context| context.settings.for_bgp_agent) {
+        return Ok(());
+    }
     let mut doubtful = BTreeMap::<PortId, LoadBalancerId>::new();
     for id in cloud.replicas.northbound(|northbound| northbound.load_balancers()) {
         // Northbound shows the labels too, so Neutron is asked only about ports that look wrong.
@@ -112,7 +115,15 @@ async fn claim_vip_ports(cloud: &Cloud) -> Result<(), Setback> {
     for port in neutron.ports(PortFilter::Ids(&doubtful.keys().copied().collect::<Vec<_>>())).await? {
         let Some(&id) = doubtful.get(&port.id) else { continue };
         if port.labels.is_legacy_vip_of(id) {
-            claim(cloud, port.id, &PortLabels::vip(id, 0), &mut refusals).await?;
+            // With an owner, Neutron gives the port addresses in OVN, for which its switch might answer ARP.
+            let is_announced = cloud.replicas.northbound(|northbound| northbound.announces_ports_that_are_down());
+            match if is_announced { neutron.silence_port(port.id).await } else { Ok(()) } {
+                Ok(()) => drop(claim(cloud, port.id, &PortLabels::vip(id, 0), &mut refusals).await?),
+                Err(refusal @ CallError::Refused { .. }) => {
+                    refusals.0.push(format!("Neutron refuses to switch off port security on {}: {refusal}", port.id));
+                }
+                Err(outage) => return Err(outage.into()),
+            }
         } else if port.labels.is_named_for(id) && port.labels.vip_of() != Some(id) {
             let device = &port.labels.device_id;
             warn!("the VIP port {} of load balancer {id} belongs to the device {device:?}; left alone", port.id);
@@ -139,7 +150,7 @@ pub async fn bracket_mappings(Agent { cloud, events, .. }: &Agent, id: LoadBalan
         }
         // This write is no repair, so it must not end the wait for another program to finish its edits.
         let is_quiet = events.quiet_at(id).is_none();
-        cloud.executor.committer.commit(plan, 0).await?;
+        cloud.executor.committer.commit(plan, 0, false).await?;
         if is_quiet {
             cloud.replicas.observer.rewrote(id);
         }

@@ -4,8 +4,11 @@ mod compare_with_octavia;
 mod delete_unused_ports;
 pub(crate) mod election;
 mod finish_stuck_requests;
+mod give_back_floating_ips;
 pub mod maintenance;
+mod notice_octavia_restore;
 pub mod progress;
+mod silence_vip_ports;
 
 use std::time::Duration;
 
@@ -36,6 +39,8 @@ pub async fn serve(
                 compare_with_octavia::run(agent, progress),
                 maintenance::run(agent, progress, maintenance_interval),
                 delete_unused_ports::run(&agent.cloud),
+                give_back_floating_ips::run(&agent.cloud),
+                silence_vip_ports::run(&agent.cloud),
             );
         };
         tokio::select! {

@@ -13,6 +13,7 @@ use tracing::warn;
 
 use ovn_lb_runtime::cleanup::Cleanup;
 use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::replicas::Replicas;
 use ovn_lb_runtime::services::{CallError, FixedIp, Neutron, NewPort, PortFilter};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -63,6 +64,7 @@ struct Abandonment {
 
 pub struct VipPorts {
     neutron: Arc<dyn Neutron>,
+    replicas: Arc<Replicas>,
     cleanup: Cleanup,
     /// Load balancers that were never committed, and may have VIP ports.
     abandoned: Mutex<BTreeMap<LoadBalancerId, Abandonment>>,
@@ -71,14 +73,24 @@ pub struct VipPorts {
 
 impl VipPorts {
     pub(super) fn new(cloud: &Cloud) -> Self {
-        let (neutron, cleanup) = (cloud.services.neutron.clone(), cloud.cleanup.clone());
-        Self { neutron, cleanup, abandoned: Mutex::default(), newly_abandoned: Notify::new() }
+        let (neutron, replicas, cleanup) =
+            (cloud.services.neutron.clone(), cloud.replicas.clone(), cloud.cleanup.clone());
+        Self { neutron, replicas, cleanup, abandoned: Mutex::default(), newly_abandoned: Notify::new() }
     }
 
     pub(super) async fn create(&self, request: &VipRequest) -> Result<Value, CallError> {
         let Primary { vip_network_id: network, vip_subnet_id, vip_address, vip_port_id } = request.vip;
         let own_port = self.neutron.ports(PortFilter::Ids(vip_port_id.as_slice())).await?;
         let additional = request.additional_vips.iter().map(|vip| (vip.subnet_id, vip.ip_address));
+        // OVN answers ARP for a port that has both an owner and port security, if it ignores that the port is down.
+        let (is_ownerless, is_announced) = self
+            .replicas
+            .read(|context| (context.settings.for_bgp_agent, context.northbound.announces_ports_that_are_down()));
+        let must_be_silent = is_announced && !is_ownerless;
+        let labels = |number| match PortLabels::vip(request.loadbalancer_id, number) {
+            labels if is_ownerless => PortLabels { device_owner: String::new(), ..labels },
+            labels => labels,
+        };
         let mut vips = Vec::new();
         for (number, (subnet_id, ip_address)) in
             [(vip_subnet_id, vip_address)].into_iter().chain(additional).enumerate()
@@ -96,9 +108,9 @@ impl VipPorts {
                     let port = NewPort {
                         network_id: network,
                         project_id: request.project_id.clone(),
-                        labels: PortLabels::vip(request.loadbalancer_id, number),
+                        labels: labels(number),
                         fixed_ips: [FixedIp { subnet_id, ip_address }],
-                        port_security_enabled: None,
+                        port_security_enabled: must_be_silent.then_some(false),
                     };
                     self.create_port(&port, subnet_id).await?
                 }

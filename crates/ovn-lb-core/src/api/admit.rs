@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::Refusal;
-use crate::{Change, Context, LoadBalancer, Member, MemberId, SubnetId};
+use crate::render::refused_ranges;
+use crate::{Change, Context, LoadBalancer, Member, MemberId, Settings, SubnetId};
+
+/// Enough for 100 IPv4 and 20 IPv6 addresses that have nothing in common.
+const MAX_REFUSED_RANGES: u32 = 5000;
 
 /// The load balancer before a change, and where that knowledge is from.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +50,7 @@ pub enum Admission {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admission {
-    if let Some(objection) = check_listener(change, base) {
+    if let Some(objection) = check_listener(change, base).or_else(|| check_cidrs(change, base, context.settings)) {
         return objection;
     }
     let (base, may_lack_subnet) = match base {
@@ -77,7 +81,7 @@ pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admissio
         }
         let refused = |why| Admission::Refused(Refusal::Unsupported(format!("the member {address}: {why}")));
         if !spec.has_family_of(address) {
-            return refused("no VIP of the load balancer has its IP version");
+            return refused("no VIP of the load balancer has its IP version; use one with such a VIP");
         }
         match member.subnet {
             Some(_) if matches!(change, Change::CreateMember(..)) => {}
@@ -102,9 +106,34 @@ fn check_listener(change: &Change, base: Base<'_>) -> Option<Admission> {
         Base::Rows(spec) => return (spec.and_then(protocol) != Some(pool.protocol)).then_some(Admission::NeedsOctavia),
         Base::Octavia(spec) => match protocol(spec) {
             Some(protocol) if protocol == pool.protocol => return None,
-            Some(protocol) => format!("a {} pool behind the {protocol} listener {id}", pool.protocol),
-            None => format!("a pool behind the listener {id}, which is another load balancer's"),
+            Some(protocol) => {
+                format!("a {} pool behind the {protocol} listener {id}; use the same protocol", pool.protocol)
+            }
+            None => format!("a pool behind the listener {id}, which is another load balancer's; use one of its own"),
         },
     };
     Some(Admission::Refused(Refusal::Unsupported(why)))
+}
+
+/// A list that is over the limit already may change, as long as it does not cost more.
+fn check_cidrs(change: &Change, base: Base<'_>, settings: Settings) -> Option<Admission> {
+    let lists: Vec<_> = match change {
+        Change::CreateLoadBalancer(spec) => spec.listeners.iter().map(|(id, it)| (id, &it.allowed_cidrs)).collect(),
+        Change::CreateListener(id, listener) => vec![(id, &listener.allowed_cidrs)],
+        Change::UpdateListener(id, update) => vec![(id, update.allowed_cidrs.as_ref()?)],
+        _ => return None,
+    };
+    let limit = settings.max_refused_ranges.unwrap_or(MAX_REFUSED_RANGES) as usize;
+    let (id, cost) = lists.into_iter().map(|(id, list)| (id, refused_ranges(list))).find(|(_, cost)| *cost > limit)?;
+    let spec = match base {
+        Base::Rows(spec) => spec,
+        Base::Octavia(spec) => Some(spec),
+    };
+    let before = spec.and_then(|spec| spec.listeners.get(id)).map_or(0, |it| refused_ranges(&it.allowed_cidrs));
+    (cost > before).then(|| {
+        Admission::Refused(Refusal::Unsupported(format!(
+            "these allowed_cidrs: they leave {cost} ranges to shut out, and the limit is {limit}; use fewer and wider \
+             ranges or the members' security groups, or ask the operator to raise [ovn] max_refused_ranges"
+        )))
+    })
 }

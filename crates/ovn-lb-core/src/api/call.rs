@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields, required};
 use super::models::{ListenerModel, LoadBalancerModel, MemberModel, MonitorModel, PoolModel};
+use super::premise::Premise;
 use crate::{Change, LoadBalancerId, LoadBalancerUpdate, PoolId, PortId, Settings};
 
 /// How a call names its load balancer.
@@ -29,6 +30,7 @@ pub struct Call {
     pub change: Change,
     /// The VIP ports that the deletion of a load balancer names.
     pub ports: BTreeSet<PortId>,
+    pub(crate) premises: Vec<Premise>,
 }
 
 #[derive(Deserialize)]
@@ -75,7 +77,8 @@ impl Call {
     /// assert!(refusal.to_string().contains("the protocol HTTP"));
     /// ```
     pub fn parse(method: &str, arguments: &str, settings: Settings) -> Result<Self, Refusal> {
-        let call = |target, change| Ok(Self { target, change, ports: BTreeSet::new() });
+        let call = |target, change| Ok(Self { target, change, ports: BTreeSet::new(), premises: Vec::new() });
+        let given = |premises, call: Result<Self, Refusal>| Ok(Self { premises, ..call? });
         let on = |id, change| call(Target::LoadBalancer(required(id, "loadbalancer_id")?), change);
         let in_pool = |pool, change: &dyn Fn(PoolId) -> Change| {
             let pool = required(pool, "pool_id")?;
@@ -90,10 +93,8 @@ impl Call {
             }
             "loadbalancer_update" => {
                 let Update::<LoadBalancerModel, LoadBalancerFields> { old, new } = read(arguments)?;
-                on(
-                    Some(old.loadbalancer_id),
-                    Change::UpdateLoadBalancer(LoadBalancerUpdate { enabled: new.admin_state_up }),
-                )
+                let update = LoadBalancerUpdate { enabled: new.admin_state_up };
+                given(old.premises(), on(Some(old.loadbalancer_id), Change::UpdateLoadBalancer(update)))
             }
             "loadbalancer_delete" => {
                 let model: LoadBalancerModel = one(arguments)?;
@@ -109,11 +110,15 @@ impl Call {
             }
             "listener_update" => {
                 let Update::<ListenerModel, ListenerFields> { old, new } = read(arguments)?;
-                on(old.loadbalancer_id, Change::UpdateListener(old.listener_id, new.update()?))
+                let change = Change::UpdateListener(old.listener_id, new.update()?);
+                given(Premise::of_listener(&old), on(old.loadbalancer_id, change))
             }
             "listener_delete" => {
                 let model: ListenerModel = one(arguments)?;
-                on(model.loadbalancer_id, Change::DeleteListener(model.listener_id))
+                given(
+                    Premise::of_listener(&model),
+                    on(model.loadbalancer_id, Change::DeleteListener(model.listener_id)),
+                )
             }
             "pool_create" => {
                 let model: PoolModel = one(arguments)?;
@@ -122,13 +127,16 @@ impl Call {
                 on(model.loadbalancer_id, Change::CreatePool(model.pool_id, pool, model.listener_id))
             }
             "pool_update" => {
-                let Update::<PoolModel, PoolFields> { old, new } = read(arguments)?;
+                let Update::<PoolModel, PoolFields> { old, mut new } = read(arguments)?;
+                // A client that sends every field again must be able to update a pool that has this already.
+                new.tls_enabled.take_if(|_| old.fields.tls_enabled == Some(true));
                 new.vet(settings)?;
-                on(old.loadbalancer_id, Change::UpdatePool(old.pool_id, new.update()?))
+                given(Premise::of_pool(&old), on(old.loadbalancer_id, Change::UpdatePool(old.pool_id, new.update()?)))
             }
             "pool_delete" => {
                 let model: PoolModel = one(arguments)?;
-                on(model.loadbalancer_id, Change::DeletePool(model.pool_id, model.children().collect()))
+                let change = Change::DeletePool(model.pool_id, model.children().collect());
+                given(Premise::of_pool(&model), on(model.loadbalancer_id, change))
             }
             "member_create" => {
                 let model: MemberModel = one(arguments)?;
@@ -138,12 +146,14 @@ impl Call {
             }
             "member_update" => {
                 let Update::<MemberModel, MemberFields> { old, new } = read(arguments)?;
-                new.vet()?;
-                in_pool(old.pool_id, &|pool| Change::UpdateMember(pool, old.member_id, new.update()))
+                new.vet_for(&old.fields)?;
+                let change = |pool| Change::UpdateMember(pool, old.member_id, new.update());
+                given(Premise::of_member(&old), in_pool(old.pool_id, &change))
             }
             "member_delete" => {
                 let model: MemberModel = one(arguments)?;
-                in_pool(model.pool_id, &|pool| Change::DeleteMember(pool, model.member_id))
+                let change = |pool| Change::DeleteMember(pool, model.member_id);
+                given(Premise::of_member(&model), in_pool(model.pool_id, &change))
             }
             "member_batch_update" => {
                 let Batch { pool_id, members } = read(arguments)?;
@@ -163,8 +173,11 @@ impl Call {
             }
             "health_monitor_update" => {
                 let Update::<MonitorModel, MonitorFields> { old, new } = read(arguments)?;
-                let monitor = new.over(old.fields.build(old.healthmonitor_id));
-                in_pool(old.pool_id, &|pool| Change::SetMonitor(pool, monitor))
+                let before = old.fields.build(old.healthmonitor_id);
+                given(
+                    vec![Premise::Monitor(before)],
+                    in_pool(old.pool_id, &|pool| Change::SetMonitor(pool, new.over(before))),
+                )
             }
             "health_monitor_delete" => {
                 let model: MonitorModel = one(arguments)?;

@@ -31,7 +31,15 @@ fn refuse<T>(what: impl Into<String>) -> Result<T, Refusal> {
 
 fn protocol(text: Option<&str>) -> Result<Protocol, Refusal> {
     let text = required(text, "protocol")?;
-    Protocol::parse(text).map_or_else(|| refuse(format!("the protocol {text}; it has TCP, UDP and SCTP")), Ok)
+    let instead = match text {
+        // In Octavia, HTTPS means that TLS passes through.
+        "HTTPS" => return Ok(Protocol::Tcp),
+        "HTTP" => "use TCP, which passes HTTP through, or the amphora provider",
+        "TERMINATED_HTTPS" => "use HTTPS and end TLS on the members, or use the amphora provider",
+        "PROXY" | "PROXYV2" => "use TCP, with which members see the client's own address anyway",
+        _ => "use TCP, HTTPS, UDP or SCTP",
+    };
+    Protocol::parse(text).map_or_else(|| refuse(format!("the protocol {text}; {instead}")), Ok)
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -51,6 +59,7 @@ pub struct LoadBalancerFields {
     additional_vips: Option<Vec<AdditionalVip>>,
     flavor: Option<Value>,
     availability_zone: Option<Value>,
+    vip_sg_ids: Option<Vec<IgnoredAny>>,
 }
 
 impl LoadBalancerFields {
@@ -58,8 +67,15 @@ impl LoadBalancerFields {
         // Octavia sends an empty object where there is none.
         let is_set = |value: &Value| value.as_object().is_none_or(|metadata| !metadata.is_empty());
         match self {
-            Self { flavor: Some(flavor), .. } if is_set(flavor) => refuse("a flavor"),
-            Self { availability_zone: Some(zone), .. } if is_set(zone) => refuse("an availability_zone"),
+            Self { flavor: Some(flavor), .. } if is_set(flavor) => {
+                refuse("a flavor; leave it out, since there is no machine to size")
+            }
+            Self { availability_zone: Some(zone), .. } if is_set(zone) => {
+                refuse("an availability_zone; leave it out, since every chassis serves the load balancer")
+            }
+            Self { vip_sg_ids: Some(groups), .. } if !groups.is_empty() => {
+                refuse("vip_sg_ids, since no packet passes the VIP's port; use allowed_cidrs on the listeners")
+            }
             _ => Ok(()),
         }
     }
@@ -96,10 +112,14 @@ pub struct ListenerFields {
 impl ListenerFields {
     pub fn vet(&self) -> Result<(), Refusal> {
         if self.l7policies.as_ref().is_some_and(|policies| !policies.is_empty()) {
-            refuse("l7policies")
+            refuse("l7policies; use a listener for each pool, or the amphora provider")
         } else {
             Ok(())
         }
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.protocol.as_deref() == Some("HTTPS")
     }
 
     pub fn update(&self) -> Result<ListenerUpdate, Refusal> {
@@ -135,12 +155,16 @@ pub struct PoolFields {
     admin_state_up: Option<bool>,
     protocol: Option<String>,
     lb_algorithm: Option<String>,
+    pub tls_enabled: Option<bool>,
     #[serde(default, deserialize_with = "nullable")]
     session_persistence: Option<Option<SessionPersistence>>,
 }
 
 impl PoolFields {
     pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {
+        if self.tls_enabled == Some(true) {
+            return refuse("tls_enabled, since it encrypts nothing; use an HTTPS listener, which passes TLS through");
+        }
         if self.lb_algorithm.as_deref() == Some("ROUND_ROBIN") && !settings.allow_round_robin {
             return refuse(
                 "the lb_algorithm ROUND_ROBIN; use SOURCE_IP_PORT, which also spreads connections evenly, \
@@ -150,16 +174,20 @@ impl PoolFields {
         Ok(())
     }
 
+    pub fn is_https(&self) -> bool {
+        self.protocol.as_deref() == Some("HTTPS")
+    }
+
     pub fn update(&self) -> Result<PoolUpdate, Refusal> {
         let algorithm = match self.lb_algorithm.as_deref() {
             None => None,
             Some("SOURCE_IP_PORT" | "ROUND_ROBIN") => Some(Algorithm::SourceIpPort),
             Some("SOURCE_IP") => Some(Algorithm::SourceIp),
-            Some(other) => return refuse(format!("the lb_algorithm {other}; it has SOURCE_IP_PORT and SOURCE_IP")),
+            Some(other) => return refuse(format!("the lb_algorithm {other}; use SOURCE_IP_PORT or SOURCE_IP")),
         };
         let persistence = match &self.session_persistence {
             Some(Some(SessionPersistence { kind: Some(kind), .. })) if kind != "SOURCE_IP" => {
-                return refuse(format!("the session_persistence {kind}; it has SOURCE_IP"));
+                return refuse(format!("the session_persistence {kind}; use SOURCE_IP"));
             }
             Some(Some(persistence)) => {
                 let seconds = persistence.persistence_timeout.filter(|seconds| *seconds > 0);
@@ -191,16 +219,26 @@ pub struct MemberFields {
     subnet_id: Option<Option<SubnetId>>,
     weight: Option<u16>,
     backup: Option<bool>,
-    monitor_address: Option<IgnoredAny>,
-    monitor_port: Option<IgnoredAny>,
+    monitor_address: Option<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    monitor_port: Option<Option<u16>>,
 }
 
 impl MemberFields {
     pub fn vet(&self) -> Result<(), Refusal> {
+        self.vet_for(self)
+    }
+
+    /// `member` has the address, which an update lacks.
+    pub fn vet_for(&self, member: &Self) -> Result<(), Refusal> {
+        let ip = |text: &Option<String>| text.as_deref().map(str::parse::<IpAddr>);
         match self {
-            Self { monitor_address: Some(_), .. } => refuse("a member's own monitor_address"),
-            Self { monitor_port: Some(_), .. } => refuse("a member's own monitor_port"),
-            Self { weight: Some(weight), .. } if *weight > MAX_WEIGHT => refuse(format!("a weight above {MAX_WEIGHT}")),
+            Self { monitor_address: Some(_), .. } if ip(&self.monitor_address) != ip(&member.address) => {
+                refuse("a monitor_address other than the member's own; leave it out, and use monitor_port")
+            }
+            Self { weight: Some(weight), .. } if *weight > MAX_WEIGHT => {
+                refuse(format!("a weight above {MAX_WEIGHT}; scale the weights down"))
+            }
             _ => Ok(()),
         }
     }
@@ -210,18 +248,24 @@ impl MemberFields {
     }
 
     pub fn update(&self) -> MemberUpdate {
-        MemberUpdate { enabled: self.admin_state_up, weight: self.weight, backup: self.backup }
+        MemberUpdate {
+            enabled: self.admin_state_up,
+            weight: self.weight,
+            backup: self.backup,
+            monitor_port: self.monitor_port,
+        }
     }
 
     pub fn build(&self) -> Result<Member, Refusal> {
         let text = required(self.address.as_deref(), "address")?;
         Ok(Member {
-            address: text.parse().or_else(|_| refuse(format!("the member address {text:?}")))?,
+            address: text.parse().or_else(|_| refuse(format!("the member address {text:?}; use an IP address")))?,
             port: required(self.protocol_port, "protocol_port")?,
             subnet: self.subnet_id.flatten(),
             enabled: self.admin_state_up.unwrap_or(true),
             weight: self.weight.unwrap_or(1),
             backup: self.backup.unwrap_or(false),
+            monitor_port: self.monitor_port.flatten(),
         })
     }
 }
@@ -240,8 +284,8 @@ pub struct MonitorFields {
 impl MonitorFields {
     pub fn vet(&self) -> Result<(), Refusal> {
         match self.kind.as_deref() {
-            None | Some("TCP" | "UDP-CONNECT") => Ok(()),
-            Some(other) => refuse(format!("the health monitor type {other}; it has TCP and UDP-CONNECT")),
+            None | Some("TCP" | "UDP-CONNECT" | "SCTP") => Ok(()),
+            Some(other) => refuse(format!("the health monitor type {other}; use TCP or UDP-CONNECT")),
         }
     }
 
@@ -257,6 +301,8 @@ impl MonitorFields {
             success_count: self.max_retries.unwrap_or(old.timing.success_count),
             failure_count: self.max_retries_down.unwrap_or(old.timing.failure_count),
         };
-        HealthMonitor { id: old.id, enabled: self.admin_state_up.unwrap_or(old.enabled), timing }
+        let protocol = self.kind.as_deref().and_then(|kind| Protocol::parse(kind.trim_end_matches("-CONNECT")));
+        let enabled = self.admin_state_up.unwrap_or(old.enabled);
+        HealthMonitor { id: old.id, enabled, timing, protocol: protocol.or(old.protocol) }
     }
 }

@@ -147,6 +147,9 @@ pub struct Graph {
     /// Changes when a request starts, advances or ends.
     #[doc(hidden)]
     pub progress: u64,
+    /// Whether a listener or pool has the protocol `HTTPS`, which the spec shows as TCP.
+    #[doc(hidden)]
+    pub has_https: bool,
     deleted: BTreeSet<Object>,
 }
 
@@ -195,7 +198,10 @@ impl Graph {
     ) -> Self {
         let (leaving, shown, provisioning, deleted) = Default::default();
         let (id, ports) = (balancer.id, balancer.rest.fields.ports());
-        let mut graph = Self { id, spec: Ok(None), leaving, ports, shown, provisioning, progress: 0, deleted };
+        let has_https =
+            listeners.iter().any(|it| it.rest.fields.is_https()) || pools.iter().any(|it| it.0.rest.fields.is_https());
+        let mut graph =
+            Self { id, spec: Ok(None), leaving, ports, shown, provisioning, progress: 0, has_https, deleted };
         let stays = graph.note(Object::LoadBalancer(id), balancer, true);
         for listener in listeners {
             graph.note(Object::Listener(listener.id), listener, stays);
@@ -242,7 +248,7 @@ impl Graph {
         for (listed, monitor, members) in pools.iter().filter(|(pool, ..)| stays(Object::Pool(pool.id))) {
             let mut pool = listed.rest.fields.build()?;
             let monitor = monitor.as_ref().filter(|monitor| stays(Object::Monitor(monitor.id)));
-            pool.monitor = monitor.map(|monitor| monitor.rest.fields.build(monitor.id));
+            pool.set_monitor(monitor.map(|monitor| monitor.rest.fields.build(monitor.id)));
             for member in members.iter().filter(|member| stays(Object::Member(member.id))) {
                 pool.members.insert(member.id, member.rest.build()?);
             }

@@ -5,6 +5,7 @@ mod call;
 mod fields;
 mod graph;
 mod models;
+mod premise;
 
 pub use self::admit::{Admission, Base, admit};
 pub use self::call::{Call, Target};

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields};
+use super::premise::Premise;
 use crate::{
     Listener, ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId, Object, Pool, PoolId, PortId, Settings,
 };
@@ -51,6 +52,11 @@ impl LoadBalancerModel {
         self.all_pools().try_for_each(|pool| pool.vet(settings))
     }
 
+    pub(super) fn premises(&self) -> Vec<Premise> {
+        let listeners = self.listeners.iter().flatten().flat_map(Premise::of_listener);
+        listeners.chain(self.pools.iter().flatten().flat_map(Premise::of_pool)).collect()
+    }
+
     pub(super) fn descendants(&self) -> BTreeSet<Object> {
         let listeners = self.listeners.iter().flatten().map(|listener| Object::Listener(listener.listener_id));
         self.all_pools().flat_map(|pool| pool.children().chain([Object::Pool(pool.pool_id)])).chain(listeners).collect()
@@ -63,7 +69,7 @@ pub struct ListenerModel {
     pub loadbalancer_id: Option<LoadBalancerId>,
     #[serde(flatten)]
     pub fields: ListenerFields,
-    default_pool: Option<PoolModel>,
+    pub default_pool: Option<PoolModel>,
 }
 
 impl ListenerModel {
@@ -89,7 +95,9 @@ impl PoolModel {
     pub fn build(&self) -> Result<Pool, Refusal> {
         let members = self.members.iter().flatten().map(|member| Ok((member.member_id, member.fields.build()?)));
         let monitor = self.healthmonitor.as_ref().map(|monitor| monitor.fields.build(monitor.healthmonitor_id));
-        Ok(Pool { members: members.collect::<Result<_, _>>()?, monitor, ..self.fields.build()? })
+        let mut pool = Pool { members: members.collect::<Result<_, _>>()?, ..self.fields.build()? };
+        pool.set_monitor(monitor);
+        Ok(pool)
     }
 
     pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {

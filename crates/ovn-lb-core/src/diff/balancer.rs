@@ -8,10 +8,12 @@ use uuid::Uuid;
 use super::finding::Fault;
 use super::row::Edit;
 use super::{Finding, Move, Plan, operations};
-use crate::format::keys;
+use crate::format::keys::{self, Key};
+use crate::format::layout::RowRole;
+use crate::format::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::northbound::rows::{BALANCER, NAT};
-use crate::render::{Group, group_names};
+use crate::render::{Group, WantedRow, group_names};
 use crate::{AttachmentReason, Authority, LoadBalancerId, Northbound, Wanted};
 
 /// The plan that makes Northbound hold what is wanted. Keys and options that are not ours are kept.
@@ -23,13 +25,20 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     let mut plan = Plan::new(wanted.id, &rows);
 
     let mut spare: Vec<_> = rows.iter().collect();
-    let mut take = |protocol: Option<&str>| {
-        let position = spare.iter().position(|stored| protocol.is_none_or(|protocol| stored.row.protocol == protocol));
-        position.map(|position| spare.remove(position))
-    };
-    let matched: Vec<_> = wanted.rows.iter().map(|wanted| take(Some(&wanted.row.protocol))).collect();
-    let edit = |(row, stored): (_, Option<_>)| Edit::new(stored.or_else(|| take(None)), row, wanted.authority);
-    let edits: Vec<_> = wanted.rows.iter().zip(matched).map(edit).collect();
+    let mut matched = vec![None; wanted.rows.len()];
+    // Best match first. A row never changes its role, since the roles are attached to different things.
+    for (needs_protocol, needs_child) in [(true, true), (true, false), (false, false)] {
+        for (WantedRow { row, .. }, slot) in wanted.rows.iter().zip(&mut matched).filter(|(_, slot)| slot.is_none()) {
+            let fits = |stored: &&StoredRow<'_>| {
+                let mut children = row.external_ids.keys().filter(|key| Key::parse(key).is_some());
+                stored.row.role() == row.role()
+                    && (!needs_protocol || stored.row.protocol == row.protocol)
+                    && (!needs_child || children.any(|key| stored.row.external_ids.contains_key(key)))
+            };
+            *slot = spare.iter().position(fits).map(|position| spare.remove(position));
+        }
+    }
+    let edits: Vec<_> = wanted.rows.iter().zip(matched).map(|(row, stored)| Edit::new(stored, row, wanted)).collect();
 
     plan.note(edits.iter().flat_map(|edit| edit.faults.iter().cloned()));
     spare.into_iter().for_each(|stored| plan.delete_row(stored));
@@ -39,8 +48,8 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
         plan.operations.push(operations::update(NAT, *nat, operations::row(cleared)));
         plan.note([Fault::Distributed { floating_ip: *address }]);
     }
-    for uuid in edits.iter().filter_map(Edit::uuid) {
-        plan.attachments(northbound, wanted, Atom::Uuid(uuid));
+    for (uuid, role) in edits.iter().filter_map(|edit| Some((edit.uuid()?, edit.role()))) {
+        plan.attachments(northbound, wanted, Atom::Uuid(uuid), role);
     }
 
     let is_marked = rows.iter().any(|stored| stored.row.external_ids.contains_key(keys::MARKER));
@@ -55,7 +64,7 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     if !plan.findings.is_empty() {
         for edit in &edits {
             if let new @ Atom::NamedUuid(_) = edit.write(&mut plan) {
-                plan.attachments(northbound, wanted, new);
+                plan.attachments(northbound, wanted, new, edit.role());
             }
         }
     }
@@ -69,7 +78,7 @@ pub fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
     let rows = northbound.rows_of(wanted.id);
     let mut plan = Plan::new(wanted.id, &rows);
     for stored in &rows {
-        plan.attachments(northbound, wanted, Atom::Uuid(stored.uuid));
+        plan.attachments(northbound, wanted, Atom::Uuid(stored.uuid), stored.row.role());
     }
     let mut groups: BTreeMap<_, _> = wanted.groups.iter().map(|group| (group.name.as_str(), group.clone())).collect();
     for (name, ports, acls) in northbound.groups_of(wanted.id) {
@@ -107,14 +116,22 @@ impl Plan {
         self.operations
             .push(Operation::Delete { table: BALANCER.into(), conditions: vec![Condition::uuid(stored.uuid)] });
         self.sends_census = true;
-        self.note([Fault::SurplusRow { protocol: stored.row.protocol.clone() }]);
+        let protocol = stored.row.protocol.clone();
+        self.note([match stored.row.role().text() {
+            None => Fault::SurplusRow { protocol },
+            Some(role) => Fault::SurplusHelper { role: role.into() },
+        }]);
     }
 
-    fn attachments(&mut self, northbound: &Northbound, wanted: &Wanted, row: Atom) {
+    fn attachments(&mut self, northbound: &Northbound, wanted: &Wanted, row: Atom, role: RowRole) {
         let mut present: BTreeSet<Uuid> =
             row.as_uuid().into_iter().flat_map(|row| northbound.carriers_of(row)).collect();
-        let missing =
-            wanted.attachments.iter().filter(|it| !present.remove(&it.uuid) && it.reason != AttachmentReason::Extra);
+        let carriers = wanted.attachments.iter().filter(|attachment| match role {
+            RowRole::Serving => true,
+            RowRole::Draining => attachment.has_gateway,
+            RowRole::Probes => false,
+        });
+        let missing = carriers.filter(|it| !present.remove(&it.uuid) && it.reason != AttachmentReason::Extra);
         let missing: Vec<_> = missing.map(|attachment| (attachment.uuid, true)).collect();
         for (carrier, attach) in missing.into_iter().chain(present.into_iter().map(|carrier| (carrier, false))) {
             let router = northbound.router(carrier);
@@ -138,11 +155,17 @@ impl Plan {
         if found.len() == wanted.len() && wanted.iter().all(is_there) {
             return;
         }
+        let were_removed = found.is_empty() && northbound.rows_of(self.id).iter().any(marker_limits_clients);
+        self.note([if were_removed { Fault::AclsRemoved } else { Fault::Access }]);
         let ours = group_names(self.id);
         for name in found.keys().copied().chain(ours.iter().map(String::as_str)).collect::<BTreeSet<_>>() {
             self.delete_group(name);
         }
         wanted.iter().for_each(|group| self.insert_group(group));
-        self.note([Fault::Access]);
     }
+}
+
+fn marker_limits_clients(stored: &StoredRow<'_>) -> bool {
+    let reading = Marker::read(stored.row, stored.checks.iter().map(|(_, check)| *check));
+    matches!(reading, Reading::Current(marker) if marker.limits_clients())
 }

@@ -39,6 +39,11 @@ pub enum Fault {
     Access,
     Distributed { floating_ip: IpAddr },
     Marker,
+    MissingHelper { role: String },
+    SurplusHelper { role: String },
+    Refusal,
+    ServesWhileDisabled,
+    AclsRemoved,
 }
 
 /// A value that may be absent, or very long.
@@ -84,6 +89,11 @@ impl fmt::Display for Finding {
             Fault::Distributed { floating_ip: address } => {
                 write!(f, "the floating IP {address} of a member is not centralised")
             }
+            Fault::MissingHelper { role } => write!(f, "its helper row for {role} is missing from OVN"),
+            Fault::SurplusHelper { role } => write!(f, "OVN has a helper row for {role} that it does not need"),
+            Fault::Refusal => f.write_str("it is not set to refuse connections while no member serves"),
+            Fault::ServesWhileDisabled => f.write_str("it is disabled and still serves; a repair ends that traffic"),
+            Fault::AclsRemoved => f.write_str("its ACLs were removed, so clients outside its allowed CIDRs get in"),
             Fault::Marker => f.write_str("the record of its weights, backups and other settings is missing or stale"),
         }
     }

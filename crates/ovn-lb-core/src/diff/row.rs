@@ -8,11 +8,12 @@ use uuid::Uuid;
 use super::finding::Fault;
 use super::{Plan, operations};
 use crate::format::keys::{self, Role};
+use crate::format::layout::RowRole;
 use crate::northbound::StoredRow;
 use crate::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
 use crate::render::WantedRow;
 use crate::replica::TextMap;
-use crate::{Authority, OperatingStatus};
+use crate::{Authority, OperatingStatus, Wanted};
 
 /// A row as it should become: ours over what others put there, and the stored text wherever it means the same.
 pub(super) struct Edit<'a> {
@@ -47,7 +48,8 @@ fn align(
 }
 
 impl<'a> Edit<'a> {
-    pub fn new(stored: Option<&'a StoredRow<'a>>, wanted: &WantedRow, authority: Authority) -> Self {
+    pub fn new(stored: Option<&'a StoredRow<'a>>, wanted: &WantedRow, whole: &Wanted) -> Self {
+        let authority = whole.authority;
         let (faults, blemishes, checks) = Default::default();
         let row = stored.map(|stored| stored.row.clone()).unwrap_or_default();
         let mut edit = Self { stored, row, checks, faults, blemishes };
@@ -55,10 +57,20 @@ impl<'a> Edit<'a> {
         edit.keys(&wanted.row.external_ids, authority);
         edit.checks(&wanted.checks);
         if stored.is_none() {
-            edit.faults = vec![Fault::MissingRow { protocol: wanted.row.protocol.clone() }];
+            edit.faults = vec![match edit.role().text() {
+                None => Fault::MissingRow { protocol: wanted.row.protocol.clone() },
+                Some(role) => Fault::MissingHelper { role: role.into() },
+            }];
             edit.blemishes.clear();
+            if whole.names_routers_later {
+                edit.row.external_ids.remove(keys::ROUTERS);
+            }
         }
         edit
+    }
+
+    pub fn role(&self) -> RowRole {
+        self.row.role()
     }
 
     pub fn uuid(&self) -> Option<Uuid> {
@@ -72,15 +84,20 @@ impl<'a> Edit<'a> {
             let found = std::mem::replace(&mut row.protocol, wanted.protocol.clone());
             faults.push(Fault::Protocol { found, wanted: wanted.protocol.clone() });
         }
-        // The prefix keeps a VIP without backends, which drops packets, apart from an absent one.
+        let is_disabled = |row: &BalancerRow| row.external_ids.get(keys::ENABLED).is_some_and(|it| it == "False");
+        if is_disabled(row) && is_disabled(wanted) && row.has_backends() && !wanted.has_backends() {
+            faults.push(Fault::ServesWhileDisabled);
+        }
+        // The prefix keeps a VIP without backends, which refuses connections, apart from an absent one.
         let backends = |_: &str, list: &str| format!("to {}", keys::sorted_list(list));
         align(
             &mut row.vips,
             &wanted.vips,
             |_| true,
             backends,
-            |vip, found, wanted| {
-                faults.push(Fault::Backends { vip, found, wanted });
+            |vip, found, wanted| match found.iter().chain(&wanted).all(String::is_empty) {
+                true => blemishes.push(Fault::Refusal),
+                false => faults.push(Fault::Backends { vip, found, wanted }),
             },
         );
         let exact = |_: &str, value: &str| format!("={value}");
@@ -97,7 +114,14 @@ impl<'a> Edit<'a> {
             let mut differs = row.selection_fields != wanted.selection_fields;
             row.selection_fields.clone_from(&wanted.selection_fields);
             align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, exact, |_, _, _| differs = true);
-            if wanted.vips.is_empty() { blemishes } else { faults }.extend(differs.then_some(Fault::Hashing));
+            // An operator's own value for one of the other options stands.
+            for (key, value) in wanted.options.iter() {
+                if row.options.try_insert(key.clone(), value.clone()).is_none() {
+                    blemishes.push(Fault::Refusal);
+                }
+            }
+            blemishes.dedup();
+            if wanted.has_backends() { faults } else { blemishes }.extend(differs.then_some(Fault::Hashing));
         }
     }
 

@@ -1,13 +1,16 @@
 //! From rows back to the spec.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::str::FromStr;
 
 use super::keys::{self, Key};
 use super::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::replica::TextMap;
-use crate::{Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, Northbound, OperatingStatus, Pool, Vip};
+use crate::{
+    Authority, HealthMonitor, Listener, LoadBalancer, LoadBalancerId, MemberId, Northbound, OperatingStatus, Pool, Vip,
+};
 
 /// What Northbound says about a load balancer, and how far that can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,9 +97,12 @@ pub enum Damage {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
-    let rows = northbound.rows_of(id);
-    let readings: Vec<_> = rows.iter().map(|row| Marker::read(row.row, row.checks.iter().map(|c| c.1))).collect();
-    if let Some(Reading::Newer(version)) = readings.iter().find(|reading| matches!(reading, Reading::Newer(_))) {
+    let (rows, helpers): (Vec<_>, Vec<_>) = northbound.rows_of(id).into_iter().partition(StoredRow::is_serving);
+    let read = |row: &StoredRow<'_>| Marker::read(row.row, row.checks.iter().map(|check| check.1));
+    let [readings, of_helpers] = [&rows, &helpers].map(|rows| rows.iter().map(read).collect::<Vec<_>>());
+    if let Some(Reading::Newer(version)) =
+        readings.iter().chain(&of_helpers).find(|reading| matches!(reading, Reading::Newer(_)))
+    {
         return Stored::Newer(*version);
     }
     let spec = match whole(id, &rows, &readings) {
@@ -107,16 +113,40 @@ pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
     // An ACL is never removed on the rows' word alone.
     let has_unexplained_acls = northbound.has_acls(id) && !spec.limits_clients();
     let protocols = spec.protocols();
-    let is_current = |reading: &Reading| matches!(reading, Reading::Current(marker) if marker.protocols == protocols);
+    let is_current = |(row, reading): (&StoredRow<'_>, &Reading)| {
+        let siblings = rows.iter().filter(|other| other.row.protocol == row.row.protocol).count();
+        matches!(reading, Reading::Current(it) if it.protocols == protocols && it.siblings.unwrap_or(1) == siblings)
+    };
     if has_unexplained_acls {
         Stored::Edited(spec)
-    } else if readings.iter().all(|reading| matches!(reading, Reading::Absent)) {
+    } else if helpers.is_empty() && readings.iter().all(|reading| matches!(reading, Reading::Absent)) {
         Stored::Unmarked(spec)
-    } else if readings.iter().all(is_current) {
+    } else if rows.iter().zip(&readings).all(is_current) {
         Stored::Marked(spec)
     } else {
         Stored::Edited(spec)
     }
+}
+
+/// The monitored members that the Python provider's rows do not list as backends, nor as disabled.
+///
+/// Its release 6.0.1 overwrites a disabled member's status with a probe's result, so only Octavia knows which they are.
+pub(crate) fn unlisted_members(northbound: &Northbound, spec: &LoadBalancer) -> BTreeSet<MemberId> {
+    let (rows, mut unlisted) = (northbound.rows_of(spec.id), BTreeSet::new());
+    for (id, pool) in spec.pools.iter().filter(|(_, pool)| spec.enabled && pool.enabled && pool.monitor.is_some()) {
+        if spec.listeners_of(*id).any(|(_, listener)| listener.enabled) {
+            let listed = backends(rows.iter().filter(|row| row.protocol() == pool.protocol));
+            let members = pool.members.iter().filter(|(_, it)| it.enabled && spec.has_family_of(it.address.ip()));
+            unlisted.extend(members.filter(|(_, it)| !listed.contains(&it.socket())).map(|(id, _)| *id));
+        }
+    }
+    unlisted
+}
+
+/// Every backend of these rows.
+pub(crate) fn backends<'a>(rows: impl Iterator<Item = &'a StoredRow<'a>>) -> BTreeSet<SocketAddr> {
+    let lists: BTreeSet<_> = rows.flat_map(|stored| stored.row.vips.values()).collect();
+    lists.into_iter().flat_map(|list| keys::items(list)).filter_map(|backend| backend.parse().ok()).collect()
 }
 
 fn whole(id: LoadBalancerId, rows: &[StoredRow<'_>], readings: &[Reading]) -> Result<Option<LoadBalancer>, Damage> {
@@ -136,7 +166,8 @@ fn whole(id: LoadBalancerId, rows: &[StoredRow<'_>], readings: &[Reading]) -> Re
                     disabled.enabled = true;
                     disabled.listeners.values_mut().for_each(|listener| listener.enabled = false);
                 }
-                join(whole, part)?;
+                let is_split = matches!(reading, Reading::Current(it) | Reading::Stale(it) if it.siblings.is_some());
+                join(whole, part, is_split)?;
             }
             None => whole = Some(part),
         }
@@ -144,13 +175,13 @@ fn whole(id: LoadBalancerId, rows: &[StoredRow<'_>], readings: &[Reading]) -> Re
     Ok(whole)
 }
 
-fn join(whole: &mut LoadBalancer, part: LoadBalancer) -> Result<(), Damage> {
+fn join(whole: &mut LoadBalancer, part: LoadBalancer, is_split: bool) -> Result<(), Damage> {
     let addresses = |spec: &LoadBalancer| spec.vips().map(|vip| vip.address).collect::<Vec<_>>();
     let contradiction = if whole.enabled != part.enabled {
         "the administrative state"
     } else if addresses(whole) != addresses(&part) {
         "the VIPs"
-    } else if !whole.protocols().is_disjoint(&part.protocols()) {
+    } else if !is_split && !whole.protocols().is_disjoint(&part.protocols()) {
         "which of them serves a protocol"
     } else if part.listeners.keys().any(|id| whole.listeners.contains_key(id))
         || part.pools.keys().any(|id| whole.pools.contains_key(id))
@@ -226,7 +257,7 @@ fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), D
         let ports: BTreeSet<_> = part.listeners_of(pool).map(|(_, listener)| listener.port).collect();
         let enabled = ports.is_empty() || !ports.is_disjoint(&checked_ports);
         let slot = &mut part.pools.get_mut(&pool).ok_or(Damage::Check)?.monitor;
-        let known = slot.get_or_insert(HealthMonitor { id: monitor, enabled, timing });
+        let known = slot.get_or_insert(HealthMonitor { enabled, ..HealthMonitor::new(monitor, timing) });
         if (known.id, known.timing) != (monitor, timing) {
             return Err(Damage::Contradiction("a pool's health monitor"));
         }

@@ -21,7 +21,12 @@ pub const ROUTERS: &str = "lr_ref";
 /// The Python provider takes any key that contains `pool_` or `listener_` for a child.
 pub const MARKER: &str = "octavia:intent";
 
+/// Only helper rows have it.
+pub const ROLE: &str = "octavia:role";
+
 pub const AFFINITY: &str = "affinity_timeout";
+pub const REJECT: &str = "reject";
+pub const RESPONDER: &str = "neighbor_responder";
 
 pub const CHECK_MONITOR: &str = "octavia:healthmonitor";
 pub const CHECK_POOL: &str = "octavia:pool_id";
@@ -50,7 +55,7 @@ pub enum Role {
 
 pub fn role(key: &str) -> Role {
     match key {
-        ENABLED | VIP | VIP_PORT | ADDITIONAL_VIPS | ADDITIONAL_PORTS | MONITORS => Role::Intent,
+        ENABLED | VIP | VIP_PORT | ADDITIONAL_VIPS | ADDITIONAL_PORTS | MONITORS | ROLE => Role::Intent,
         VIP_FLOATING | ADDITIONAL_FLOATING => Role::Derived,
         MEMBER_STATUS | SWITCHES | ROUTERS => Role::Bookkeeping,
         MARKER => Role::Marker,
@@ -190,6 +195,11 @@ pub fn host(address: IpAddr) -> String {
         IpAddr::V4(address) => address.to_string(),
         IpAddr::V6(address) => format!("[{address}]"),
     }
+}
+
+/// The address in a value of `ip_port_mappings`.
+pub fn probe_source(target: &str) -> Option<IpAddr> {
+    target.split_once(':')?.1.trim_matches(['[', ']']).parse().ok()
 }
 
 const TIMING: [&str; 4] = ["interval", "timeout", "success_count", "failure_count"];

@@ -8,13 +8,15 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::keys::{self, Role};
+use super::layout::{RowRole, Share};
 use crate::northbound::rows::{BalancerRow, CheckRow};
 use crate::{
     Algorithm, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, OperatingStatus, Persistence, PoolId,
     Protocol, SubnetId, Vip,
 };
 
-const VERSION: u32 = 1;
+/// The latest. A row gets it only if a reader of version 1 would mishandle the row.
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
@@ -46,6 +48,15 @@ pub struct Marker {
     disabled_members: BTreeSet<MemberId>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     disabled_monitors: BTreeSet<MonitorId>,
+    /// A reader that skips this loses nothing that it could act on, so version 1 may have it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    monitor_protocols: BTreeMap<MonitorId, Protocol>,
+    /// From version 2: how many serving rows the protocol has, if several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub siblings: Option<usize>,
+    /// From version 2.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    monitor_ports: BTreeMap<MemberId, u16>,
 }
 
 /// What a row's marker key holds.
@@ -59,19 +70,22 @@ pub enum Reading {
 }
 
 impl Marker {
-    pub fn of(spec: &LoadBalancer, protocol: Option<Protocol>) -> Self {
+    pub fn of(spec: &LoadBalancer, share: &Share) -> Self {
         let vips = spec.vips().map(|vip| (vip.subnet, vip.network)).collect();
         let mut marker = Self { protocols: spec.protocols(), vips, ..Self::default() };
-        for (id, listener) in spec.listeners.iter().filter(|(_, listener)| Some(listener.protocol) == protocol) {
+        marker.siblings = (share.siblings > 1).then_some(share.siblings);
+        for (id, listener) in spec.listeners.iter().filter(|(id, _)| share.listeners.contains(id)) {
             if !listener.allowed_cidrs.is_empty() {
                 marker.allowed_cidrs.insert(*id, listener.allowed_cidrs.clone());
             }
         }
-        for (id, pool) in spec.pools.iter().filter(|(_, pool)| Some(pool.protocol) == protocol) {
+        for (id, pool) in spec.pools.iter().filter(|(id, _)| share.pools.contains(id)) {
             marker.algorithms.extend((pool.algorithm != Algorithm::default()).then_some((*id, pool.algorithm)));
             marker.persistence.extend(pool.persistence.map(|persistence| (*id, persistence)));
             marker.disabled_monitors.extend(pool.monitor.filter(|monitor| !monitor.enabled).map(|monitor| monitor.id));
+            marker.monitor_protocols.extend(pool.monitor.and_then(|monitor| Some((monitor.id, monitor.protocol?))));
             for (id, member) in &pool.members {
+                marker.monitor_ports.extend(member.monitor_port.map(|port| (*id, port)));
                 marker.weights.extend((member.weight != 1).then_some((*id, member.weight)));
                 marker.backups.extend(member.backup.then_some(*id));
                 marker.disabled_members.extend((!member.enabled).then_some(*id));
@@ -88,6 +102,15 @@ impl Marker {
             && self.weights.is_empty()
             && self.backups.is_empty()
             && self.disabled_monitors.is_empty())
+            || self.needs_version_2()
+    }
+
+    pub fn limits_clients(&self) -> bool {
+        !self.allowed_cidrs.is_empty()
+    }
+
+    fn needs_version_2(&self) -> bool {
+        self.siblings.is_some() || !self.monitor_ports.is_empty()
     }
 
     /// Completes the part of a spec that was decoded from this marker's row.
@@ -106,9 +129,11 @@ impl Marker {
             pool.persistence = self.persistence.get(id).copied();
             if let Some(monitor) = &mut pool.monitor {
                 monitor.enabled = !self.disabled_monitors.contains(&monitor.id);
+                monitor.protocol = self.monitor_protocols.get(&monitor.id).copied();
             }
             for (id, member) in &mut pool.members {
                 member.weight = self.weights.get(id).copied().unwrap_or(1);
+                member.monitor_port = self.monitor_ports.get(id).copied();
                 member.backup = self.backups.contains(id);
                 member.enabled = !self.disabled_members.contains(id);
             }
@@ -118,7 +143,8 @@ impl Marker {
     /// The key's value for a row that is otherwise complete.
     pub fn seal<'a>(&self, row: &BalancerRow, checks: impl Iterator<Item = &'a CheckRow>) -> String {
         let intent = keys::json(self);
-        format!(r#"{{"version":{VERSION},"digest":"{}","intent":{intent}}}"#, digest(&intent, row, checks))
+        let version = if self.needs_version_2() || row.role() != RowRole::Serving { 2 } else { 1 };
+        format!(r#"{{"version":{version},"digest":"{}","intent":{intent}}}"#, digest(&intent, row, checks))
     }
 
     pub fn read<'a>(row: &BalancerRow, checks: impl Iterator<Item = &'a CheckRow>) -> Reading {

@@ -1,5 +1,7 @@
 //! The model of OVN's Northbound database, with its indexes.
 
+mod housekeeping;
+pub(crate) mod port;
 mod query;
 pub(crate) mod rows;
 mod update;
@@ -10,10 +12,11 @@ use std::time::Duration;
 
 use ovsdb_proto::{Condition, Datum, Monitor};
 
+use self::port::PortRow;
 pub use self::query::Fingerprint;
 pub(crate) use self::query::{Link, StoredRow};
 use self::rows::{
-    AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GroupRow, NatRow, PortRow, RouterPortRow, VersionRow,
+    AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GlobalRow, GroupRow, NatRow, RouterPortRow, VersionRow,
 };
 use crate::format::keys;
 use crate::replica::{Index, References, Table};
@@ -46,6 +49,7 @@ pub struct Northbound {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Tables {
+    global: Table<GlobalRow>,
     balancers: Table<BalancerRow>,
     /// Apart from the rows, since a new version alone is no edit.
     balancer_versions: Table<VersionRow>,
@@ -85,6 +89,8 @@ struct Indexes {
     port_address: Index<(NetworkId, IpAddr)>,
     port_probed_subnet: Index<SubnetId>,
     port_balancer: Index<LoadBalancerId>,
+    port_with_pairs: Index<NetworkId>,
+    gateway_network: Index<NetworkId>,
     router_port_id: Index<PortId>,
     /// Without known gateways, of which an external network may have thousands.
     router_port_network: Index<NetworkId>,
@@ -114,11 +120,15 @@ impl Northbound {
             "_version",
         ];
         vec![
+            Monitor::new(rows::GLOBAL, &["options"]),
             Monitor::new(rows::BALANCER, &balancer),
             Monitor::new(rows::CHECK, &["vip", "options", "external_ids"]),
             Monitor::new(rows::SWITCH, &["name", "ports", "load_balancer"]),
             Monitor::new(rows::ROUTER, &["name", "ports", "load_balancer"]),
-            Monitor::new(rows::SWITCH_PORT, &["name", "type", "enabled", "addresses", "external_ids"]),
+            Monitor::new(
+                rows::SWITCH_PORT,
+                &["name", "type", "enabled", "up", "addresses", "port_security", "external_ids"],
+            ),
             Monitor::new(rows::ROUTER_PORT, &["name", "networks", "external_ids"]),
             Monitor::new(
                 rows::NAT,

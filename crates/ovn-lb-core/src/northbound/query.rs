@@ -8,9 +8,11 @@ use std::time::Duration;
 use ipnet::IpNet;
 use uuid::Uuid;
 
-use super::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, NatRow, PortRow, PortType, RouterPortRow};
+use super::port::{PortRow, PortType};
+use super::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, NatRow, RouterPortRow};
 use super::{FLOATING_IP_GRACE, Northbound};
 use crate::format::keys;
+use crate::format::layout::RowRole;
 use crate::replica::Table;
 use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Protocol, SubnetId};
 
@@ -32,6 +34,10 @@ impl StoredRow<'_> {
         Protocol::parse(&self.row.protocol).unwrap_or(Protocol::Tcp)
     }
 
+    pub fn is_serving(&self) -> bool {
+        self.row.role() == RowRole::Serving
+    }
+
     /// The listener ports that have a live check. OVN does not care whose monitor a check is from.
     pub fn checked_ports(&self) -> BTreeSet<u16> {
         self.checks.iter().filter_map(|(_, check)| check.vip.rsplit_once(':')?.1.parse().ok()).collect()
@@ -50,7 +56,7 @@ pub(crate) struct Link<'a> {
     pub row: &'a RouterPortRow,
 }
 
-fn rows<T>(table: &Table<T>, uuids: impl Iterator<Item = Uuid>) -> impl Iterator<Item = (Uuid, &T)> {
+pub(super) fn rows<T>(table: &Table<T>, uuids: impl Iterator<Item = Uuid>) -> impl Iterator<Item = (Uuid, &T)> {
     uuids.filter_map(|uuid| Some((uuid, table.get(&uuid)?)))
 }
 
@@ -171,6 +177,20 @@ impl Northbound {
         self.by.port_address.within((network, lowest)..=(network, highest)).next()
     }
 
+    pub(crate) fn ports_on(&self, network: NetworkId) -> impl Iterator<Item = &PortRow> {
+        let (lowest, highest) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::from_bits(u128::MAX).into());
+        rows(&self.tables.ports, self.by.port_address.within((network, lowest)..=(network, highest))).map(|it| it.1)
+    }
+
+    pub(crate) fn is_address_pair(&self, network: NetworkId, address: IpAddr) -> bool {
+        let mut ports = rows(&self.tables.ports, self.by.port_with_pairs.get(network));
+        ports.any(|(_, port)| port.address_pairs().any(|range| range.contains(&address)))
+    }
+
+    pub(crate) fn has_gateway_on(&self, network: NetworkId) -> bool {
+        self.by.gateway_network.contains(network)
+    }
+
     pub(crate) fn probe_port(&self, subnet: SubnetId, network: NetworkId) -> Option<&PortRow> {
         let ports = rows(&self.tables.ports, self.by.port_probed_subnet.get(subnet)).map(|(_, row)| row);
         ports.filter(|row| row.network() == Some(network)).min_by_key(|row| row.id)
@@ -199,8 +219,8 @@ impl Northbound {
         self.tables.routers.get(&uuid)
     }
 
-    pub(crate) fn is_physical(&self, switch: Uuid) -> bool {
-        self.by.localnet.children.contains(switch)
+    pub(crate) fn is_physical(&self, network: NetworkId) -> bool {
+        self.switch_of(network).is_some_and(|switch| self.by.localnet.children.contains(switch))
     }
 
     pub(crate) fn carriers_of(&self, row: Uuid) -> impl Iterator<Item = Uuid> {

@@ -8,9 +8,9 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::keys;
-use crate::ports::{probed_subnet, vip_balancer};
+use crate::format::layout::RowRole;
 use crate::replica::{Columns, TextMap, merge_keys, merge_map, text, toggle_texts};
-use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
+use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, SubnetId};
 
 pub(crate) const BALANCER: &str = "Load_Balancer";
 pub(crate) const CHECK: &str = "Load_Balancer_Health_Check";
@@ -21,13 +21,14 @@ pub(crate) const ROUTER_PORT: &str = "Logical_Router_Port";
 pub(crate) const NAT: &str = "NAT";
 pub(crate) const DHCP: &str = "DHCP_Options";
 pub(crate) const GROUP: &str = "Port_Group";
+pub(crate) const GLOBAL: &str = "NB_Global";
 pub(crate) const ACL: &str = "ACL";
 
-fn network_named(name: &str) -> Option<NetworkId> {
+pub(super) fn network_named(name: &str) -> Option<NetworkId> {
     name.strip_prefix("neutron-")?.parse().ok()
 }
 
-fn address_of(cidr: &str) -> Option<IpAddr> {
+pub(super) fn address_of(cidr: &str) -> Option<IpAddr> {
     cidr.split('/').next()?.parse().ok()
 }
 
@@ -62,6 +63,19 @@ impl BalancerRow {
     pub fn id(&self) -> Option<LoadBalancerId> {
         let is_exact = |id: &LoadBalancerId| *id.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == self.name;
         self.name.parse().ok().filter(is_exact)
+    }
+
+    pub fn role(&self) -> RowRole {
+        self.external_ids.get(keys::ROLE).and_then(|text| RowRole::parse(text)).unwrap_or_default()
+    }
+
+    /// Differs between marked rows that ask for different things, since a marker holds a digest of its row.
+    pub fn marker_hash(&self) -> u64 {
+        self.external_ids.get(keys::MARKER).map_or(0, |marker| xxh3_64(marker.as_bytes()))
+    }
+
+    pub fn has_backends(&self) -> bool {
+        self.vips.values().any(|backends| !backends.is_empty())
     }
 }
 
@@ -114,96 +128,23 @@ impl CarrierRow {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum PortType {
-    Localnet,
-    Localport,
-    #[default]
-    Other,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct PortRow {
-    pub id: Option<PortId>,
-    pub kind: PortType,
-    pub disabled: bool,
-    /// The exclusive or of the hashes of `addresses` other than `unknown`, since only whether there are any matters.
-    addresses: u64,
-    network_name: Box<str>,
-    cidrs: Box<str>,
-    name: Box<str>,
-    device_owner: Box<str>,
-    device_id: Box<str>,
-    project_id: Box<str>,
+pub(crate) struct GlobalRow {
+    ignore_lsp_down: Box<str>,
 }
 
-impl Columns for PortRow {
+impl Columns for GlobalRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
-        match column {
-            "name" => self.id = text(diff).parse().ok(),
-            "type" => {
-                self.kind = match text(diff) {
-                    "localnet" => PortType::Localnet,
-                    "localport" => PortType::Localport,
-                    _ => PortType::Other,
-                }
-            }
-            "enabled" => self.disabled = diff.atoms().first().and_then(Atom::as_bool) == Some(false),
-            "addresses" => {
-                let known = diff.atoms().iter().filter_map(Atom::as_str).filter(|address| *address != "unknown");
-                known.for_each(|address| self.addresses ^= xxh3_64(address.as_bytes()));
-            }
-            "external_ids" => merge_keys(
-                [
-                    ("neutron:network_name", &mut self.network_name),
-                    ("neutron:cidrs", &mut self.cidrs),
-                    ("neutron:port_name", &mut self.name),
-                    ("neutron:device_owner", &mut self.device_owner),
-                    ("neutron:device_id", &mut self.device_id),
-                    ("neutron:project_id", &mut self.project_id),
-                ],
-                diff,
-            ),
-            _ => {}
+        if column == "options" {
+            merge_keys([("ignore_lsp_down", &mut self.ignore_lsp_down)], diff);
         }
     }
 }
 
-impl PortRow {
-    pub fn network(&self) -> Option<NetworkId> {
-        network_named(&self.network_name)
-    }
-
-    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
-        self.cidrs.split_whitespace().filter_map(address_of)
-    }
-
-    pub fn labels(&self) -> PortLabels {
-        let Self { name, device_owner, device_id, .. } = self;
-        PortLabels { name: name.to_string(), device_owner: device_owner.to_string(), device_id: device_id.to_string() }
-    }
-
-    pub fn probe_of(&self) -> Option<SubnetId> {
-        let Self { name, device_owner, device_id, .. } = self;
-        probed_subnet(name, device_owner, device_id)
-    }
-
-    pub fn vip_of(&self) -> Option<LoadBalancerId> {
-        let Self { device_owner, device_id, .. } = self;
-        vip_balancer(device_owner, device_id)
-    }
-
-    pub fn is_gateway(&self) -> bool {
-        &*self.device_owner == "network:router_gateway"
-    }
-
-    pub fn project(&self) -> &str {
-        &self.project_id
-    }
-
-    /// OVN needs a MAC address to send a probe to.
-    pub fn can_be_probed(&self) -> bool {
-        self.addresses != 0
+impl GlobalRow {
+    /// OVN's default is true.
+    pub fn ignores_ports_being_down(&self) -> bool {
+        !self.ignore_lsp_down.eq_ignore_ascii_case("false")
     }
 }
 

@@ -1,14 +1,16 @@
 //! Keeps the model and its indexes in step with a monitor, and works out what each change concerns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ovsdb_proto::{RowUpdate, Updates};
 use uuid::Uuid;
 
-use super::rows::{self, BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, PortRow, PortType, RouterPortRow};
+use super::port::{PortRow, PortType};
+use super::rows::{self, BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, RouterPortRow};
 use super::{FLOATING_IP_GRACE, Indexes, Northbound};
 use crate::format::keys::{self, Key};
+use crate::format::layout::made_up;
 use crate::replica::{About, Columns, Table, each_row, take_row};
 use crate::{Affected, LoadBalancerId, ReplicaError, Topic};
 
@@ -18,6 +20,10 @@ enum Touch {
     About(About),
     Edited(LoadBalancerId),
     Marked(LoadBalancerId),
+    /// The hash of a row's marker before the update, or after it.
+    Marker(LoadBalancerId, Uuid, bool, u64),
+    /// A restore replaces every row, this one too.
+    GlobalRowWent,
     Access(LoadBalancerId),
     Check(Uuid),
     Carried(Uuid),
@@ -84,12 +90,19 @@ impl Northbound {
     ) -> Result<(), ReplicaError> {
         let Self { tables, columns, by, departed } = self;
         match table {
+            rows::GLOBAL => {
+                follow(&mut tables.global, uuid, update, |_, _| {})?;
+                if matches!(update, RowUpdate::Delete) {
+                    touches.add(Touch::GlobalRowWent);
+                }
+            }
             rows::BALANCER => {
                 follow(&mut tables.balancer_versions, uuid, update, |_, _| {})?;
                 let mut marker = None;
                 follow(&mut tables.balancers, uuid, update, |row, present| {
                     let Some(id) = by.balancer(uuid, row, present) else { return };
                     touches.add(Touch::Edited(id));
+                    touches.add(Touch::Marker(id, uuid, present, row.marker_hash()));
                     let own = row.external_ids.get(keys::MARKER);
                     if present && own.is_some() && own != marker.as_ref() {
                         touches.add(Touch::Marked(id));
@@ -168,11 +181,14 @@ impl Northbound {
         let owner = |group: Uuid| tables.groups.get(&group).and_then(GroupRow::balancer);
         let routers = |port: Uuid| columns.router_ports.parents.get(port).map(About::Router);
         let (mut changes, mut topics, mut marked) = (Affected::default(), Vec::new(), Vec::new());
+        let (mut markers, mut is_restore) = (BTreeMap::<_, u64>::new(), false);
         for touch in touches {
             match touch {
                 Touch::About(about) => topics.push(about),
                 Touch::Edited(id) => changes.edited.extend([id]),
                 Touch::Marked(id) => marked.push(id),
+                Touch::Marker(id, _, _, hash) => *markers.entry(id).or_default() ^= hash,
+                Touch::GlobalRowWent => is_restore = true,
                 Touch::Access(id) => changes.touched.extend([id]),
                 Touch::Check(check) => changes.edited.extend(columns.checks.parents.get(check).filter_map(balancer)),
                 Touch::Carried(row) => changes.touched.extend(balancer(row)),
@@ -193,6 +209,7 @@ impl Northbound {
         }
         changes.topics = topics.into_iter().map(Topic).collect();
         changes.touched.extend(&changes.edited);
+        changes.restored = markers.into_iter().filter(|it| is_restore && it.1 != 0).map(|(id, _)| id).collect();
         for id in marked {
             changes.edited.remove(&id);
         }
@@ -212,7 +229,8 @@ impl Indexes {
                 self.balancer_member.set((subnet, member.address.ip()), uuid, present);
                 // An old release's IPv6 key has no brackets, and its probe port is in use all the same.
                 let spellings = [keys::host(member.address.ip()), member.address.to_string()];
-                if spellings.iter().any(|key| row.ip_port_mappings.contains_key(key)) {
+                let mut targets = spellings.iter().filter_map(|key| row.ip_port_mappings.get(key));
+                if targets.any(|target| keys::probe_source(target) != Some(made_up(member.address.ip()))) {
                     self.balancer_probed_subnet.set(subnet, uuid, present);
                 }
             }
@@ -242,6 +260,13 @@ impl Indexes {
         }
         let Some(network) = row.network() else { return };
         touches.about(About::AnyPortOn(network));
+        if row.is_gateway() {
+            self.gateway_network.set(network, uuid, present);
+        }
+        if row.address_pairs().next().is_some() {
+            self.port_with_pairs.set(network, uuid, present);
+            touches.about(About::AddressPairs(network));
+        }
         for address in row.ips() {
             self.port_address.set((network, address), uuid, present);
             touches.about(About::Address(network, address));

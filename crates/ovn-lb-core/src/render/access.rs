@@ -78,6 +78,18 @@ pub(super) fn groups(
     groups
 }
 
+/// How many ranges the ACLs for these `allowed_cidrs` list. Each costs every chassis a few flows.
+pub(crate) fn refused_ranges(allowed_cidrs: &BTreeSet<IpNet>) -> usize {
+    let mut refused = Vec::new();
+    for everyone in [IpNet::V4(Default::default()), IpNet::V6(Default::default())] {
+        let allowed: Vec<_> = allowed_cidrs.iter().copied().filter(|net| everyone.contains(net)).collect();
+        if !allowed.is_empty() {
+            complement(everyone, &allowed, &mut refused);
+        }
+    }
+    refused.len()
+}
+
 /// For each address family, a match for the clients that the listener does not admit.
 fn refusals(listener: &Listener, addresses: BTreeSet<IpAddr>) -> impl Iterator<Item = String> {
     let families = [("ip4", IpAddr::from(Ipv4Addr::UNSPECIFIED)), ("ip6", Ipv6Addr::UNSPECIFIED.into())];

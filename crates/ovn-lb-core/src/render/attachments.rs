@@ -22,6 +22,8 @@ pub struct Attachment {
     pub reason: AttachmentReason,
     #[serde(skip)]
     pub(crate) uuid: Uuid,
+    #[serde(skip)]
+    pub(crate) has_gateway: bool,
 }
 
 /// Why a load balancer is attached somewhere.
@@ -53,10 +55,15 @@ impl fmt::Display for AttachmentReason {
     }
 }
 
-pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: &Context<'_>) -> Vec<Attachment> {
+/// Also returns the physical networks that were attached without knowing whether they are external.
+pub(super) fn of(
+    spec: &LoadBalancer,
+    assessment: &mut Assessment<'_>,
+    context: &Context<'_>,
+) -> (Vec<Attachment>, BTreeSet<NetworkId>) {
     let northbound = context.northbound;
     let mut homes: BTreeMap<_, _> =
-        assessment.members().filter_map(|m| Some((m.network?, AttachmentReason::Member))).collect();
+        assessment.members().filter_map(|m| Some((m.place.network?, AttachmentReason::Member))).collect();
     homes.extend(assessment.vip_network.map(|network| (network, AttachmentReason::Vip)));
     assessment.topics.extend(homes.keys().copied().map(About::Network));
 
@@ -72,12 +79,17 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
             }
         }
     }
-    let switches = networks.into_iter().filter_map(|(network, reason)| Some((northbound.switch_of(network)?, reason)));
-    let may_carry = |switch| context.settings.attach_to_provider_networks || !northbound.is_physical(switch);
-    carriers.extend(switches.filter(|(switch, _)| may_carry(*switch)));
+    let present: BTreeSet<_> = assessment.rows.iter().flat_map(|row| northbound.carriers_of(row.uuid)).collect();
+    let mut doubtful = BTreeSet::new();
+    for (network, reason) in networks {
+        let Some(switch) = northbound.switch_of(network) else { continue };
+        let is_external = is_kept_free(network, context);
+        // What is attached stays in any case, so events need not wait for Neutron.
+        doubtful.extend((is_external.is_none() && (context.prune || !present.contains(&switch))).then_some(network));
+        carriers.extend((is_external != Some(true)).then_some((switch, reason)));
+    }
 
-    let present = assessment.rows.iter().flat_map(|row| northbound.carriers_of(row.uuid));
-    let mut extras: BTreeSet<_> = present.filter(|carrier| !carriers.contains_key(carrier)).collect();
+    let mut extras: BTreeSet<_> = present.into_iter().filter(|carrier| !carriers.contains_key(carrier)).collect();
     // Without the VIP's network, nothing can be shown to be cut off from it.
     if !extras.is_empty() && assessment.vip_network.is_some() {
         let kept = if context.prune { BTreeSet::new() } else { connected(&homes, northbound, &mut assessment.topics) };
@@ -88,11 +100,24 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
     let attachment = |(uuid, reason)| {
         let (row, is_router) =
             northbound.router(uuid).map(|row| (row, true)).or(northbound.switch(uuid).zip(Some(false)))?;
-        Some(Attachment { name: row.name.clone(), is_router, reason, uuid })
+        let has_gateway = is_router && northbound.links_of(uuid).any(|link| !link.is_interface);
+        Some(Attachment { name: row.name.clone(), is_router, reason, uuid, has_gateway })
     };
     let mut attachments: Vec<_> = carriers.into_iter().filter_map(attachment).collect();
     attachments.sort_by(|a, b| (a.reason, &a.name).cmp(&(b.reason, &b.name)));
-    attachments
+    (attachments, doubtful)
+}
+
+/// An external network is kept free of load balancers. `None` if only Neutron knows.
+fn is_kept_free(network: NetworkId, context: &Context<'_>) -> Option<bool> {
+    if context.settings.attach_to_provider_networks || !context.northbound.is_physical(network) {
+        return Some(false);
+    }
+    context
+        .northbound
+        .has_gateway_on(network)
+        .then_some(true)
+        .or_else(|| context.external_networks?.get(&network).copied())
 }
 
 /// The switches and routers that interfaces lead to from `homes`, and those routers' gateway switches.

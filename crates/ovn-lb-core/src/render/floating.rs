@@ -31,6 +31,10 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
 
     let (mut by_vip, mut has_nat) = (BTreeMap::new(), false);
     for vip in spec.vips() {
+        assessment.topics.extend(assessment.vip_network.map(|network| About::Address(network, vip.address)));
+        if *vip != spec.vip && context.rival_of(spec, vip).is_some() {
+            continue;
+        }
         let floating: &mut BTreeSet<_> = by_vip.entry(vip.address).or_default();
         let by_address = || Some(northbound.port_at(assessment.vip_network?, vip.address)?.0);
         let Some(port) = vip.port.or_else(by_address) else { continue };
@@ -49,7 +53,7 @@ pub(super) fn of(spec: &LoadBalancer, assessment: &mut Assessment<'_>, context: 
     // Not for a lingering address: Neutron has just given the members' own back, and nothing would do so again.
     let mut centralise = BTreeMap::new();
     let members = assessment.pools.values().flat_map(|pool| &pool.members).filter(|_| has_nat);
-    for (placed, (port, _)) in members.filter_map(|placed| Some((placed, placed.port?))) {
+    for (placed, (port, _)) in members.filter_map(|placed| Some((placed, placed.place.port?))) {
         assessment.topics.push(About::Port(port));
         let distributed = northbound.nats_of(port, placed.member.address.ip()).filter(|(_, nat)| nat.has_external_mac);
         centralise.extend(distributed.filter_map(|(uuid, nat)| Some((uuid, nat.external_ip?))));

@@ -1,20 +1,18 @@
-//! One `Load_Balancer` row with its checks.
+//! A serving `Load_Balancer` row with its checks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use super::floating::Floating;
 use super::{Attachment, weights};
-use crate::assess::{AssessedPool, Assessment};
+use crate::assess::{AssessedPool, Assessment, Placed};
 use crate::format::keys::{self, Key};
+use crate::format::layout::Share;
 use crate::format::marker::Marker;
 use crate::northbound::rows::{BalancerRow, CheckRow};
 use crate::replica::TextMap;
 use crate::spec::same_family;
-use crate::{LoadBalancer, Pool, PoolId, Protocol, Settings};
-
-/// The longest `affinity_timeout` that OVN takes.
-const MAX_AFFINITY: u32 = 65_535;
+use crate::{HealthMonitor, LoadBalancer, PoolId, Protocol, Settings};
 
 /// Holds our own keys and options only.
 #[derive(Clone, Debug)]
@@ -33,47 +31,53 @@ pub(super) struct Renderer<'a> {
 type Pools<'a> = BTreeMap<PoolId, &'a AssessedPool<'a>>;
 
 impl Renderer<'_> {
-    pub fn row(&self, protocol: Option<Protocol>, marker: Option<&Marker>, settings: Settings) -> WantedRow {
-        let pools = self.assessment.pools.iter().filter(|(_, assessed)| Some(assessed.pool.protocol) == protocol);
+    /// Without a marker, the row stays as the Python provider would write it.
+    pub fn row(&self, share: &Share, marker: Option<&Marker>, settings: Settings) -> WantedRow {
+        let pools = self.assessment.pools.iter().filter(|(id, _)| share.pools.contains(id));
         let pools: Pools<'_> = pools.map(|(id, assessed)| (*id, assessed)).collect();
         let addresses = self.floating.addresses();
-        let affinity = pools.values().filter_map(|assessed| affinity(assessed.pool)).max();
+        let affinity = share.hashing.affinity.map(|seconds| (keys::AFFINITY.into(), seconds.to_string()));
         let mut row = BalancerRow {
             name: self.spec.id.to_string(),
-            protocol: protocol.map(Protocol::as_str).unwrap_or_default().into(),
-            vips: self.vips(&pools, &addresses),
-            ip_port_mappings: mappings(&pools),
-            external_ids: self.external_ids(protocol, &pools),
-            options: affinity.map(|seconds| (keys::AFFINITY.into(), seconds.to_string())).into_iter().collect(),
-            selection_fields: selection_fields(pools.values().any(|assessed| assessed.pool.is_sticky()), settings),
+            protocol: share.protocol.map(Protocol::as_str).unwrap_or_default().into(),
+            vips: self.vips(share, &pools, &addresses),
+            ip_port_mappings: mappings(pools.values().flat_map(|assessed| &assessed.members)),
+            external_ids: self.external_ids(share, &pools),
+            options: affinity.into_iter().collect(),
+            selection_fields: selection_fields(share.hashing.by_address_alone, settings),
         };
         let checks: Vec<_> = pools.iter().flat_map(|(id, assessed)| checks(*id, assessed, &addresses)).collect();
-        let sealed = marker.map(|marker| (keys::MARKER.into(), marker.seal(&row, checks.iter())));
-        row.external_ids.extend(sealed);
+        match marker {
+            Some(marker) => {
+                row.options.insert(keys::REJECT.into(), "true".into());
+                row.external_ids.insert(keys::MARKER.into(), marker.seal(&row, checks.iter()));
+            }
+            None => row.vips.retain(|_, backends| !backends.is_empty()),
+        }
         WantedRow { row, checks }
     }
 
-    fn vips(&self, pools: &Pools<'_>, addresses: &BTreeSet<IpAddr>) -> TextMap {
+    /// A key without backends refuses new connections at once, and keeps the old ones going.
+    fn vips(&self, share: &Share, pools: &Pools<'_>, addresses: &BTreeSet<IpAddr>) -> TextMap {
         let mut vips = TextMap::new();
-        for listener in self.spec.listeners.values().filter(|listener| listener.enabled && self.spec.enabled) {
+        let listeners = share.listeners.iter().filter_map(|id| self.spec.listeners.get(id));
+        for listener in listeners.filter(|listener| listener.enabled && self.assessment.is_open) {
             let pool = listener.default_pool.and_then(|id| pools.get(&id)).filter(|assessed| assessed.pool.enabled);
-            for (assessed, &address) in pool.into_iter().flat_map(|pool| addresses.iter().map(move |ip| (pool, ip))) {
-                let backends = backends(assessed, address);
-                if !backends.is_empty() {
-                    vips.insert(SocketAddr::new(address, listener.port).to_string(), backends);
-                }
+            for &address in addresses {
+                let backends = pool.map(|assessed| backends(assessed, address)).unwrap_or_default();
+                vips.insert(SocketAddr::new(address, listener.port).to_string(), backends);
             }
         }
         vips
     }
 
-    fn external_ids(&self, protocol: Option<Protocol>, pools: &Pools<'_>) -> TextMap {
+    fn external_ids(&self, share: &Share, pools: &Pools<'_>) -> TextMap {
         let Self { spec, assessment, floating, attachments } = self;
         let members = || pools.values().flat_map(|assessed| &assessed.members);
         let statuses: keys::MemberStatuses = members().map(|placed| (placed.id, placed.stored_status())).collect();
         let monitors: Vec<_> = pools.values().filter_map(|assessed| Some(assessed.pool.monitor?.id)).collect();
         let mut switches = BTreeMap::<_, usize>::new();
-        for network in spec.vips().map(|_| assessment.vip_network).chain(members().map(|m| m.network)).flatten() {
+        for network in spec.vips().map(|_| assessment.vip_network).chain(members().map(|m| m.place.network)).flatten() {
             *switches.entry(format!("neutron-{network}")).or_default() += 1;
         }
         // The Python provider has room for one floating IP of the primary VIP. It serves any in the other key too.
@@ -96,7 +100,7 @@ impl Renderer<'_> {
         ];
         let present = fixed.into_iter().filter(|(_, value)| !value.is_empty());
         let mut ids: TextMap = present.map(|(key, value)| (key.into(), value)).collect();
-        for (id, listener) in spec.listeners.iter().filter(|(_, listener)| Some(listener.protocol) == protocol) {
+        for (id, listener) in spec.listeners.iter().filter(|(id, _)| share.listeners.contains(id)) {
             ids.insert(Key::Listener(*id, listener.enabled).text(), keys::listener_value(listener));
         }
         for (id, assessed) in pools {
@@ -108,18 +112,18 @@ impl Renderer<'_> {
 }
 
 fn backends(assessed: &AssessedPool<'_>, vip: IpAddr) -> String {
-    let serving = assessed.members.iter().filter(|placed| placed.is_backend).map(|placed| &placed.member);
+    let serving = assessed.members.iter().filter(|placed| placed.is_backend()).map(|placed| &placed.member);
     let serving = serving.filter(|member| same_family(member.address.ip(), vip));
     let repeats = weights::repeats(serving.clone().map(|member| member.weight));
-    let backends = serving.map(|member| SocketAddr::new(member.address.ip(), member.port));
+    let backends = serving.map(|member| member.socket());
     keys::list(backends.zip(repeats).flat_map(|(backend, count)| (0..count).map(move |_| backend)))
 }
 
-fn mappings(pools: &Pools<'_>) -> TextMap {
-    let members = pools.values().flat_map(|assessed| &assessed.members);
+pub(super) fn mappings<'a>(members: impl Iterator<Item = &'a Placed<'a>>) -> TextMap {
     let entries = members.filter_map(|placed| {
-        let target = format!("{}:{}", placed.port?.0, keys::host(placed.probe_source?));
-        Some((keys::host(placed.member.address.ip()), target))
+        let address = placed.member.address.ip();
+        let (port, source) = placed.place.mapping.target(address)?;
+        Some((keys::host(address), format!("{port}:{}", keys::host(source))))
     });
     entries.collect()
 }
@@ -129,23 +133,20 @@ fn checks(id: PoolId, assessed: &AssessedPool<'_>, addresses: &BTreeSet<IpAddr>)
     let Some(monitor) = assessed.pool.monitor else { return Vec::new() };
     let live = assessed.checked_ports.iter().copied().map(Some);
     let ports = live.chain(assessed.checked_ports.is_empty().then_some(None));
-    let check = |port: Option<u16>, address: IpAddr| {
-        let ids = [
-            (keys::CHECK_MONITOR, monitor.id.to_string()),
-            (keys::CHECK_POOL, id.to_string()),
-            (keys::CHECK_ADDRESS, address.to_string()),
-        ];
-        CheckRow {
-            vip: port.map(|port| SocketAddr::new(address, port).to_string()).unwrap_or_default(),
-            options: keys::timing_options(monitor.timing),
-            external_ids: ids.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-        }
-    };
-    ports.flat_map(|port| addresses.iter().map(move |address| check(port, *address))).collect()
+    ports.flat_map(|port| addresses.iter().map(move |address| check(id, monitor, *address, port))).collect()
 }
 
-fn affinity(pool: &Pool) -> Option<u32> {
-    pool.persistence?.timeout.filter(|seconds| *seconds > 0).map(|seconds| seconds.min(MAX_AFFINITY))
+pub(super) fn check(pool: PoolId, monitor: HealthMonitor, address: IpAddr, port: Option<u16>) -> CheckRow {
+    let ids = [
+        (keys::CHECK_MONITOR, monitor.id.to_string()),
+        (keys::CHECK_POOL, pool.to_string()),
+        (keys::CHECK_ADDRESS, address.to_string()),
+    ];
+    CheckRow {
+        vip: port.map(|port| SocketAddr::new(address, port).to_string()).unwrap_or_default(),
+        options: keys::timing_options(monitor.timing),
+        external_ids: ids.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+    }
 }
 
 /// Sorted, as the model keeps them.
@@ -156,9 +157,4 @@ fn selection_fields(is_sticky: bool, settings: Settings) -> Vec<String> {
         (true, true) => &["ip_dst", "ip_src", "ipv6_dst", "ipv6_src"],
     };
     fields.iter().map(|&field| field.into()).collect()
-}
-
-pub(super) fn pools_conflict(spec: &LoadBalancer, protocol: Protocol) -> bool {
-    let pools = spec.pools.values().filter(|pool| pool.protocol == protocol);
-    pools.map(|pool| (pool.is_sticky(), affinity(pool))).collect::<BTreeSet<_>>().len() > 1
 }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use ovn_lb_core::Settings;
 use ovsdb_proto::{ClientConfig, Remotes, TlsFile, TlsFiles};
 
 use super::error::ConfigError;
@@ -53,10 +54,8 @@ impl OvsdbConfig {
 /// The options that the Python provider does not have.
 #[derive(Clone, Debug)]
 pub struct AgentConfig {
-    /// Whether pools may ask for `ROUND_ROBIN`.
-    pub allow_round_robin: bool,
-    /// Whether load balancers are attached to provider networks too.
-    pub attach_to_provider_networks: bool,
+    /// What the core is told.
+    pub settings: Settings,
     /// The time between two rounds of maintenance; never zero.
     pub maintenance_interval: Duration,
     /// Where to serve metrics, if at all.
@@ -71,9 +70,14 @@ impl AgentConfig {
             Some(text) => text.trim_matches(['[', ']']).parse().map_err(|_| host.error("expected an IP address"))?,
         };
         let port = store.get(OVN, "metrics_port")?.integer(1..=65535)?.and_then(|port| u16::try_from(port).ok());
+        let mut settings = Settings::default();
+        settings.allow_round_robin = store.get(OVN, "allow_round_robin")?.boolean()?;
+        settings.attach_to_provider_networks = store.get(OVN, "attach_to_provider_networks")?.boolean()?;
+        settings.for_bgp_agent = store.get(OVN, "ovn_bgp_agent")?.boolean()?;
+        let ranges = store.get(OVN, "max_refused_ranges")?.integer(1..=u32::MAX.into())?;
+        settings.max_refused_ranges = ranges.and_then(|count| count.try_into().ok());
         Ok(Self {
-            allow_round_robin: store.get(OVN, "allow_round_robin")?.boolean()?,
-            attach_to_provider_networks: store.get(OVN, "attach_to_provider_networks")?.boolean()?,
+            settings,
             maintenance_interval: seconds(store, "maintenance_interval", 1)?,
             metrics_address: port.map(|port| SocketAddr::new(ip, port)),
         })

@@ -56,7 +56,7 @@ fn options_are_read_however_the_file_was_saved() {
         [api_settings]\nenabled_provider_drivers = amphora:The first, ovn:OVN\n";
     let plain = Config::from_text(text).unwrap();
     assert_eq!(plain.agent.metrics_address, "[::1]:9100".parse().ok());
-    assert!(plain.agent.allow_round_robin && plain.provider_driver_enabled);
+    assert!(plain.agent.settings.allow_round_robin && plain.provider_driver_enabled);
     let client = plain.northbound.client_config();
     assert_eq!(client.probe_interval, Some(Duration::from_secs(1)));
     assert!(format!("{client:?}").contains("/pki/ca"));

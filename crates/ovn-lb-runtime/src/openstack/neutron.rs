@@ -1,21 +1,35 @@
 //! The calls to Neutron.
 
 use async_trait::async_trait;
-use ovn_lb_core::{FloatingIpId, PortId, PortLabels, Subnet, SubnetId};
+use ovn_lb_core::{FloatingIpId, NetworkId, PortId, PortLabels, Subnet, SubnetId};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::service::{Service, found};
-use crate::services::{CallError, Neutron, NewPort, Port, PortFilter};
+use crate::services::{CallError, Network, Neutron, NewPort, Port, PortFilter, SECOND_OPINION};
 
 const PORT_FIELDS: [&str; 7] = ["id", "network_id", "name", "device_owner", "device_id", "fixed_ips", "created_at"];
 /// Keeps a URL well under the 4 KiB that some servers take.
 const IDS_PER_CALL: usize = 64;
+const CONTROLLER: &str = "ovn-controller";
 
 pub struct NeutronClient(pub Service);
 
+/// A Neutron that has just started denies that objects exist, until it has loaded its policy.
+async fn insisting<T, Reply: Future<Output = Result<T, CallError>>>(call: impl Fn() -> Reply) -> Result<T, CallError> {
+    match call().await {
+        Err(CallError::Refused { status: 404, .. }) => tokio::time::sleep(SECOND_OPINION).await,
+        outcome => return outcome,
+    }
+    call().await
+}
+
 impl NeutronClient {
+    async fn update(&self, path: &str, key: &str, body: &Value) -> Result<(), CallError> {
+        found(insisting(|| self.0.put::<IgnoredAny>(path, key, body)).await).map(drop)
+    }
+
     async fn ports_where(&self, field: &str, any_of: &[String]) -> Result<Vec<Port>, CallError> {
         let filters = any_of.iter().map(|value| (field, value.as_str()));
         let query: Vec<_> = filters.chain(PORT_FIELDS.map(|name| ("fields", name))).collect();
@@ -26,10 +40,27 @@ impl NeutronClient {
 #[async_trait]
 impl Neutron for NeutronClient {
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError> {
-        match self.0.get(&format!("subnets/{id}"), "subnet").await {
+        let path = format!("subnets/{id}");
+        match insisting(|| self.0.get(&path, "subnet")).await {
             Err(CallError::Refused { kind, .. }) if kind == "SubnetNotFound" => Ok(None),
             outcome => outcome.map(Some),
         }
+    }
+
+    async fn network(&self, id: NetworkId) -> Result<Option<Network>, CallError> {
+        let path = format!("networks/{id}");
+        found(insisting(|| self.0.get(&path, "network")).await)
+    }
+
+    async fn chassis(&self) -> Result<Vec<(String, bool)>, CallError> {
+        #[derive(Deserialize)]
+        struct Agent {
+            binary: String,
+            host: String,
+            alive: bool,
+        }
+        let agents: Vec<Agent> = self.0.list("agents", "agents", &[("binary", CONTROLLER)]).await?;
+        Ok(agents.into_iter().filter(|it| it.binary == CONTROLLER).map(|it| (it.host, it.alive)).collect())
     }
 
     async fn ports(&self, filter: PortFilter<'_>) -> Result<Vec<Port>, CallError> {
@@ -55,11 +86,17 @@ impl Neutron for NeutronClient {
 
     async fn claim_port(&self, id: PortId, labels: &PortLabels) -> Result<(), CallError> {
         let body = json!({"device_owner": labels.device_owner, "device_id": labels.device_id});
-        found(self.0.put::<IgnoredAny>(&format!("ports/{id}"), "port", &body).await).map(drop)
+        self.update(&format!("ports/{id}"), "port", &body).await
+    }
+
+    async fn silence_port(&self, id: PortId) -> Result<(), CallError> {
+        let body = json!({"security_groups": [], "allowed_address_pairs": [], "port_security_enabled": false});
+        self.update(&format!("ports/{id}"), "port", &body).await
     }
 
     async fn delete_port(&self, id: PortId) -> Result<(), CallError> {
-        self.0.delete(&format!("ports/{id}")).await
+        let path = format!("ports/{id}");
+        found(insisting(|| self.0.delete(&path)).await).map(drop)
     }
 
     async fn refresh_floating_ip(&self, id: FloatingIpId) -> Result<(), CallError> {
@@ -69,8 +106,10 @@ impl Neutron for NeutronClient {
         }
         // An empty body would disassociate it, so the description is written back.
         let path = format!("floatingips/{id}");
-        let Some(FloatingIp { description }) = found(self.0.get(&path, "floatingip").await)? else { return Ok(()) };
+        let Some(FloatingIp { description }) = found(insisting(|| self.0.get(&path, "floatingip")).await)? else {
+            return Ok(());
+        };
         let body = json!({"description": description.unwrap_or_default()});
-        found(self.0.put::<IgnoredAny>(&path, "floatingip", &body).await).map(drop)
+        self.update(&path, "floatingip", &body).await
     }
 }

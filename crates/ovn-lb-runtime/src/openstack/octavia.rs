@@ -19,7 +19,7 @@ use super::resident::ResidentReporter;
 use super::service::{Service, found};
 use super::socket::{SocketError, exchange};
 use crate::config::{Config, Sockets};
-use crate::services::{CallError, Graphs, Octavia, ReportError, ReportRoute};
+use crate::services::{CallError, Graphs, LatestUpdate, Octavia, ReportError, ReportRoute};
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 /// Octavia forks for each, and stops accepting at 50.
@@ -258,6 +258,11 @@ impl Octavia for OctaviaClient {
             ids.extend(pools.iter().filter_map(ListedPool::parent));
         }
         Ok(ids)
+    }
+
+    async fn latest_update(&self) -> Result<Option<LatestUpdate>, CallError> {
+        let query = [("sort", "updated_at:desc"), ("limit", "1")];
+        Ok(self.api.get_where::<Vec<_>>("lbaas/loadbalancers", "loadbalancers", &query).await?.pop())
     }
 
     async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError> {

@@ -160,7 +160,17 @@ impl Service {
 
     /// The object under `key` in the reply.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<T, CallError> {
-        self.unwrap(path, key, &self.call(Method::GET, path, &[], None).await?)
+        self.get_where(path, key, &[]).await
+    }
+
+    /// Of a list, this is the first page alone.
+    pub async fn get_where<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        key: &str,
+        query: &[(&str, &str)],
+    ) -> Result<T, CallError> {
+        self.unwrap(path, key, &self.call(Method::GET, path, query, None).await?)
     }
 
     /// Sends `body` under `key`. Never repeated once the service may have acted on it.
@@ -173,12 +183,8 @@ impl Service {
         self.unwrap(path, key, &self.call(Method::PUT, path, &[], Some(&json!({key: body}))).await?)
     }
 
-    /// Succeeds too if the object is already gone.
     pub async fn delete(&self, path: &str) -> Result<(), CallError> {
-        match self.call(Method::DELETE, path, &[], None).await {
-            Ok(_) | Err(CallError::Refused { status: 404, .. }) => Ok(()),
-            Err(error) => Err(error),
-        }
+        self.call(Method::DELETE, path, &[], None).await.map(drop)
     }
 
     /// The items of every page, or an error: never a part of the list.

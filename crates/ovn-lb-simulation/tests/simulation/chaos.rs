@@ -1,6 +1,6 @@
 //! Everything that happens to a cloud besides requests.
 
-use ovn_lb_testkit::{Columns, row};
+use ovn_lb_testkit::{Columns, Database, row};
 use ovsdb_proto::Datum;
 
 use super::neutron::{IPV6_SUBNET, NETWORKS, ROUTERS, servers, subnet};
@@ -21,6 +21,12 @@ pub enum Upset {
     Damage,
     Health,
     Server,
+    Power,
+    Node,
+    /// Northbound goes back to what it held some seconds ago.
+    Restore,
+    /// One agent loses Southbound alone.
+    LostSouthbound,
     Interface,
     FloatingIp,
 }
@@ -52,6 +58,12 @@ impl State {
         })
     }
 
+    pub fn restore(&mut self, backup: &Database) {
+        self.note("Northbound is restored");
+        self.damaged.extend(self.store.balancers.keys().map(ToString::to_string));
+        self.edit(|cloud| cloud.restore(backup));
+    }
+
     fn toggle_some_floating_ip(&mut self) {
         let vips = self.ports.values().filter(|port| port.labels.vip_of().is_some());
         let vips = vips.filter(|port| port.fixed_ips[0].subnet_id != subnet(IPV6_SUBNET)).map(|port| port.id);
@@ -72,6 +84,10 @@ impl State {
             (Damage, 4),
             (Health, 8),
             (Server, 1),
+            (Power, 3),
+            (Node, 1),
+            (Restore, 1),
+            (LostSouthbound, 1),
             (Interface, 2),
             (FloatingIp, 2),
         ];
@@ -103,6 +119,19 @@ impl Rig {
             Upset::Damage => self.lock().damage().unwrap_or_default(),
             Upset::Health => self.lock().toggle_health(server),
             Upset::Server => self.lock().toggle_server(server),
+            Upset::Power => self.lock().toggle_power(server),
+            Upset::Node => self.lock().toggle_node(),
+            Upset::Restore => {
+                let backup = self.lock().cloud.nb.clone();
+                self.pause(20_000).await;
+                self.lock().restore(&backup);
+            }
+            Upset::LostSouthbound => {
+                let Some(agent) = self.agent(host) else { return };
+                agent.process.replicas.set_southbound_current(false);
+                self.pause(20_000).await;
+                agent.process.replicas.set_southbound_current(true);
+            }
             Upset::Interface => self.with(|state| {
                 let (router, network) = (state.dice.below(ROUTERS), state.dice.below(NETWORKS));
                 state.toggle_interface(router, network);

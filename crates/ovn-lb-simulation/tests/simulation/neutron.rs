@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::process::Process;
 use super::rig::{Service, State, seconds};
-use ovn_lb_runtime::services::{CallError, FixedIp, Neutron, NewPort, Port, PortFilter};
+use ovn_lb_runtime::services::{CallError, FixedIp, Network, Neutron, NewPort, Port, PortFilter};
 
 pub const NETWORKS: usize = 3;
 pub const ROUTERS: usize = 2;
@@ -59,7 +59,24 @@ pub struct Topology {
     pub present: BTreeSet<String>,
     /// The addresses that fail their probes.
     pub failing: BTreeSet<String>,
+    /// The addresses of the servers that are switched off.
+    pub off: BTreeSet<String>,
+    /// Whether the chassis of `MORTAL_NODE` is dead.
+    pub is_node_dead: bool,
     pub floating: BTreeMap<PortId, FloatingIp>,
+}
+
+/// Servers with the same host number share a chassis.
+const MORTAL_NODE: usize = 13;
+
+fn node(host: usize) -> String {
+    format!("node{host}")
+}
+
+impl Topology {
+    pub fn is_on_dead_node(&self, of: &str) -> bool {
+        self.is_node_dead && (0..=IPV6_SUBNET).any(|subnet| address(subnet, MORTAL_NODE) == of)
+    }
 }
 
 fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T) -> bool {
@@ -69,6 +86,7 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T) -> bool {
 impl State {
     pub fn lay_out(&mut self) {
         self.edit(|cloud| {
+            cloud.restore(&cloud.nb.clone());
             (0..NETWORKS).for_each(|number| cloud.add_network(network(number)));
             (0..ROUTERS).for_each(|number| cloud.add_router(router(number)));
             for number in (0..=IPV6_SUBNET).filter(|number| *number != HIDDEN_SUBNET) {
@@ -80,10 +98,28 @@ impl State {
     }
 
     pub fn toggle_server(&mut self, (subnet, host): (usize, usize)) {
+        let is_present = toggle(&mut self.topology.present, address(subnet, host));
+        self.note(format_args!("{} has a port: {is_present}", address(subnet, host)));
+        self.write_server(subnet, host);
+    }
+
+    pub fn toggle_power(&mut self, (subnet, host): (usize, usize)) {
+        let is_off = toggle(&mut self.topology.off, address(subnet, host));
+        self.note(format_args!("{} is off: {is_off}", address(subnet, host)));
+        self.write_server(subnet, host);
+    }
+
+    pub fn toggle_node(&mut self) {
+        self.topology.is_node_dead ^= true;
+        self.note(format!("{} is dead: {}", node(MORTAL_NODE), self.topology.is_node_dead));
+        self.cloud_changed.notify_one();
+    }
+
+    fn write_server(&mut self, subnet: usize, host: usize) {
         let (uuid, address) = (id((1000 + 100 * subnet + host) as u64), address(subnet, host));
         let port = testkit::Port::new(uuid, network(subnet), &cidr(subnet, &address));
-        let is_present = toggle(&mut self.topology.present, address.clone());
-        self.note(format_args!("{address} has a port: {is_present}"));
+        let port = testkit::Port { up: Some(!self.topology.off.contains(&address)), host: node(host), ..port };
+        let is_present = self.topology.present.contains(&address);
         self.edit(|cloud| if is_present { cloud.put_port(&port) } else { cloud.remove_port(uuid) });
     }
 
@@ -179,6 +215,24 @@ impl Neutron for Process {
         let number = number_of(id);
         let cidr: IpNet = cidr(number, &address(number, 0)).parse().unwrap();
         self.ask_neutron(false, move |_| Ok(Some(Subnet::new(NetworkId(network(number)), cidr)))).await
+    }
+
+    async fn network(&self, _: NetworkId) -> Result<Option<Network>, CallError> {
+        self.ask_neutron(false, |_| Ok(Some(Network { project_id: "project".into(), is_external: false }))).await
+    }
+
+    async fn chassis(&self) -> Result<Vec<(String, bool)>, CallError> {
+        let list = |state: &mut State| {
+            let hosts = (11..11 + SERVERS_PER_SUBNET)
+                .map(|host| (node(host), !state.topology.is_node_dead || host != MORTAL_NODE));
+            Ok(hosts.collect())
+        };
+        self.ask_neutron(false, list).await
+    }
+
+    async fn silence_port(&self, id: PortId) -> Result<(), CallError> {
+        self.rig.lock().violate(format!("{id} lost its port security, though nothing answers ARP for it"));
+        Ok(())
     }
 
     async fn ports(&self, filter: PortFilter<'_>) -> Result<Vec<Port>, CallError> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::process::Process;
 use super::rig::{Rig, Service, State, Step};
 use super::store::{Balancer, Store, parsed};
-use ovn_lb_runtime::services::{CallError, Graphs, Octavia, ReportError};
+use ovn_lb_runtime::services::{CallError, Graphs, LatestUpdate, Octavia, ReportError};
 
 impl Process {
     async fn read<T>(&self, service: Service, read: impl FnOnce(&Store) -> T) -> Result<T, CallError> {
@@ -159,6 +159,15 @@ impl Octavia for Process {
     async fn with_pending_children(&self) -> Result<BTreeSet<LoadBalancerId>, CallError> {
         self.having(|it, status| status.is_pending() && !matches!(it, Object::LoadBalancer(_) | Object::Member(_)))
             .await
+    }
+
+    async fn latest_update(&self) -> Result<Option<LatestUpdate>, CallError> {
+        let latest = |store: &Store| {
+            let it = store.balancers.values().max_by_key(|it| it.own().updated_at)?;
+            let (updated_at, provider) = (Some(format!("{:09}", it.own().updated_at)), Some("ovn".into()));
+            Some(LatestUpdate { id: it.id, updated_at, provider, provisioning_status: it.own().provisioning })
+        };
+        self.read(Service::Rest, latest).await
     }
 
     async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError> {

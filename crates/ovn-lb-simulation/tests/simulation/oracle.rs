@@ -42,12 +42,35 @@ impl Complaints {
     }
 }
 
+fn transport(entity: &Entity) -> Option<String> {
+    Some(entity.fields.get("protocol")?.as_str()?.replace("HTTPS", "TCP").to_lowercase())
+}
+
 /// One pool as traffic and probes meet it.
 struct Served<'a> {
     members: Vec<(Object, &'a Entity)>,
-    /// The members that get connections.
-    serving: Vec<&'a Entity>,
-    is_probed: bool,
+    /// The members that would get connections if they were healthy.
+    on_duty: Vec<&'a Entity>,
+    pool: &'a Entity,
+    /// If it is at work.
+    monitor: Option<&'a Entity>,
+}
+
+impl Served<'_> {
+    /// The protocol and port number of a member's probes; `None` if there are none.
+    fn target(&self, member: &Entity) -> Option<(String, u64)> {
+        let kind = text(&self.monitor?.fields["type"]).to_lowercase();
+        let target = match member.fields["monitor_port"].as_u64() {
+            Some(port) => (kind.clone(), port),
+            None => (transport(self.pool)?, parsed(&member.fields["protocol_port"])),
+        };
+        Some(target).filter(|(protocol, _)| protocol != "sctp" && kind != "sctp")
+    }
+
+    /// Whether OVN itself keeps traffic from the members that fail their probes.
+    fn is_left_to_ovn(&self) -> bool {
+        self.members.iter().all(|(_, it)| self.target(it).is_some() && it.fields["monitor_port"].is_null())
+    }
 }
 
 impl State {
@@ -55,35 +78,71 @@ impl State {
         self.topology.present.contains(text(&member.fields["address"]))
     }
 
-    fn fails(&self, member: &Entity) -> bool {
-        !self.has_port(member) || self.topology.failing.contains(text(&member.fields["address"]))
+    fn is_off(&self, member: &Entity) -> bool {
+        self.has_port(member) && self.topology.off.contains(text(&member.fields["address"]))
+    }
+
+    fn is_on_dead_node(&self, member: &Entity) -> bool {
+        self.has_port(member) && self.topology.is_on_dead_node(text(&member.fields["address"]))
+    }
+
+    /// Whether its monitor must know that it does not answer. So every member that is ONLINE answers.
+    fn fails(&self, served: &Served<'_>, member: &Entity) -> bool {
+        let is_silent = !self.has_port(member) || self.topology.failing.contains(text(&member.fields["address"]));
+        let is_down = self.is_off(member) || self.is_on_dead_node(member);
+        served.monitor.is_some() && (is_down || (is_silent && served.target(member).is_some()))
+    }
+
+    fn is_offline_in_ovn(&self, served: &Served<'_>, member: &Entity) -> bool {
+        let Some((protocol, port)) = served.target(member) else { return false };
+        self.cloud.sb.rows("Service_Monitor").any(|(_, row)| {
+            (row.text("ip"), row.text("protocol"), row.text("status"))
+                == (text(&member.fields["address"]), &protocol, "offline")
+                && row["port"] == (port as i64).into()
+        })
+    }
+
+    /// The members of one IP version that belong in `vips`.
+    fn listed<'a>(&self, served: &Served<'a>, is_ipv6: bool) -> Vec<&'a Entity> {
+        let family = served.on_duty.iter().copied().filter(|it| text(&it.fields["address"]).contains(':') == is_ipv6);
+        let have_all_failed = family.clone().all(|member| self.fails(served, member));
+        let is_listed = |member: &&Entity| match self.is_offline_in_ovn(served, member) {
+            _ if !self.fails(served, member) => true,
+            true => served.is_left_to_ovn(),
+            false if self.is_off(member) => false,
+            false if self.is_on_dead_node(member) => have_all_failed,
+            false => served.is_left_to_ovn(),
+        };
+        family.filter(is_listed).collect()
     }
 
     fn served<'a>(&self, balancer: &'a Balancer, id: PoolId) -> Served<'a> {
         let (pool, members) = (&balancer.objects[&Object::Pool(id)], balancer.members(id));
-        let is_probed = balancer.own().is_enabled()
+        let is_reached = balancer.own().is_enabled()
             && pool.is_enabled()
-            && pool.fields["protocol"] != "SCTP"
-            && balancer.listeners_of(id).iter().any(|(_, listener)| listener.is_enabled())
-            && balancer.monitor(id).is_some_and(|(_, monitor)| monitor.is_enabled());
+            && balancer.listeners_of(id).iter().any(|(_, listener)| listener.is_enabled());
+        let monitor = balancer.monitor(id).map(|(_, monitor)| monitor).filter(|it| is_reached && it.is_enabled());
         let able = members.iter().map(|(_, member)| *member).filter(|member| is_able(member));
-        let (backups, mut serving): (Vec<_>, Vec<_>) = able.partition(|member| member.fields["backup"] == true);
-        if serving.iter().all(|member| is_probed && self.fails(member)) {
-            serving.extend(backups);
+        let (backups, on_duty): (Vec<_>, Vec<_>) = able.partition(|member| member.fields["backup"] == true);
+        let mut served = Served { members, on_duty, pool, monitor };
+        if served.on_duty.iter().all(|member| self.fails(&served, member)) {
+            served.on_duty.extend(backups);
         }
-        Served { members, serving, is_probed }
+        served
     }
 
     fn check_statuses(&self, balancer: &Balancer, complaints: &mut Complaints) {
         let mut truth = BTreeMap::new();
         for (id, pool) in balancer.pools() {
-            let (Served { members, serving, is_probed }, mut failed) = (self.served(balancer, id), 0);
-            for (object, member) in &members {
+            let (served, mut failed) = (self.served(balancer, id), 0);
+            let members = &served.members;
+            for (object, member) in members {
                 let status = match member {
                     _ if !member.is_enabled() => Offline,
                     _ if weight(member) == 0 => Draining,
-                    _ if !is_probed || !serving.iter().any(|it| std::ptr::eq(*it, *member)) => NoMonitor,
-                    _ if self.fails(member) => Error,
+                    _ if !served.on_duty.iter().any(|it| std::ptr::eq(*it, *member)) => NoMonitor,
+                    _ if self.fails(&served, member) => Error,
+                    _ if served.target(member).is_none() => NoMonitor,
                     _ => Online,
                 };
                 failed += usize::from(status == Error);
@@ -130,21 +189,21 @@ impl State {
             fronts.push(text(&vip["ip_address"]).to_owned());
             fronts.extend(self.topology.floating.get(&parsed(&vip["port_id"])).map(|it| it.address.clone()));
         }
-        for (_, listener) in balancer.listeners().into_iter().filter(|(_, listener)| listener.is_enabled()) {
+        for (_, listener) in
+            balancer.listeners().into_iter().filter(|(_, it)| it.is_enabled() && balancer.own().is_enabled())
+        {
             let is_open = |pool: &PoolId| balancer.objects[&Object::Pool(*pool)].is_enabled();
-            let Some(pool) = listener.pool().filter(|pool| is_open(pool) && balancer.own().is_enabled()) else {
-                continue;
-            };
+            let served = listener.pool().filter(is_open).map(|pool| self.served(balancer, pool));
             for front in fronts.iter().map(|address| socket(address, &listener.fields["protocol_port"])) {
                 let backend =
                     |it: &Entity| (socket(text(&it.fields["address"]), &it.fields["protocol_port"]), weight(it));
-                let mut backends: Vec<_> = self.served(balancer, pool).serving.into_iter().map(backend).collect();
-                backends.retain(|(backend, _)| backend.is_ipv4() == front.is_ipv4());
+                let mut backends: Vec<_> =
+                    served.iter().flat_map(|it| self.listed(it, front.is_ipv6())).map(backend).collect();
                 backends.sort_unstable();
                 // Weights are powers of two here, so the least is their common divisor.
-                let Some(least) = backends.iter().map(|(_, weight)| *weight).min() else { continue };
+                let least = backends.iter().map(|(_, weight)| *weight).min().unwrap_or(1);
                 let repeated = backends.into_iter().flat_map(|(it, weight)| std::iter::repeat_n(it, weight / least));
-                wanted.insert((text(&listener.fields["protocol"]).to_lowercase(), front), repeated.collect());
+                wanted.insert((transport(listener).unwrap(), front), repeated.collect());
             }
         }
         wanted
@@ -166,13 +225,23 @@ impl State {
 
     fn check_rows(&self, balancer: &Balancer, complaints: &mut Complaints) {
         let (id, mut vips) = (balancer.id, BTreeMap::new());
-        let rows = self.cloud.nb.named("Load_Balancer", &id.to_string());
-        let protocols = balancer.objects.values().filter_map(|entity| entity.fields.get("protocol")?.as_str());
-        complaints.compare(format_args!("rows of {id}"), rows.len(), protocols.collect::<BTreeSet<_>>().len().max(1));
+        let mut rows = self.cloud.nb.named("Load_Balancer", &id.to_string());
+        rows.retain(|(_, row)| !row.map("external_ids").contains_key("octavia:role"));
+        let in_use = balancer.pools().into_iter().filter(|(pool, _)| !balancer.listeners_of(*pool).is_empty());
+        let ways: BTreeSet<_> =
+            in_use.map(|(_, it)| (transport(it), it.fields["lb_algorithm"] == "SOURCE_IP")).collect();
+        let protocols: BTreeSet<_> = balancer.objects.values().filter_map(transport).collect();
+        let count = |protocol: String| ways.iter().filter(|way| way.0.as_ref() == Some(&protocol)).count().max(1);
+        complaints.compare(
+            format_args!("rows of {id}"),
+            rows.len(),
+            protocols.into_iter().map(count).sum::<usize>().max(1),
+        );
         let [must, may] = self.wanted_carriers(balancer);
         for (uuid, row) in rows {
             for (front, backends) in row.map("vips") {
-                let mut backends: Vec<SocketAddr> = backends.split(',').map(|it| it.parse().unwrap()).collect();
+                let mut backends: Vec<SocketAddr> =
+                    backends.split_terminator(',').map(|it| it.parse().unwrap()).collect();
                 backends.sort_unstable();
                 vips.insert((row.text("protocol").to_owned(), front.parse().unwrap()), backends);
             }

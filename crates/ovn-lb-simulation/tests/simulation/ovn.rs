@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ovn_lb_testkit::{Cloud, Columns};
+use ovn_lb_testkit::{Cloud, Columns, row};
 use ovsdb_proto::{Operation, TransactError, Updates};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -64,20 +64,30 @@ impl State {
 }
 
 impl Rig {
-    /// What ovn-controller does: a little after any change, every monitored address has its verdict.
+    /// What ovn-controller does: a little after any change, every address that can be probed has its verdict.
     pub async fn probe(self) {
         let changed = self.lock().cloud_changed.clone();
         loop {
             changed.notified().await;
             sleep(Duration::from_millis(500)).await;
             let state = &mut *self.lock();
-            let wrong = state.cloud.sb.rows("Service_Monitor").filter_map(|(_, row)| {
-                let is_up = !state.topology.failing.contains(row.text("ip"));
-                (row.text("status") != if is_up { "online" } else { "offline" }).then(|| (row.text("ip").into(), is_up))
+            let wrong = state.cloud.sb.rows("Service_Monitor").filter_map(|(uuid, row)| {
+                let (address, topology) = (row.text("ip"), &state.topology);
+                // northd fails what was online on a port that is down. Only a living chassis probes.
+                let status = match row.text("status") {
+                    "online" if topology.off.contains(address) => "offline",
+                    status if topology.off.contains(address) || topology.is_on_dead_node(address) => status,
+                    _ if topology.failing.contains(address) => "offline",
+                    _ => "online",
+                };
+                (row.text("status") != status).then(|| (uuid, status.to_owned()))
             });
-            for (address, is_up) in wrong.collect::<std::collections::BTreeSet<(String, _)>>() {
-                state.edit(|cloud| cloud.probe(&address, is_up));
-            }
+            let wrong: Vec<_> = wrong.collect();
+            state.edit(|cloud| {
+                wrong
+                    .into_iter()
+                    .for_each(|(uuid, it)| cloud.sb.update("Service_Monitor", uuid, row([("status", it.into())])));
+            });
         }
     }
 }

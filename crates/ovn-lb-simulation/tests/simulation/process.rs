@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::rig::{Rig, State, Step, seconds};
 use ovn_lb_agent::server::Admissions;
 use ovn_lb_agent::{agent, leader, worker};
+use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::replicas::{Observer, Replicas};
 use ovn_lb_runtime::services::Services;
@@ -48,7 +49,8 @@ impl Process {
     ) -> (Cloud, Arc<Self>) {
         let (replicas, (known, killed)) = (Arc::new(Replicas::new(Settings::default(), observer)), Default::default());
         let this = Arc::new(Self { name, rig: rig.clone(), replicas: replicas.clone(), leading, known, killed });
-        let services = Services { northbound: this.clone(), neutron: this.clone(), octavia: this.clone() };
+        let services =
+            Services { northbound: this.clone(), southbound: None, neutron: this.clone(), octavia: this.clone() };
         (Cloud::new(replicas, services), this)
     }
 
@@ -122,7 +124,7 @@ impl Rig {
             let (Agent { process, running, admissions }, progress) = (agent, Mutex::default());
             let serve = leader::serve(&running, &progress, seconds(600), is_leading);
             let clean = admissions.vip_ports.clean_up_abandoned();
-            let life = async { tokio::join!(biased; process.replicate(), serve, worker::work(&running), clean) };
+            let life = async { tokio::join!(biased; process.replicate(), serve, worker::work(&running), clean, chassis::follow(&running.cloud)) };
             process.while_alive(life).await;
         });
     }

@@ -10,7 +10,7 @@ use super::rig::{Rig, State, seconds};
 use super::store::{Balancer, merged};
 
 const MOST_BALANCERS: usize = 3;
-const PROTOCOLS: [&str; 5] = ["TCP", "TCP", "TCP", "UDP", "SCTP"];
+const PROTOCOLS: [&str; 5] = ["TCP", "TCP", "HTTPS", "UDP", "SCTP"];
 
 fn enabled(fields: Value) -> Value {
     merged(json!({"admin_state_up": true}), &fields)
@@ -71,6 +71,7 @@ impl State {
         let dice = &mut self.dice;
         match object {
             _ if dice.chance(30) => json!({"admin_state_up": dice.chance(60)}),
+            Object::Member(_) if dice.chance(20) => json!({"monitor_port": dice.one_of([json!(null), json!(9000)])}),
             Object::Member(_) => json!({"weight": dice.one_of([0, 1, 1, 2, 4]), "backup": dice.chance(25)}),
             Object::Monitor(_) => json!({"delay": 2 + dice.below(5)}),
             Object::Pool(_) => json!({"lb_algorithm": dice.one_of(["SOURCE_IP", "SOURCE_IP_PORT"])}),
@@ -94,7 +95,9 @@ impl State {
             let protocol = self.dice.one_of(PROTOCOLS);
             let (pool, fields) = self.new_pool(id, protocol);
             let mut children = vec![fields, self.new_listener(id, protocol, 80 + port, Some(pool))];
-            children.extend(self.dice.chance(70).then(|| self.new_monitor(pool)));
+            let (monitor, fields) = self.new_monitor(pool);
+            let kind = if protocol != "TCP" && protocol != "HTTPS" && self.dice.chance(40) { "SCTP" } else { "TCP" };
+            children.extend(self.dice.chance(70).then(|| (monitor, merged(fields, &json!({"type": kind})))));
             for server in servers().filter(|(on, _)| *on != IPV6_SUBNET) {
                 children.extend(self.dice.chance(25).then(|| self.new_member(pool, server)));
             }

@@ -1,0 +1,114 @@
+//! One verdict for each monitored member, from a list of sources.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::liveness::about_host;
+use crate::place::{Mapping, Place};
+use crate::replica::About;
+use crate::southbound::{self, Backend};
+use crate::{Context, Duty, Protocol, Timing};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Passing,
+    /// With the cause.
+    Failing(Duty),
+    NotYetKnown(FirstProbe),
+    /// With the cause. It gets traffic all the same.
+    CannotBeProbed(Duty),
+}
+
+/// How OVN treats a member while its first probe is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FirstProbe {
+    /// It sends traffic, unless this `Service_Monitor` row is put on hold.
+    Open(Option<Uuid>),
+    Held,
+}
+
+/// The question put to each source, and a note of what the answer depended on.
+pub(crate) struct Inquiry<'a, 'b> {
+    pub context: &'b Context<'a>,
+    pub place: &'b Place<'a>,
+    pub address: IpAddr,
+    pub target: (Protocol, u16),
+    pub timing: Timing,
+    pub topics: &'b mut Vec<About>,
+    pub deadlines: &'b mut Vec<Duration>,
+}
+
+type Source = fn(&mut Inquiry<'_, '_>) -> Option<Verdict>;
+
+/// The first that has anything to say decides. The last always has.
+const SOURCES: [Source; 4] = [neutron_port, server_power, chassis, service_monitor];
+
+impl Inquiry<'_, '_> {
+    pub fn verdict(&mut self) -> Verdict {
+        SOURCES.iter().find_map(|source| source(self)).unwrap_or(Verdict::CannotBeProbed(Duty::Unprobed))
+    }
+
+    /// What OVN's probes have found, if it has a row for them.
+    pub fn probed(&mut self) -> Option<(Uuid, southbound::Verdict)> {
+        let ((logical_port, _), (protocol, port)) = (self.place.mapping.target(self.address)?, self.target);
+        self.topics.push(About::Probes(logical_port, port));
+        self.context.southbound?.verdict(Backend { logical_port, address: self.address, port, protocol })
+    }
+}
+
+fn neutron_port(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
+    let is_missing = inquiry.place.port.is_none_or(|(_, port)| port.disabled);
+    match inquiry.place.mapping {
+        Mapping::StandIn(_) => None,
+        // Where nothing probes, a missing port proves nothing.
+        _ if inquiry.target.0 == Protocol::Sctp && inquiry.place.port.is_none() => None,
+        _ => is_missing.then_some(Verdict::Failing(Duty::NoPort)),
+    }
+}
+
+fn server_power(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
+    inquiry.place.port.filter(|(_, port)| port.is_a_servers() && port.is_up == Some(false))?;
+    // OVN fails the probe of a port that its chassis lets go, but not of one whose chassis was deleted.
+    let may_forward = matches!(inquiry.probed(), Some((_, southbound::Verdict::Up)));
+    let cannot_tell = inquiry.context.southbound.is_none();
+    Some(Verdict::Failing(if may_forward || cannot_tell { Duty::ChassisDead } else { Duty::ServerOff }))
+}
+
+fn chassis(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
+    let (_, port) = inquiry.place.port.filter(|(_, port)| port.is_a_servers() && !port.host().is_empty())?;
+    inquiry.topics.push(about_host(port.host()));
+    let liveness = inquiry.context.chassis.filter(|liveness| liveness.is_dead(port.host()))?;
+    Some(match inquiry.probed() {
+        Some((_, southbound::Verdict::Down)) => Verdict::Failing(Duty::Failing),
+        _ if liveness.is_mostly_silent() => Verdict::CannotBeProbed(Duty::ChassisSilent),
+        _ => Verdict::Failing(Duty::ChassisDead),
+    })
+}
+
+fn service_monitor(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
+    if inquiry.target.0 == Protocol::Sctp {
+        return Some(Verdict::CannotBeProbed(Duty::UnprobedSctp));
+    }
+    let will_be_probed = matches!(inquiry.place.mapping, Mapping::Probed(..))
+        && inquiry.place.port.is_some_and(|(_, port)| port.can_be_probed() && port.is_up != Some(false));
+    let (row, found) = inquiry.probed().unzip();
+    Some(match found.unwrap_or_default() {
+        southbound::Verdict::Up => Verdict::Passing,
+        southbound::Verdict::Down => Verdict::Failing(Duty::Failing),
+        southbound::Verdict::DownFromBirth(since) => {
+            let Timing { interval, timeout, success_count, .. } = inquiry.timing;
+            let patience = u64::from(success_count) * u64::from(interval) + u64::from(timeout);
+            let due = since.saturating_add(Duration::from_secs(patience));
+            inquiry.deadlines.push(due);
+            let is_overdue = inquiry.context.now >= due;
+            if is_overdue { Verdict::Failing(Duty::Failing) } else { Verdict::NotYetKnown(FirstProbe::Held) }
+        }
+        southbound::Verdict::NotProbed if will_be_probed => Verdict::NotYetKnown(FirstProbe::Open(row)),
+        southbound::Verdict::NotProbed => Verdict::CannotBeProbed(match inquiry.place.mapping {
+            Mapping::NoProbePort(_) => Duty::NoProbePort,
+            _ => Duty::Unprobed,
+        }),
+    })
+}

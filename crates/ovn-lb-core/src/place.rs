@@ -1,0 +1,143 @@
+//! Where a member is, and how OVN can be told to probe it.
+
+use std::net::IpAddr;
+
+use crate::format::keys;
+use crate::format::layout::made_up;
+use crate::northbound::StoredRow;
+use crate::northbound::port::{PortRow, PortType};
+use crate::replica::About;
+use crate::spec::same_family;
+use crate::{Context, LoadBalancer, Member, Need, NetworkId, PortId, SubnetId};
+
+/// Under a check, OVN sends traffic only to addresses that are mapped to a port, so each one that can work is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mapping {
+    /// It is not monitored, or nothing can be at its address.
+    None,
+    /// To its own port, with the address that probes come from.
+    Probed(PortId, IpAddr),
+    /// To a port that does not have its address. OVN then sends it traffic and no probe.
+    StandIn(PortId),
+    /// The same, for want of a probe port.
+    NoProbePort(Option<PortId>),
+}
+
+impl Mapping {
+    /// The port and the source of the entry in `ip_port_mappings`.
+    pub fn target(self, member: IpAddr) -> Option<(PortId, IpAddr)> {
+        match self {
+            Self::Probed(port, source) => Some((port, source)),
+            Self::StandIn(port) | Self::NoProbePort(Some(port)) => Some((port, made_up(member))),
+            Self::None | Self::NoProbePort(None) => None,
+        }
+    }
+}
+
+pub(crate) struct Place<'a> {
+    pub subnet: Option<SubnetId>,
+    pub network: Option<NetworkId>,
+    pub port: Option<(PortId, &'a PortRow)>,
+    pub mapping: Mapping,
+}
+
+pub(crate) struct Placer<'a, 'b> {
+    pub spec: &'b LoadBalancer,
+    pub context: &'b Context<'a>,
+    pub rows: &'b [StoredRow<'a>],
+    pub vip_network: Option<NetworkId>,
+    pub topics: &'b mut Vec<About>,
+}
+
+impl<'a> Placer<'a, '_> {
+    pub fn place(&mut self, member: &Member, is_monitored: bool) -> Result<Place<'a>, Need> {
+        let (spec, context, address) = (self.spec, self.context, member.address.ip());
+        let subnet = match member.subnet {
+            Some(subnet) => Some(subnet),
+            None => context.vip_subnet_for(spec, address).map_err(Need::Subnet)?.or(spec.vip.subnet),
+        };
+        let network = match subnet {
+            Some(subnet) if spec.vips().all(|vip| vip.subnet != Some(subnet)) => context.network_of(subnet)?,
+            _ => self.vip_network,
+        };
+        let port = network.and_then(|network| context.northbound.port_at(network, address));
+        self.topics.extend(network.map(|network| About::Address(network, address)));
+        let mapping = match (subnet, network) {
+            (Some(subnet), Some(network)) if is_monitored => self.map(address, subnet, network, port)?,
+            _ => Mapping::None,
+        };
+        Ok(Place { subnet, network, port, mapping })
+    }
+
+    fn map(
+        &mut self,
+        address: IpAddr,
+        subnet: SubnetId,
+        network: NetworkId,
+        port: Option<(PortId, &PortRow)>,
+    ) -> Result<Mapping, Need> {
+        let northbound = self.context.northbound;
+        let Some((id, row)) = port else {
+            self.topics.push(About::AddressPairs(network));
+            let can_work = northbound.is_physical(network)
+                || northbound.is_address_pair(network, address)
+                || self.context.cidr_of(subnet).map_err(Need::Subnet)?.is_some_and(|cidr| !cidr.contains(&address));
+            return Ok(self.stand_in(None).filter(|_| can_work).map_or(Mapping::None, Mapping::StandIn));
+        };
+        // A probe port beside a machine outside the cloud would take an address there for nothing.
+        let is_outside = !row.is_a_servers() && row.is_up == Some(false) && northbound.is_physical(network);
+        let only_reserves = row.disabled && !row.is_a_servers() && northbound.is_address_pair(network, address);
+        if row.kind != PortType::Plain || is_outside || only_reserves {
+            return Ok(self.stand_in(Some(id)).map_or(Mapping::None, Mapping::StandIn));
+        }
+        self.topics.push(About::Subnet(subnet));
+        Ok(match self.probe_source(subnet, network, address, row)?.or_else(|| self.stored_source(network, address)) {
+            Some(source) => Mapping::Probed(id, source),
+            None => Mapping::NoProbePort(self.stand_in(Some(id))),
+        })
+    }
+
+    /// An enabled port that is never probed at the member's address. A VIP's lasts as long as the load balancer.
+    fn stand_in(&mut self, other_than: Option<PortId>) -> Option<PortId> {
+        let northbound = self.context.northbound;
+        let fits = |row: &&PortRow| !row.disabled && row.id != other_than;
+        let of_vips = self.spec.vips().filter_map(|vip| Some(northbound.port(vip.port?)?.1)).find(fits);
+        let port = of_vips.or_else(|| northbound.ports_on(self.vip_network?).find(fits))?.id?;
+        self.topics.push(About::Port(port));
+        Some(port)
+    }
+
+    fn probe_source(
+        &self,
+        subnet: SubnetId,
+        network: NetworkId,
+        address: IpAddr,
+        port: &PortRow,
+    ) -> Result<Option<IpAddr>, Need> {
+        let source = match self.context.northbound.probe_port(subnet, network) {
+            // On a network with SLAAC subnets, Neutron gives the port an address in each of them too.
+            Some(probe) => probe.ips().filter(|ip| same_family(*ip, address)).min_by_key(|ip| distance(*ip, address)),
+            None => {
+                let need = || Need::ProbePort { subnet, network, project: port.project().into() };
+                *self.context.probe_sources.and_then(|sources| sources.get(&subnet)).ok_or_else(need)?
+            }
+        };
+        Ok(source.filter(|source| same_family(*source, address)))
+    }
+
+    /// If Neutron refuses a new probe port, probes go on from the address that they have, while no port takes it.
+    fn stored_source(&mut self, network: NetworkId, member: IpAddr) -> Option<IpAddr> {
+        let target = self.rows.iter().find_map(|stored| stored.row.ip_port_mappings.get(&keys::host(member)))?;
+        let source = keys::probe_source(target).filter(|it| same_family(*it, member) && *it != made_up(member))?;
+        self.topics.push(About::Address(network, source));
+        self.context.northbound.port_at(network, source).is_none().then_some(source)
+    }
+}
+
+fn distance(a: IpAddr, b: IpAddr) -> u128 {
+    let bits = |ip| match ip {
+        IpAddr::V4(ip) => u128::from(ip.to_bits()),
+        IpAddr::V6(ip) => ip.to_bits(),
+    };
+    bits(a) ^ bits(b)
+}

@@ -1,0 +1,75 @@
+//! The rows that no client is led through. Their VIPs are made up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use super::WantedRow;
+use super::row::{check, mappings};
+use crate::assess::{AssessedPool, Assessment, Placed};
+use crate::format::keys;
+use crate::format::layout::{RowRole, made_up};
+use crate::format::marker::Marker;
+use crate::northbound::rows::BalancerRow;
+use crate::{Duty, LoadBalancerId, Protocol};
+
+/// For each made-up VIP, its backends.
+type Backends = BTreeMap<SocketAddr, BTreeSet<SocketAddr>>;
+
+fn add(backends: &mut Backends, number: u16, backend: SocketAddr) {
+    backends.entry(SocketAddr::new(made_up(backend.ip()), number)).or_default().insert(backend);
+}
+
+fn helper(id: LoadBalancerId, role: RowRole, protocol: Protocol, backends: &Backends) -> WantedRow {
+    let row = BalancerRow {
+        name: id.to_string(),
+        protocol: protocol.as_str().into(),
+        vips: backends.iter().map(|(vip, backends)| (vip.to_string(), keys::list(backends))).collect(),
+        external_ids: role.text().map(|role| (keys::ROLE.into(), role.into())).into_iter().collect(),
+        options: [(keys::RESPONDER.into(), "none".into())].into_iter().collect(),
+        ..BalancerRow::default()
+    };
+    WantedRow { row, checks: Vec::new() }
+}
+
+fn sealed(mut wanted: WantedRow) -> Option<WantedRow> {
+    wanted.row.external_ids.insert(keys::MARKER.into(), Marker::default().seal(&wanted.row, wanted.checks.iter()));
+    wanted.row.has_backends().then_some(wanted)
+}
+
+/// Makes OVN probe the pools that have a `monitor_port`. Each pool gets a VIP port number, for its own timing.
+pub(super) fn probes(id: LoadBalancerId, assessment: &Assessment<'_>, protocol: Protocol) -> Option<WantedRow> {
+    let (mut backends, mut checks, mut members) = (Backends::new(), Vec::new(), Vec::new());
+    let pools = assessment.pools.iter().filter(|(_, assessed)| assessed.probes_elsewhere.is_some());
+    for ((pool_id, AssessedPool { pool, members: all, .. }), number) in pools.zip(1..=u16::MAX) {
+        let mut own = Backends::new();
+        for placed in all.iter().filter(|placed| placed.is_on_duty) {
+            let (probed_with, port) = pool.probe_target(&placed.member);
+            if probed_with == protocol {
+                add(&mut own, number, SocketAddr::new(placed.member.address.ip(), port));
+                members.push(placed);
+            }
+        }
+        checks.extend(own.keys().filter_map(|vip| Some(check(*pool_id, pool.monitor?, vip.ip(), Some(number)))));
+        backends.append(&mut own);
+    }
+    let mut wanted = WantedRow { checks, ..helper(id, RowRole::Probes, protocol, &backends) };
+    wanted.row.ip_port_mappings = mappings(members.into_iter());
+    sealed(wanted)
+}
+
+/// Lists the members that get no new connections, and may still answer on their old ones.
+pub(super) fn draining(id: LoadBalancerId, assessment: &Assessment<'_>, protocol: Protocol) -> Option<WantedRow> {
+    let may_answer = |placed: &&Placed<'_>| match placed.duty {
+        Duty::Draining => true,
+        Duty::Failing | Duty::ChassisDead => {
+            placed.is_withheld && placed.place.port.is_some_and(|it| it.1.is_up != Some(false))
+        }
+        _ => false,
+    };
+    let mut backends = Backends::new();
+    let pools = assessment.pools.values().filter(|assessed| assessed.is_reached && assessed.pool.protocol == protocol);
+    for placed in pools.flat_map(|assessed| &assessed.members).filter(may_answer) {
+        add(&mut backends, 1, placed.member.socket());
+    }
+    sealed(helper(id, RowRole::Draining, protocol, &backends))
+}

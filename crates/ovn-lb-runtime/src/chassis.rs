@@ -1,0 +1,52 @@
+//! Asks Neutron which chassis are alive.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::cloud::Cloud;
+use crate::services::CallError;
+
+const INTERVAL: Duration = Duration::from_secs(10);
+/// After so long without an answer, no chassis counts as dead any more: it may have come back.
+const GOOD_FOR: Duration = Duration::from_secs(60);
+
+/// Asks once, unless no load balancer has a monitor.
+pub async fn ask(Cloud { replicas, services, .. }: &Cloud) -> Result<(), CallError> {
+    if !replicas.northbound(|northbound| northbound.has_monitors()) {
+        replicas.learn_chassis(Vec::new());
+        return Ok(());
+    }
+    let agents = services.neutron.chassis().await?;
+    let dead: Vec<_> = agents.iter().filter(|(_, is_alive)| !is_alive).map(|(host, _)| host.clone()).collect();
+    match replicas.learn_chassis(agents) {
+        Some(now) if now.is_mostly_silent() => warn!("most chassis are silent, so no member is failed for that"),
+        Some(_) if dead.is_empty() => info!("Neutron reports every chassis alive"),
+        Some(_) => warn!("Neutron reports the chassis on these hosts dead: {dead:?}"),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Asks for ever.
+pub async fn follow(cloud: &Cloud) {
+    let (mut answered, mut is_failing) = (Instant::now(), false);
+    loop {
+        if cloud.services.northbound.readiness().is_err() {
+            sleep(INTERVAL / 20).await;
+            continue;
+        }
+        match ask(cloud).await {
+            Ok(()) => (answered, is_failing) = (Instant::now(), false),
+            Err(cause) if !std::mem::replace(&mut is_failing, true) => {
+                warn!("cannot tell which chassis are dead: {cause}")
+            }
+            Err(_) => {}
+        }
+        if answered.elapsed() > GOOD_FOR {
+            cloud.replicas.learn_chassis(Vec::new());
+        }
+        sleep(INTERVAL).await;
+    }
+}
