@@ -36,6 +36,13 @@ fn plan_prints_a_transaction() {
 }
 
 #[test]
+fn sync_prints_operations_and_statuses() {
+    let text = output(&mut Command::new(env!("CARGO_BIN_EXE_sync")));
+    assert!(text.contains(r#"["10.0.0.10:80","10.0.0.21:8080,10.0.0.22:8080"]"#), "{text}");
+    assert!(text.contains("load balancer 5a1d0c1e-0000-4000-8000-000000000004 is ONLINE"), "{text}");
+}
+
+#[test]
 fn apply_creates_the_load_balancer_once_and_repairs_it() {
     let directory = tempfile::tempdir().unwrap();
     let run = |program, arguments: &[&str]| output(command(directory.path(), program).args(arguments));

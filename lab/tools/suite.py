@@ -13,7 +13,7 @@ from .programs import TOOLS
 
 LAB = str(ROOT / "lab" / "lab")
 ACCEPTANCE = ROOT / "lab" / "acceptance"
-UPGRADE, TEMPEST, CLIENTS = "upgrade.py", "tempest", "test_clients.py"
+UPGRADE, ROLLBACK, TEMPEST, CLIENTS = "upgrade.py", "rollback.py", "tempest", "test_clients.py"
 
 
 class Cloud(NamedTuple):
@@ -46,6 +46,7 @@ IN_CI = (
 # `./dev test --all` runs every file of lab/acceptance/ on the default cloud, and these files on each of these clouds.
 MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), Cloud("2026.2"))
 MATRIX_FILES = (
+    "test_liveness.py",
     "test_topology.py",
     "test_faults.py",
     UPGRADE,
@@ -56,6 +57,11 @@ MATRIX_FILES = (
     "test_access.py",
     "test_maintenance.py",
     "test_balancing.py",
+    "test_disasters.py",
+    "test_more_rows.py",
+    "test_layer4.py",
+    "test_networks.py",
+    ROLLBACK,
 )
 ALSO_IN_ALL = (Run("test_health.py", Cloud("2026.2", "bookworm")), Run(TEMPEST))
 
@@ -123,9 +129,9 @@ def _environment(cloud: Cloud) -> dict[str, str]:
 def _lab_job(number: int, run: Run) -> Job:
     lab, wheel = f"{os.environ.get('LAB_NAME', 'test')}-{number}", str(built_wheel())
     name, env = f"{run.tests} on {', '.join(run.cloud)}", {"LAB_NAME": lab, **_environment(run.cloud)}
-    if run.tests == UPGRADE:  # It starts a lab of its own.
+    if run.tests in (UPGRADE, ROLLBACK):  # It starts a lab of its own.
         cleanup = ["env", f"LAB_NAME=upgrade-{lab}", LAB, "down"]
-        return Job(name, [sys.executable, str(ACCEPTANCE / UPGRADE), wheel], env, cleanup=cleanup)
+        return Job(name, [sys.executable, str(ACCEPTANCE / run.tests), wheel], env, cleanup=cleanup)
     if run.tests == TEMPEST:
         inside = [str(ROOT / "lab" / "conformance" / "run"), "quick"]
     else:

@@ -35,7 +35,7 @@ def _refuse(feature: str, instead: str) -> NoReturn:
 
 def _requested_groups() -> set[str]:
     """Octavia stores the `vip_sg_ids` of an update without telling the driver, so only the request shows them."""
-    body = pecan.request.json if pecan.request.content_type == "application/json" else {}
+    body = getattr(pecan.request, "json", {})
     return set(body.get("loadbalancer", {}).get("vip_sg_ids") or ())
 
 

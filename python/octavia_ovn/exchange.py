@@ -39,9 +39,7 @@ class Exchange:
             with closing(connection):
                 heard = connection.notify("commit" if committed else "rollback")
             if not heard and committed:
-                LOG.warning(
-                    "The OVN agent missed the commit of %s; its recovery sweep will finish it", self._request_id
-                )
+                LOG.warning("The OVN agent missed the commit of %s; the leading agent will finish it", self._request_id)
             elif not heard and self._vip_owner:
                 threading.Thread(target=self._release_vip_ports, name="ovn-release-vip-ports", daemon=True).start()
         except Exception:

@@ -1,6 +1,7 @@
 import threading
 from types import SimpleNamespace
 
+import pecan
 import pytest
 from octavia.network import base
 from octavia_lib.api.drivers import data_models as models
@@ -145,3 +146,15 @@ def test_missing_features_are_named(driver, method, feature):
     with pytest.raises(exceptions.NotImplementedError) as caught:
         getattr(driver, method)({})
     assert feature in caught.value.user_fault_string
+
+
+def test_an_update_cannot_add_a_security_group_to_a_vip(agent, driver):
+    old = SimpleNamespace(vip_sg_ids=["kept"])
+    pecan.request.json = {"loadbalancer": {"vip_sg_ids": ["kept", "new"]}}
+    with pytest.raises(exceptions.NotImplementedError) as caught:
+        driver.loadbalancer_update(old, {})
+    assert "allowed_cidrs" in caught.value.user_fault_string and agent.is_quiet()
+
+
+def test_there_are_no_flavor_or_zone_capabilities(driver):
+    assert driver.get_supported_flavor_metadata() == driver.get_supported_availability_zone_metadata() == {}

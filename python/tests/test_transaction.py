@@ -86,4 +86,4 @@ def test_a_commit_survives_a_dead_agent_and_releases_nothing(agent, driver, sess
     session.commit()
     assert agent.calls(2) == ["create_vip_port", "closed"]
     assert agent.is_quiet()
-    assert "recovery sweep" in caplog.text
+    assert "the leading agent will finish it" in caplog.text

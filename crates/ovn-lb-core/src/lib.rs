@@ -2,35 +2,36 @@
 //!
 //! The crate does no I/O and reads no clock. Requests, events and repairs all take one path:
 //!
-//! ```text
-//! spec   = apply(decode(rows) or Octavia's graph, change)
-//! wanted = render(spec, topology, health)      includes roll_up's statuses
-//! plan   = diff(rows, wanted)                  empty when nothing is wrong
-//! ```
+//! 1. [`decide`] chooses whom to believe, the rows or Octavia, and what may be removed on that word.
+//! 2. [`plan`] turns its [`Intent`] into one guarded transaction, and the statuses to report after it.
 //!
-//! Keep a [`Northbound`] model in step with an OVSDB monitor, and send each [`transaction`] on the same connection.
+//! Keep a [`Northbound`] model in step with an OVSDB monitor, and send each transaction on the same connection. If a
+//! guard fails, decide again.
 //!
 //! ```
-//! use ovn_lb_core::{Context, Listener, LoadBalancer, Member, Northbound, Pool, Protocol, Vip};
-//! use ovn_lb_core::{diff, render, transaction};
+//! use ovn_lb_core::api::Graph;
+//! use ovn_lb_core::ovsdb_proto::Updates;
+//! use ovn_lb_core::{Answer, Cause, Context, Decision, Evidence, Northbound, Reading, decide, plan};
 //!
-//! let id = |number: u8| format!("5a1d0c1e-0000-4000-8000-{number:012}");
-//! let (subnet, pool_id) = (id(1).parse()?, id(2).parse()?);
-//! let vip = Vip::new("10.0.0.10".parse()?, id(3).parse()?, subnet, id(4).parse()?);
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let northbound = Northbound::load(Updates::from_json(include_str!("../../../examples/northbound.json")))?;
+//!     let graph = Graph::from_json(include_str!("../../../examples/octavia.json"))?;
+//!     let id = graph.id;
+//!     let reading = Reading::new(northbound.fingerprint(id), Answer::Graph(graph));
 //!
-//! let mut pool = Pool::new(Protocol::Tcp);
-//! pool.members.insert(id(5).parse()?, Member::new("10.0.0.21".parse::<std::net::IpAddr>()?, 8080, Some(subnet)));
-//! let mut spec = LoadBalancer::new(id(6).parse()?, vip);
-//! spec.pools.insert(pool_id, pool);
-//! spec.listeners.insert(id(7).parse()?, Listener::new(Protocol::Tcp, 80, Some(pool_id)));
-//!
-//! let northbound = Northbound::default();
-//! let wanted = render(&spec, &Context::new(&northbound))?;
-//! let plan = diff(&northbound, &wanted);
-//! assert_eq!(plan.findings()[0].to_string(), "its TCP row is missing from OVN");
-//! assert!(serde_json::to_string(&transaction([&plan]))?.contains(r#"["10.0.0.10:80","10.0.0.21:8080"]"#));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//!     match decide(id, Cause::Sync, Evidence::new(&northbound, Some(&reading))) {
+//!         Decision::Proceed(intent) => {
+//!             let planned = plan(&intent, &Context::new(&northbound))?;
+//!             println!("{}", serde_json::to_string(&planned.operations())?);
+//!             planned.statuses().iter().for_each(|(object, status)| println!("{object} is {status}"));
+//!         }
+//!         other => println!("nothing may be written: {other:?}"),
+//!     }
+//!     Ok(())
+//! }
 //! ```
+//!
+//! [`render`] and [`diff`] are the steps inside `plan`. Called directly, they remove whatever the given spec lacks.
 //!
 //! Items that are hidden from this documentation serve `octavia-ovn-agent` alone, and may change in any release.
 

@@ -8,7 +8,7 @@ use ovn_lb_core::{
     Fault, Finding, Intent, Locks, Need, Obstacle, Planned, PortId, ProbeSources, Question, Record, Statuses, SubnetId,
     Wanted, plan,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use crate::committer::Committer;
@@ -70,7 +70,7 @@ pub struct Executor {
 
 impl Executor {
     pub async fn carry_out(&self, intent: &Intent, options: Options<'_>) -> Result<Done, Setback> {
-        let mut answers = Answers::default();
+        let (mut answers, started) = (Answers::default(), Instant::now());
         let Planned { plan, wanted, must_be_sent, .. } = loop {
             self.committer.require_northbound()?;
             match self.plan(intent, options, &answers) {
@@ -98,7 +98,7 @@ impl Executor {
         }
         if !options.dry_run {
             if !intent.is_provisional() {
-                self.replicas.settle_doubt(intent.id());
+                self.replicas.settle_doubt(intent.id(), started);
             }
             Box::pin(self.hold_newcomers(wanted.as_ref())).await;
         }

@@ -1,6 +1,6 @@
 //! The copies of OVN's two databases, and what Neutron has said besides.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ovn_lb_core::{
@@ -45,7 +45,7 @@ struct Models {
 pub struct Replicas {
     models: RwLock<Models>,
     /// Load balancers whose rows may be from a backup, until this process has held them against Octavia.
-    doubted: Mutex<BTreeSet<LoadBalancerId>>,
+    doubted: Mutex<BTreeMap<LoadBalancerId, Instant>>,
     epoch: Instant,
     pub observer: Arc<dyn Observer>,
 }
@@ -109,11 +109,15 @@ impl Replicas {
     }
 
     pub fn is_doubted(&self, id: LoadBalancerId) -> bool {
-        self.doubted.lock().contains(&id)
+        self.doubted.lock().contains_key(&id)
     }
 
-    pub fn settle_doubt(&self, id: LoadBalancerId) {
-        self.doubted.lock().remove(&id);
+    /// A restore after `planned_at` has undone what was written, so that doubt stays.
+    pub fn settle_doubt(&self, id: LoadBalancerId, planned_at: Instant) {
+        let mut doubted = self.doubted.lock();
+        if doubted.get(&id).is_some_and(|since| *since <= planned_at) {
+            doubted.remove(&id);
+        }
     }
 
     /// While Southbound is away, its last results are not acted on.
@@ -129,7 +133,7 @@ impl Replicas {
         // A server that cannot say what has changed may have been restored from a file.
         if self.models.read().has_loaded {
             let changed = self.northbound(|old| model.marked_differently_from(old));
-            self.doubted.lock().extend(changed);
+            self.doubted.lock().extend(changed.into_iter().map(|id| (id, Instant::now())));
         }
         let old = {
             let mut models = self.models.write();
@@ -157,7 +161,7 @@ impl Replicas {
         if !affected.restored.is_empty() {
             let count = affected.restored.len();
             tracing::warn!("Northbound was restored from a backup; {count} load balancers differ from before");
-            self.doubted.lock().extend(&affected.restored);
+            self.doubted.lock().extend(affected.restored.iter().map(|id| (*id, Instant::now())));
         }
         self.observer.changed(affected);
         Ok(())

@@ -220,7 +220,14 @@ pub trait Octavia: Send + Sync {
     async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, CallError>;
 
     /// All `ovn` load balancers, or one project's. `readers` pools are asked for their members at a time.
-    async fn graphs<'a>(&'a self, project: Option<&str>, readers: usize) -> Result<Graphs<'a>, CallError>;
+    ///
+    /// Those in `last` come after the others. Of each kind, the one that was updated last comes first.
+    async fn graphs<'a>(
+        &'a self,
+        project: Option<&str>,
+        readers: usize,
+        last: &BTreeSet<LoadBalancerId>,
+    ) -> Result<Graphs<'a>, CallError>;
 
     /// The `ovn` load balancers that are pending themselves.
     async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;

@@ -109,7 +109,7 @@ impl<'a> Run<'a> {
         let everything = (load_balancers.is_empty() && projects.is_empty()).then_some(None);
         for project in projects.iter().map(|project| Some(project.as_str())).chain(everything).collect::<BTreeSet<_>>()
         {
-            let graphs = octavia.graphs(project, READERS).await?;
+            let graphs = octavia.graphs(project, READERS, &BTreeSet::new()).await?;
             if let (Some(project), true) = (project, graphs.ids.is_empty()) {
                 return Err(SyncError(format!(
                     "Octavia has no ovn load balancer in a project with the id {project:?}"

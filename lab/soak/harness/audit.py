@@ -52,12 +52,16 @@ def wrong_rows(snapshots: dict[str, Snapshot]) -> list[str]:
     return findings
 
 
+def _purpose(row: Json) -> str:
+    return f"{row['protocol']} {row['external_ids'].get('octavia:role', row['selection_fields'])}"
+
+
 def leaks(cloud: Cloud) -> list[str]:
     live = {lb["id"] for lb in cloud.octavia("GET", "loadbalancers?fields=id")}
     findings = []
-    counts = Counter((row["name"], str(row["protocol"])) for row in rows("Load_Balancer"))
-    for (name, protocol), count in counts.items():
-        findings += [f"row {name}, {protocol}"] * (count - (name in live))
+    counts = Counter((row["name"], _purpose(row)) for row in rows("Load_Balancer"))
+    for (name, purpose), count in counts.items():
+        findings += [f"row {name}, {purpose}"] * (count - (name in live))
     seen = set()
     for port in sorted(cloud.neutron("GET", "ports"), key=lambda port: port["id"]):
         name = port["name"]

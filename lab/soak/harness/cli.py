@@ -7,11 +7,15 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
 
+from acceptance.agents import Link, agent_configured_with, second_agent
 from cloud import Cloud
 
 from . import audit, faults, model
 from .client import Client
+from .nodes import Nodes
 from .pace import Pace
 from .traffic import Traffic
 
@@ -30,10 +34,10 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="of the requests and the faults")
     parser.add_argument("--requests", type=int, default=1000, help="over all clients")
-    parser.add_argument("--faults", type=int, default=50, help="kills and pauses")
+    parser.add_argument("--faults", type=int, default=50, help="kills, pauses and the rest")
     parser.add_argument("--clients", type=int, default=4, help="that send at the same time")
     parser.add_argument("--balancers", type=int, default=10, help="for each client")
-    parser.add_argument("--targets", type=_targets, default=",".join(faults.TARGETS), help="what to kill and pause")
+    parser.add_argument("--targets", type=_targets, default=",".join(faults.TARGETS), help="what goes wrong")
     parser.add_argument("--patience", type=float, default=300, help="seconds to wait for recovery")
     arguments = parser.parse_args()
     if min(arguments.clients, arguments.balancers) < 1 or not 0 <= arguments.faults < arguments.requests:
@@ -41,7 +45,7 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _storm(arguments: argparse.Namespace, clients: list[Client]) -> list[str]:
+def _storm(arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, link: Link) -> list[str]:
     """Returns why the run ended early, if it did."""
     pace = Pace(arguments.requests, arguments.faults)
 
@@ -54,7 +58,7 @@ def _storm(arguments: argparse.Namespace, clients: list[Client]) -> list[str]:
         return ""
 
     works = [partial(client.run, pace, arguments.patience) for client in clients]
-    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets))
+    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets, nodes, link))
     with ThreadPoolExecutor(len(works)) as threads:
         try:
             return list(filter(None, threads.map(attempt, works)))
@@ -92,15 +96,24 @@ def main() -> int:
     subnets = [*cloud.network("10.1.0.0/24"), *cloud.network("10.2.0.0/24")]
     cloud.router(*subnets)
     traffic = Traffic(cloud, *subnets)
+    nodes, link = Nodes(cloud, *subnets), Link(6642)
     clients = [Client(f"soak{n}", arguments.seed, arguments.balancers, subnets) for n in range(arguments.clients)]
 
-    with ThreadPoolExecutor(1) as background:
+    with (
+        agent_configured_with(f"[ovn]\novn_sb_connection = {link.remote}"),
+        second_agent(Path(mkdtemp())),
+        ThreadPoolExecutor(1) as background,
+    ):
         sending = background.submit(traffic.run)
         try:
-            broke_off = _storm(arguments, clients)
+            broke_off = _storm(arguments, clients, nodes, link)
             print("waiting for recovery", flush=True)
             cloud = Cloud()  # The old one's connections died with the services.
-            findings = _inspect(cloud, clients, arguments.patience)
+            look = partial(audit.patiently, partial(nodes.false_statuses, cloud), arguments.patience)
+            false_statuses = look()
+            nodes.revive()
+            false_statuses += look()
+            findings = _inspect(cloud, clients, arguments.patience) | {"false statuses": false_statuses}
         finally:
             traffic.stop.set()
         sending.result()

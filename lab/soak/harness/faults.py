@@ -1,4 +1,4 @@
-"""Kills and pauses the lab's services, one at a time."""
+"""Kills and pauses the lab's services, and brings about other faults, one at a time."""
 
 import os
 import signal
@@ -8,11 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
+from acceptance.agents import Link
 from cloud import sh, until
 
+from .nodes import Nodes
 from .pace import Pace
 
-TARGETS = ("agent", "driver-agent", "octavia", "neutron", "nb", "sb")
+SERVICES = ("agent", "driver-agent", "octavia", "neutron", "nb", "sb")
+TARGETS = (*SERVICES, "restore", "link", "chassis", "server")
+NORTHBOUND = Path("/run/lab/nb.db")
 # A few pauses outlast the time for which an agent owns a request.
 PAUSE_SECONDS = (1, 1, 2, 2, 3, 5, 8, 25)
 
@@ -48,9 +52,24 @@ def _pause(target: str, seconds: float) -> None:
         sh("lab", "resume", target)
 
 
-def inject(pace: Pace, seed: int, targets: list[str]) -> None:
+def _restore(seconds: float) -> None:
+    """Northbound's file goes back by so many seconds."""
+    backup = sh("ovsdb-client", "backup", "tcp:127.0.0.1:6641", "OVN_Northbound")
+    time.sleep(seconds)
+    sh("lab", "kill", "nb")
+    NORTHBOUND.write_text(backup)
+    sh("lab", "start", "nb")
+
+
+def _cut(link: Link, seconds: float) -> None:
+    link.cut()
+    time.sleep(10 + seconds)
+    link.mend()
+
+
+def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link) -> None:
     dice = Random(f"{seed} faults")
-    kinds = [(target, kill) for target in targets for kill in (True, False)]
+    kinds = [(target, kill) for target in targets for kill in (True, False)[: 1 + (target in SERVICES)]]
     plan: list[tuple[str, bool]] = []
     while len(plan) < pace.faults:
         plan += dice.sample(kinds, len(kinds))
@@ -60,8 +79,17 @@ def inject(pace: Pace, seed: int, targets: list[str]) -> None:
         time.sleep(dice.random())  # Lets the requests that were waiting get under way.
         seconds = dice.choice(PAUSE_SECONDS)
         what = f"kill {target}" if kill else f"pause {target} for {seconds} s"
+        what = what if target in SERVICES else target
         print(f"{time.strftime('%T')} fault {number}, at request {pace.sent}: {what}", flush=True)
-        if kill:
+        if target == "restore":
+            _restore(seconds)
+        elif target == "link":
+            _cut(link, seconds)
+        elif target == "chassis":
+            nodes.toggle_chassis()
+        elif target == "server":
+            nodes.toggle_power()
+        elif kill:
             _kill(target)
         else:
             _pause(target, seconds)

@@ -27,6 +27,16 @@ pub async fn serve(
     agent: &Agent,
     progress: &Mutex<Progress>,
     maintenance_interval: Duration,
+    leading: watch::Receiver<bool>,
+) {
+    let comparison = compare_with_octavia::run(agent, progress, leading.clone());
+    tokio::join!(biased; serve_terms(agent, progress, maintenance_interval, leading), comparison);
+}
+
+async fn serve_terms(
+    agent: &Agent,
+    progress: &Mutex<Progress>,
+    maintenance_interval: Duration,
     mut leading: watch::Receiver<bool>,
 ) {
     while leading.wait_for(|leading| *leading).await.is_ok() {
@@ -36,7 +46,6 @@ pub async fn serve(
             tokio::time::sleep(HEAD_START).await;
             tokio::join!(
                 biased;
-                compare_with_octavia::run(agent, progress),
                 maintenance::run(agent, progress, maintenance_interval),
                 delete_unused_ports::run(&agent.cloud),
                 give_back_floating_ips::run(&agent.cloud),

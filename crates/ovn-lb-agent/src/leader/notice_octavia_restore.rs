@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use ovn_lb_core::ProvisioningStatus;
-use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::services::LatestUpdate;
 use tokio::time::sleep;
+
+use crate::agent::Agent;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
 /// Returns when the load balancer that was updated last is one that cannot be, unless the database was restored.
-pub async fn run(cloud: &Cloud) {
+pub async fn run(Agent { cloud, events, .. }: &Agent) {
     let has_rows = |it: &LatestUpdate| cloud.replicas.northbound(|northbound| northbound.has_provider_rows(it.id));
     let mut earlier: Option<Option<LatestUpdate>> = None;
     loop {
-        if let Ok(now) = cloud.services.octavia.latest_update().await {
+        if events.is_leading()
+            && let Ok(now) = cloud.services.octavia.latest_update().await
+        {
             let is_ours = |it: &LatestUpdate| it.provider.as_deref() == Some("ovn");
             let has_changed = earlier.as_ref().is_some_and(|earlier| *earlier != now);
             // Rows are written before the report, and only a deletion takes the latest update away.

@@ -22,7 +22,8 @@ pub struct Listed<Id, Rest> {
     /// Its provisioning status.
     pub provisioning_status: ProvisioningStatus,
     operating_status: OperatingStatus,
-    updated_at: Option<String>,
+    /// When it was last changed, in a form that sorts.
+    pub updated_at: Option<String>,
     #[serde(flatten)]
     rest: Rest,
 }
@@ -225,8 +226,9 @@ impl Graph {
 
     /// Returns whether the object stays.
     fn note<Id, Rest>(&mut self, object: Object, entry: &Listed<Id, Rest>, parent_stays: bool) -> bool {
-        // A health report changes `updated_at` too, so it counts only where a request may have written it.
-        let updated_at = entry.updated_at.as_ref().filter(|_| entry.provisioning_status.is_pending());
+        // A health report changes `updated_at` too, so it counts only where every request writes it.
+        let is_locked = matches!(object, Object::LoadBalancer(_)) && entry.provisioning_status.is_pending();
+        let updated_at = entry.updated_at.as_ref().filter(|_| is_locked);
         let mut hasher = DefaultHasher::new();
         (object, entry.provisioning_status, updated_at).hash(&mut hasher);
         self.progress ^= hasher.finish();

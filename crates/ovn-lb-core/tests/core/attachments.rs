@@ -16,6 +16,11 @@ fn ipv6_only(world: &mut World, router: u64, network: u64) {
     world.cloud.add_interface(id(router), &interface, &[subnet6(network).0]);
 }
 
+fn make_external(world: &mut World, network: u64) {
+    world.cloud.add_physical_network(id(network));
+    world.cloud.add_gateway(id(OTHER_ROUTER), &port(network, OTHER_ROUTER), &[]);
+}
+
 fn chain(world: &mut World, first: u64) {
     world.connect(OTHER_ROUTER, first);
     world.connect(OTHER_ROUTER, ISLAND);
@@ -36,12 +41,13 @@ fn a_new_load_balancer_reaches_one_router_deep() {
             |world| world.cloud.add_gateway(id(OTHER_ROUTER), &port(FRONT, 32), &[]),
             usual,
         ),
-        ("a physical network", |world| world.cloud.add_physical_network(id(SIDE)), &[FRONT, BACK, ROUTER]),
-        ("a VIP on one", |world| world.cloud.add_physical_network(id(FRONT)), &[BACK, SIDE, ROUTER]),
+        ("a VLAN project network", |world| world.cloud.add_physical_network(id(SIDE)), usual),
+        ("an external network", |world| make_external(world, SIDE), &[FRONT, BACK, ROUTER]),
+        ("a VIP on one", |world| make_external(world, FRONT), &[BACK, SIDE, ROUTER]),
         (
-            "physical networks allowed",
+            "external networks allowed",
             |world| {
-                world.cloud.add_physical_network(id(SIDE));
+                make_external(world, SIDE);
                 world.settings.attach_to_provider_networks = true;
             },
             usual,
@@ -103,4 +109,17 @@ fn attaching_alone_leaves_an_edited_row_as_it_is() {
     world.commit(&diff_attachments(&world.nb, &wanted));
     assert_eq!(*world.row(), before);
     assert_carriers(&world, &[FRONT, BACK, SIDE, ISLAND, ROUTER], "");
+}
+
+#[test]
+fn neutron_is_asked_whether_a_physical_network_without_a_gateway_is_external() {
+    for (is_external, expected) in [(true, &[FRONT, BACK, ROUTER][..]), (false, &[FRONT, BACK, SIDE, ROUTER])] {
+        let (mut world, side) = (World::new(), NetworkId(id(SIDE)));
+        world.cloud.add_physical_network(side.0);
+        world.external_networks = Some([].into());
+        assert_eq!(world.sync_with(&web()).err(), Some(Obstacle::NeedsNeutron([Question::Network(side)].into())));
+        world.external_networks = Some([(side, is_external)].into());
+        world.sync_with(&web()).unwrap();
+        assert_carriers(&world, expected, "");
+    }
 }

@@ -1,5 +1,8 @@
 //! Driver calls as typed changes.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use ovn_lb_core::api::{Call, Refusal, Target};
 use ovn_lb_core::*;
 use ovn_lb_testkit::id;
@@ -52,8 +55,10 @@ fn calls() -> Vec<(&'static str, Value, Change)> {
     let children = [Object::Member(FIRST), Object::Monitor(MONITOR), Object::Pool(POOL), Object::Listener(LISTENER)];
     let (mut no_persistence, mut drain) = (PoolUpdate::default(), MemberUpdate::default());
     (no_persistence.persistence, drain.weight) = (Some(None), Some(0));
-    let monitor =
-        |interval| Change::SetMonitor(POOL, HealthMonitor::new(MONITOR, Timing { interval, ..Timing::default() }));
+    let monitor = |interval| {
+        let monitor = HealthMonitor::new(MONITOR, Timing { interval, ..Timing::default() });
+        Change::SetMonitor(POOL, edited(monitor, |it| it.protocol = Some(Protocol::Tcp)))
+    };
     let ranges =
         listener_update(|it| it.allowed_cidrs = Some(["10.0.0.0/8", "::1/128"].map(|net| net.parse().unwrap()).into()));
     let batch = json!({"pool_id": POOL, "members": [model("member")]});
@@ -110,7 +115,9 @@ fn unsupported_values_are_named_alone_and_inside_a_graph() {
         ("pool", "session_persistence", json!({"type": "APP_COOKIE"}), "APP_COOKIE"),
         ("member", "weight", json!(257), "weight"),
         ("member", "address", json!("fe80::1%eth0"), "fe80::1%eth0"),
-        ("member", "monitor_port", json!(81), "monitor_port"),
+        ("member", "monitor_address", json!("10.0.2.12"), "monitor_address"),
+        ("pool", "tls_enabled", json!(true), "tls_enabled"),
+        ("listener", "protocol", json!("TERMINATED_HTTPS"), "use HTTPS"),
         ("healthmonitor", "type", json!("PING"), "PING"),
     ];
     for (kind, field, value, name) in cases {
@@ -171,4 +178,40 @@ fn any_call_is_refused_or_gives_a_transaction_that_the_database_takes() {
             world.converge(&spec);
         }
     });
+}
+
+#[test]
+fn values_that_ovn_can_serve_are_accepted() {
+    for (kind, field, value) in
+        [("listener", "protocol", "HTTPS"), ("pool", "protocol", "HTTPS"), ("member", "monitor_address", "10.0.2.11")]
+    {
+        let create = |model| parse(&format!("{kind}_create"), &json!({kind: model})).unwrap();
+        assert_eq!(create(with(model(kind), field, json!(value))), create(model(kind)), "{field}");
+    }
+    let encrypted = with(model("pool"), "tls_enabled", json!(true));
+    assert!(parse("pool_update", &json!({"old": encrypted, "new": {"tls_enabled": true}})).is_ok());
+}
+
+#[test]
+fn allowed_cidrs_are_limited_by_their_cost_and_may_stay_above_the_limit() {
+    use ovn_lb_core::api::{Admission, Base, admit};
+    let scattered = |ipv4: u32, ipv6: u128| {
+        let four = (0..ipv4).map(|it| IpAddr::from(it.wrapping_mul(0x9e37_79b9).to_be_bytes()));
+        let six = (0..ipv6).map(|it| IpAddr::from(it.wrapping_mul(u128::MAX / 23).to_be_bytes()));
+        four.chain(six).map(IpNet::from).collect::<BTreeSet<_>>()
+    };
+    let mut world = World::new();
+    for (before, after, limit, is_admitted) in [
+        (0, (100, 20), None, true),
+        (0, (1000, 0), None, false),
+        (0, (1000, 0), Some(30_000), true),
+        (1000, (999, 0), None, true),
+        (1000, (1001, 0), None, false),
+    ] {
+        let base = edited(web(), |spec| listener(spec).allowed_cidrs = scattered(before, 0));
+        let update = edited(ListenerUpdate::default(), |it| it.allowed_cidrs = Some(scattered(after.0, after.1)));
+        world.settings.max_refused_ranges = limit;
+        let admission = admit(&Change::UpdateListener(LISTENER, update), Base::Rows(Some(&base)), &world.context());
+        assert_eq!(matches!(admission, Admission::Accepted(_)), is_admitted, "{before} to {after:?}: {admission:?}");
+    }
 }

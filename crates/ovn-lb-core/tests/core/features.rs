@@ -89,12 +89,6 @@ fn every_field_is_treated_as_the_manual_says() {
                 (_, Err(Refusal::Unsupported(what))) if what.contains(field.trim_end_matches("_id")) => "refused",
                 (_, Err(refusal)) => panic!("{kind} {field}: {refusal}"),
                 (plain, Ok(changed)) if plain != changed => "honoured",
-                // The pool's protocol decides how to probe, so the type shows only in what is refused.
-                _ if field == "type"
-                    && parse(method, &json!({kind: with(model(kind), "type", json!("HTTP"))})).is_err() =>
-                {
-                    "checked"
-                }
                 _ => "no meaning",
             };
             (field, treatment.to_owned())
@@ -105,8 +99,9 @@ fn every_field_is_treated_as_the_manual_says() {
 
 #[test]
 fn an_update_treats_a_field_as_a_create_does() {
+    // Octavia does not tell a driver of new `vip_sg_ids`, so the Python driver looks at the request.
     let updatable = [
-        ("Load balancer", "loadbalancer", "name admin_state_up vip_qos_policy_id vip_sg_ids"),
+        ("Load balancer", "loadbalancer", "name admin_state_up vip_qos_policy_id"),
         ("Listener", "listener", "admin_state_up default_pool_id allowed_cidrs connection_limit timeout_client_data"),
         ("Pool", "pool", "admin_state_up lb_algorithm session_persistence.persistence_timeout tls_enabled"),
         ("Member", "member", "name admin_state_up weight backup monitor_address monitor_port"),

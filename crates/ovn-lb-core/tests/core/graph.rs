@@ -20,7 +20,7 @@ fn entry<T: DeserializeOwned>(mut entry: Value, id: Value, status: &str, updated
 }
 
 /// `monitored()`, with these statuses for the load balancer, listener, pool, monitor and first member.
-fn graph(statuses: [&str; 5], time: &str) -> Graph {
+pub fn graph(statuses: [&str; 5], time: &str) -> Graph {
     let [balancer, listener, pool, monitor, first] = statuses.map(|it| if it.is_empty() { "ACTIVE" } else { it });
     let second = with(model("member"), "address", json!("10.0.2.12"));
     let members = vec![entry(model("member"), json!(FIRST), first, time), entry(second, json!(SECOND), "ACTIVE", time)];
@@ -109,4 +109,17 @@ fn progress_shows_requests_and_not_health_reports() {
     assert_eq!(progress(pending, "before"), progress(pending, "before"));
     assert_ne!(progress(pending, "before"), progress(pending, "after"));
     assert_ne!(progress(pending, "before"), progress([UPDATE, "", "", "", DELETE], "before"));
+}
+
+#[test]
+fn json_gives_a_graph_only_if_every_child_is_in_it() {
+    let whole: Value = serde_json::from_str(include_str!("../../../../examples/octavia.json")).unwrap();
+    let spec = Graph::from_json(&whole.to_string()).unwrap().spec.unwrap().unwrap();
+    assert_eq!((spec.listeners.len(), spec.members().count()), (1, 2));
+    assert_eq!(serde_json::from_value::<LoadBalancer>(json!(spec)).unwrap(), spec);
+    for key in ["listeners", "pools", "members"] {
+        let mut partial = whole.clone();
+        partial.as_object_mut().unwrap().remove(key);
+        assert!(Graph::from_json(&partial.to_string()).is_err(), "{key}");
+    }
 }

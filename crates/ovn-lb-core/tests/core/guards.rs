@@ -28,7 +28,7 @@ fn a_plan_fails_if_what_it_read_has_changed() {
     type Case = (&'static str, fn(&mut World), bool);
     let cases: &[Case] = &[
         ("a key", |world| world.set_key("external_ids", "enabled", Some("False")), true),
-        ("an option", |world| world.set_key("options", "reject", Some("true")), true),
+        ("an option", |world| world.set_key("options", "hairpin_snat_ip", Some("10.0.1.9")), true),
         ("the row's existence", |world| world.cloud.nb.delete(TABLE, world.uuid()), true),
         ("another request", |world| drop(world.converge(&edited(monitored(), add_dns))), true),
         (

@@ -22,10 +22,32 @@ fn everything() -> LoadBalancer {
 
 /// Clouds hold rows like these. Never edit the file: a new format gets a new version and a file of its own.
 #[test]
-fn rows_of_marker_version_1_stay_readable_and_need_no_rewrite() {
+fn rows_of_marker_version_1_stay_readable_and_lack_only_the_refusal() {
     let northbound = Northbound::load(Updates::from_json(include_str!("marker_v1.json"))).unwrap();
     assert_eq!(decode(&northbound, LB), Stored::Marked(everything()));
     let wanted = render(&everything(), &Context::new(&northbound)).unwrap();
+    let plan = diff(&northbound, &wanted);
+    assert!(plan.findings().iter().all(|it| *it.fault() == Fault::Refusal), "{:?}", plan.findings());
+    assert!(!serde_json::to_string(&transaction([&plan])).unwrap().contains(r#"version\":2"#));
+}
+
+/// Has two ways of hashing, a `monitor_port` and a draining member.
+pub fn needing_more_rows() -> LoadBalancer {
+    edited(monitored(), |spec| {
+        (server(spec, FIRST).monitor_port, server(spec, SECOND).weight) = (Some(9000), 0);
+        let mut sticky = Pool::new(Protocol::Tcp);
+        (sticky.algorithm, sticky.members) = (Algorithm::SourceIp, [(THIRD, member(BACK, 13))].into());
+        spec.pools.insert(PoolId(id(302)), sticky);
+        spec.listeners.insert(ListenerId(id(202)), Listener::new(Protocol::Tcp, 81, Some(PoolId(id(302)))));
+    })
+}
+
+/// Never edit this file either.
+#[test]
+fn rows_of_marker_version_2_stay_readable_and_need_no_rewrite() {
+    let northbound = Northbound::load(Updates::from_json(include_str!("marker_v2.json"))).unwrap();
+    assert_eq!(decode(&northbound, LB), Stored::Marked(needing_more_rows()));
+    let wanted = render(&needing_more_rows(), &Context::new(&northbound)).unwrap();
     assert_eq!(diff(&northbound, &wanted).findings(), []);
 }
 
@@ -77,15 +99,15 @@ fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() 
             "Damaged",
         ),
     ];
-    let start = World::with(&everything());
+    let mut start = World::with(&everything());
+    start.probe(&[(11, true)]);
+    start.converge(&everything());
     for (name, edit, expected) in cases {
         let mut world = World { authority: Authority::Repair, ..start.clone() };
         edit(&mut world);
         let stored = format!("{:?}", world.decode());
         assert!(stored.starts_with(expected), "{name}: {stored}");
         assert_ne!(world.nb.fingerprint(LB), start.nb.fingerprint(LB), "{name}");
-        world.probe(&[]);
-        world.cloud.probe("10.0.2.11", true);
         world.shown = Some([(Object::Member(FIRST), OperatingStatus::Online)].into());
         world.converge(&everything());
         assert_eq!(world.picture(), start.picture(), "{name}");
@@ -113,9 +135,9 @@ fn additional_vips_that_swap_their_ports_are_an_edit() {
 #[test]
 fn a_newer_marker_is_reported_whatever_else_the_row_holds() {
     let mut world = World::with(&everything());
-    world.set_key("external_ids", MARKER, Some(r#"{"version":2,"other":[]}"#));
+    world.set_key("external_ids", MARKER, Some(r#"{"version":3,"other":[]}"#));
     world.set_key("external_ids", "neutron:vip", None);
-    assert_eq!(world.decode(), Stored::Newer(2));
+    assert_eq!(world.decode(), Stored::Newer(3));
 }
 
 #[test]

@@ -16,7 +16,9 @@ fn keys_are_in_the_python_providers_format() {
         server(spec, SECOND).address = "FD00:2:0::12".parse().unwrap();
         server(spec, SECOND).subnet = Some(subnet6(BACK));
     });
-    let world = World::with(&spec);
+    let mut world = World::with(&spec);
+    world.probe(&[(11, true)]);
+    world.converge(&spec);
     let members = format!("member_{FIRST}_10.0.2.11:8080_{},member_{SECOND}_FD00:2:0::12:8080_{}", id(12), id(22));
     let keys: Vec<_> = world.entries("external_ids").into_iter().filter(|it| !it.starts_with(MARKER)).collect();
     let expected = [
@@ -26,7 +28,7 @@ fn keys_are_in_the_python_providers_format() {
         format!(r#"ls_refs={{"neutron-{}":2,"neutron-{}":2}}"#, id(FRONT), id(BACK)),
         format!("neutron:additional_vip_port_ids={}", id(1010)),
         "neutron:additional_vips=fd00:1::10".into(),
-        format!(r#"neutron:member_status={{"{FIRST}":"ONLINE","{SECOND}":"ONLINE"}}"#),
+        format!(r#"neutron:member_status={{"{FIRST}":"ONLINE","{SECOND}":"NO_MONITOR"}}"#),
         "neutron:vip=10.0.1.10".into(),
         format!("neutron:vip_port_id={}", id(1010)),
         format!(r#"octavia:healthmonitors=["{MONITOR}"]"#),
@@ -68,8 +70,8 @@ fn each_protocol_has_a_row_and_none_has_one_without() {
 /// The hosts behind the VIP, and the members that are stored as `OFFLINE`.
 fn service(world: &World) -> (Vec<u8>, Vec<MemberId>) {
     let vips = world.row().map("vips");
-    assert!(vips.values().all(|backends| !backends.is_empty()));
-    let hosts = vips.values().flat_map(|list| list.split(',')).map(|backend| backend[7..9].parse().unwrap());
+    assert_eq!(world.entries("options"), ["reject=true"]);
+    let hosts = vips.values().flat_map(|list| list.split_terminator(',')).map(|backend| backend[7..9].parse().unwrap());
     let statuses: BTreeMap<MemberId, OperatingStatus> =
         serde_json::from_str(world.key("neutron:member_status").unwrap()).unwrap();
     (
@@ -145,7 +147,7 @@ fn weights_are_exact_up_to_the_cap_and_within_the_stated_error_beyond() {
 }
 
 #[test]
-fn the_stickiest_pool_decides_hashing_and_persistence() {
+fn in_the_plain_form_the_stickiest_pool_decides_hashing_and_persistence() {
     let (spread, sticky) = ((Algorithm::SourceIpPort, None), (Algorithm::SourceIp, None));
     let remembering = |timeout| (Algorithm::SourceIpPort, Some(Persistence { timeout }));
     let cases = [
@@ -161,7 +163,9 @@ fn the_stickiest_pool_decides_hashing_and_persistence() {
     for (choices, hash_ipv6, fields, affinity, conflicts) in cases {
         let mut spec = edited(web(), |spec| drop(spec.pools.insert(PoolId(id(302)), Pool::new(Protocol::Tcp))));
         spec.pools.values_mut().zip(choices).for_each(|(pool, choice)| (pool.algorithm, pool.persistence) = choice);
+        spec.listeners.insert(ListenerId(id(202)), Listener::new(Protocol::Tcp, 81, Some(PoolId(id(302)))));
         add_dns(&mut spec);
+        world.settings.plain_form = true;
         world.settings.hash_ipv6 = hash_ipv6;
         assert_eq!(world.converge(&spec).conflicts.contains(&Protocol::Tcp), conflicts, "{choices:?}");
         assert_eq!(world.row().texts("selection_fields").join(" "), fields, "{choices:?}");
@@ -174,10 +178,10 @@ fn the_stickiest_pool_decides_hashing_and_persistence() {
 fn unknown_keys_and_options_are_kept() {
     let mut world = World::with(&web());
     world.set_key("external_ids", "operator:note", Some("keep"));
-    world.set_key("options", "reject", Some("true"));
+    world.set_key("options", "reject", Some("false"));
     assert_eq!(world.decode(), Stored::Marked(web()));
     world.converge(&monitored());
-    assert_eq!((world.key("operator:note"), world.entries("options")), (Some("keep"), vec!["reject=true".into()]));
+    assert_eq!((world.key("operator:note"), world.entries("options")), (Some("keep"), vec!["reject=false".into()]));
 }
 
 #[test]
@@ -203,4 +207,29 @@ fn neutron_is_asked_only_for_subnets_that_northbound_does_not_show() {
     world.subnets.insert(subnet(BACK), Some(answer));
     world.converge(&web());
     assert!(world.cloud.carriers(world.uuid()).contains(&id(BACK)));
+}
+
+#[test]
+fn only_an_enabled_listener_refuses_when_nobody_serves() {
+    let cases: &[(Edit, &[&str])] = &[
+        (|spec| pool(spec).members.clear(), &["10.0.1.10:80="]),
+        (|spec| pool(spec).enabled = false, &["10.0.1.10:80="]),
+        (|spec| listener(spec).default_pool = None, &["10.0.1.10:80="]),
+        (|spec| listener(spec).enabled = false, &[]),
+        (|spec| spec.enabled = false, &[]),
+    ];
+    for (edit, expected) in cases {
+        assert_eq!(World::with(&edited(web(), edit)).entries("vips"), *expected);
+    }
+}
+
+#[test]
+fn for_the_bgp_agent_a_new_row_names_its_router_in_a_second_step() {
+    let mut world = World::new();
+    world.settings.for_bgp_agent = true;
+    let first = world.plan(&web());
+    world.commit(&first);
+    assert_eq!(world.key("lr_ref"), None);
+    world.converge(&web());
+    assert_eq!(world.key("lr_ref"), Some(&*format!("neutron-{}", id(ROUTER))));
 }

@@ -20,11 +20,16 @@ fn statuses(world: &mut World, spec: &LoadBalancer) -> [OperatingStatus; 5] {
 fn statuses_follow_the_spec_and_the_probes() {
     type Case = (&'static str, Edit, &'static [(u64, bool)], [OperatingStatus; 5]);
     let cases: &[Case] = &[
-        ("not probed yet", |_| {}, &[], [Online; 5]),
+        ("not probed yet", |_| {}, &[], [NoMonitor, NoMonitor, Online, Online, Online]),
         ("up", |_| {}, &[(11, true), (12, true)], [Online; 5]),
-        ("one down", |_| {}, &[(11, false)], [Error, Online, Degraded, Degraded, Degraded]),
+        ("one down", |_| {}, &[(11, false), (12, true)], [Error, Online, Degraded, Degraded, Degraded]),
         ("all down", |_| {}, &[(11, false), (12, false)], [Error; 5]),
-        ("disabled member", |spec| server(spec, FIRST).enabled = false, &[], [Offline, Online, Online, Online, Online]),
+        (
+            "disabled member",
+            |spec| server(spec, FIRST).enabled = false,
+            &[(12, true)],
+            [Offline, Online, Online, Online, Online],
+        ),
         ("drained", |spec| server(spec, FIRST).weight = 0, &[(12, false)], [Draining, Error, Error, Error, Error]),
         (
             "disabled and drained",
@@ -34,14 +39,24 @@ fn statuses_follow_the_spec_and_the_probes() {
             &[],
             [Offline, Draining, Online, Online, Online],
         ),
-        ("idle backup", |spec| server(spec, SECOND).backup = true, &[], [Online, NoMonitor, Online, Online, Online]),
+        (
+            "idle backup",
+            |spec| server(spec, SECOND).backup = true,
+            &[(11, true)],
+            [Online, NoMonitor, Online, Online, Online],
+        ),
         (
             "active backup",
             |spec| server(spec, SECOND).backup = true,
             &[(11, false)],
+            [Error, NoMonitor, Degraded, Degraded, Degraded],
+        ),
+        (
+            "no port",
+            |spec| *server(spec, FIRST) = member(BACK, 99),
+            &[(12, true)],
             [Error, Online, Degraded, Degraded, Degraded],
         ),
-        ("no port", |spec| *server(spec, FIRST) = member(BACK, 99), &[], [Error, Online, Degraded, Degraded, Degraded]),
         ("no monitor", |spec| pool(spec).monitor = None, &[], [NoMonitor, NoMonitor, Online, Online, Online]),
         (
             "disabled monitor",
@@ -86,7 +101,7 @@ fn the_load_balancer_is_as_bad_as_its_worst_protocol() {
     spec.pools.get_mut(&PoolId(id(301))).unwrap().monitor =
         Some(HealthMonitor::new(MonitorId(id(501)), Timing::default()));
     let mut world = World::with(&spec);
-    world.probe(&[(11, false), (13, false)]);
+    world.probe(&[(11, false), (12, true), (13, false)]);
     assert_eq!(statuses(&mut world, &spec), [Error, Online, Degraded, Degraded, Error]);
 }
 
@@ -101,6 +116,7 @@ fn ports_that_cannot_be_probed_or_are_disabled() {
 #[test]
 fn a_port_that_was_seen_to_go_shows_as_offline_and_a_comparison_accepts_either() {
     let mut world = World::with(&monitored());
+    world.probe(&[(12, true)]);
     world.cloud.remove_port(id(2011));
     assert_eq!(statuses(&mut world.clone(), &monitored())[0], Error);
     world.watched = true;
@@ -131,7 +147,7 @@ fn a_row_that_is_born_offline_counts_after_the_first_probes_could_have_passed() 
     world.probe(&[(12, true)]);
     assert_eq!(world.render(&spec).expires, Some(Duration::from_secs(34)));
     world.now = Duration::from_secs(33);
-    assert_eq!(statuses(&mut world, &spec)[..2], [Online, Online]);
+    assert_eq!(statuses(&mut world, &spec)[..2], [NoMonitor, Online]);
     world.now = Duration::from_secs(34);
     assert_eq!(statuses(&mut world, &spec)[..2], [Error, Online]);
 }

@@ -3,7 +3,7 @@
 //! Network `n` has the ranges `10.0.n.0/24` and `fd00:n::/64`. One router joins `FRONT`, `BACK` and `SIDE`, and has its
 //! gateway on `EXTERNAL`. `ISLAND` has no router.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ovn_lb_core::*;
@@ -133,6 +133,9 @@ pub struct World {
     pub sb: Southbound,
     pub subnets: Subnets,
     pub sources: ProbeSources,
+    pub ports: BTreeMap<PortId, bool>,
+    pub external_networks: Option<BTreeMap<NetworkId, bool>>,
+    pub chassis: Liveness,
     pub shown: Option<Statuses>,
     pub watched: bool,
     pub settings: Settings,
@@ -152,8 +155,25 @@ impl World {
         cloud.sb.monitor(Southbound::monitors());
         let (nb, sb, subnets, sources, shown, watched, settings, authority, prune, now, changes, seen) =
             Default::default();
-        let mut world =
-            Self { cloud, nb, sb, subnets, sources, shown, watched, settings, authority, prune, now, changes, seen };
+        let (ports, external_networks, chassis) = Default::default();
+        let mut world = Self {
+            cloud,
+            nb,
+            sb,
+            subnets,
+            sources,
+            ports,
+            external_networks,
+            chassis,
+            shown,
+            watched,
+            settings,
+            authority,
+            prune,
+            now,
+            changes,
+            seen,
+        };
         for network in [FRONT, BACK, SIDE, ISLAND] {
             world.cloud.add_network(id(network));
             world.cloud.add_subnet(subnet(network).0, id(network), &format!("10.0.{network}.0/24"));
@@ -211,6 +231,7 @@ impl World {
             self.changes.topics.extend(changes.topics);
             self.changes.touched.extend(changes.touched);
             self.changes.edited.extend(changes.edited);
+            self.changes.restored.extend(changes.restored);
         }
     }
 
@@ -220,6 +241,9 @@ impl World {
         context.southbound = Some(&self.sb);
         context.subnets = Some(&self.subnets);
         context.probe_sources = Some(&self.sources);
+        context.ports = Some(&self.ports);
+        context.external_networks = self.external_networks.as_ref();
+        context.chassis = Some(&self.chassis);
         context.shown = self.shown.as_ref();
         context.watched = self.watched;
         context.settings = self.settings;
@@ -254,6 +278,30 @@ impl World {
         wanted
     }
 
+    /// What Octavia's REST API says about a load balancer that has this spec, and nothing pending.
+    pub fn reading(&mut self, spec: &LoadBalancer) -> Reading {
+        self.sync();
+        let mut graph = crate::graph::graph([""; 5], "");
+        graph.spec = Ok(Some(spec.clone()));
+        Reading::new(self.nb.fingerprint(LB), Answer::Graph(graph))
+    }
+
+    /// Decides, plans and commits.
+    pub fn carry_out(&mut self, cause: Cause<'_>, octavia: Option<&Reading>) -> Result<Planned, Obstacle> {
+        self.sync();
+        let Decision::Proceed(intent) = decide(LB, cause, Evidence::new(&self.nb, octavia)) else {
+            panic!("no intent")
+        };
+        let planned = plan(&intent, &self.context())?;
+        self.commit(&planned.plan);
+        Ok(planned)
+    }
+
+    pub fn sync_with(&mut self, spec: &LoadBalancer) -> Result<Planned, Obstacle> {
+        let reading = self.reading(spec);
+        self.carry_out(Cause::Sync, Some(&reading))
+    }
+
     /// Lets northd follow the checks, then records the verdicts on hosts of `BACK`.
     pub fn probe(&mut self, verdicts: &[(u64, bool)]) {
         self.cloud.run_northd();
@@ -268,8 +316,9 @@ impl World {
     }
 
     pub fn row_of(&self, protocol: &str) -> (Uuid, &Row) {
+        let is_serving = |row: &Row| !row.map("external_ids").contains_key("octavia:role");
         let rows = self.cloud.nb.named(TABLE, &LB.to_string());
-        rows.into_iter().find(|(_, row)| row.text("protocol") == protocol).unwrap()
+        rows.into_iter().find(|(_, row)| row.text("protocol") == protocol && is_serving(row)).unwrap()
     }
 
     /// The TCP row.
@@ -314,6 +363,6 @@ impl World {
     }
 }
 
-pub fn replace_members(pool: PoolId, members: std::collections::BTreeMap<MemberId, Member>) -> Change {
+pub fn replace_members(pool: PoolId, members: BTreeMap<MemberId, Member>) -> Change {
     Change::ReplaceMembers { pool, members, without_subnet: [].into() }
 }

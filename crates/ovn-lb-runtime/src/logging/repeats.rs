@@ -26,7 +26,7 @@ impl Repeats {
         }
         if self.0.len() >= CAPACITY {
             self.0.retain(|_, (written, _)| now.duration_since(*written) < QUIET);
-            // Forgetting costs only a repeated line; a table that stayed full would cost a sweep per message.
+            // Forgetting costs only a repeated line; a table that stayed full would cost a scan per message.
             if self.0.len() > CAPACITY * 3 / 4 {
                 self.0.clear();
             }

@@ -1,5 +1,6 @@
 //! The calls to Octavia: its two sockets on this host, and its REST API.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -206,7 +207,12 @@ impl Octavia for OctaviaClient {
         self.complete(balancer, listeners, pools).await.map(Some)
     }
 
-    async fn graphs<'a>(&'a self, project: Option<&str>, readers: usize) -> Result<Graphs<'a>, CallError> {
+    async fn graphs<'a>(
+        &'a self,
+        project: Option<&str>,
+        readers: usize,
+        last: &BTreeSet<LoadBalancerId>,
+    ) -> Result<Graphs<'a>, CallError> {
         let query: Vec<_> = project.map(|project| ("project_id", project)).into_iter().collect();
         let (mut balancers, listeners, pools, monitors) = tokio::try_join!(
             self.list_ours(&query),
@@ -215,6 +221,7 @@ impl Octavia for OctaviaClient {
             self.list::<ListedMonitor>("healthmonitors", &query),
         )?;
         balancers.retain(|balancer| project.is_none_or(|project| balancer.project() == project));
+        balancers.sort_by_cached_key(|it| (last.contains(&it.id), Reverse(it.updated_at.clone())));
         let mut listeners = by_parent(listeners, ListedListener::parent);
         let mut pools = by_parent(pools, ListedPool::parent);
         let mut monitors: HashMap<_, _> = monitors.into_iter().map(|monitor| (monitor.id, monitor)).collect();

@@ -212,3 +212,30 @@ fn what_cannot_be_served_is_not_read_again_and_again() {
         assert_eq!(rig.lock().cloud.nb.rows(TABLE).count(), 1);
     });
 }
+
+#[test]
+fn a_comparison_goes_on_where_the_last_term_left_it() {
+    Rig::run(0, async |rig| {
+        rig.with(|state| {
+            for host in 1000..1100 {
+                let (id, (object, fields)) = state.new_balancer(0);
+                let vip = json!({"vip_address": address(0, host), "vip_port_id": state.fresh_id()});
+                let (_, pool) = state.new_pool(id, "TCP");
+                let objects = vec![(object, merged(fields, &vip)), pool];
+                state.commit(id, &Order::Create(objects.clone()));
+                for (object, _) in objects {
+                    state
+                        .store
+                        .apply(Record { object, provisioning: Some(ProvisioningStatus::Active), operating: None }, 0);
+                }
+            }
+        });
+        rig.start(0);
+        // Reading all takes about 10 s, and no term lasts half of that.
+        for _ in 0..15 {
+            sleep(seconds(4)).await;
+            rig.lock().take_down(Service::Ovn, seconds(1));
+        }
+        assert_eq!(rig.lock().cloud.nb.rows(TABLE).count(), 100);
+    });
+}

@@ -145,7 +145,12 @@ impl Octavia for Process {
         self.complete(&first, &second).await.map(Some)
     }
 
-    async fn graphs<'a>(&'a self, _: Option<&str>, readers: usize) -> Result<Graphs<'a>, CallError> {
+    async fn graphs<'a>(
+        &'a self,
+        _: Option<&str>,
+        readers: usize,
+        _: &BTreeSet<LoadBalancerId>,
+    ) -> Result<Graphs<'a>, CallError> {
         let all = self.read(Service::Rest, |store| store.balancers.clone()).await?;
         let ids = all.keys().copied().collect();
         let graphs = stream::iter(all).map(move |(id, it)| async move { (id, self.complete(&it, &it).await) });

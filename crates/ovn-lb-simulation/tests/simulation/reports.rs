@@ -57,8 +57,8 @@ fn a_receiver_gives_its_request_up_after_twenty_seconds() {
 }
 
 #[test]
-fn a_failover_waits_out_a_short_outage_of_the_api_but_not_a_long_one() {
-    for (outage, expected) in [(5, ProvisioningStatus::Active), (300, ProvisioningStatus::Error)] {
+fn a_failover_clears_errors_however_long_the_api_is_away() {
+    for outage in [5, 300] {
         Rig::run(0, async |rig| {
             (0..2).for_each(|host| rig.start(host));
             sleep(seconds(5)).await;
@@ -71,7 +71,7 @@ fn a_failover_waits_out_a_short_outage_of_the_api_but_not_a_long_one() {
             rig.request(1, id, Order::Failover, Fate::Committed).await.unwrap();
             sleep(seconds(15)).await;
             assert_eq!(rig.provisioning(id), ACTIVE);
-            assert_eq!(rig.lock().store.entity(object).unwrap().provisioning, expected);
+            assert_eq!(rig.lock().store.entity(object).unwrap().provisioning, ProvisioningStatus::Active);
         });
     }
 }
@@ -254,5 +254,25 @@ fn a_full_queue_refuses_clearly_until_it_has_room() {
         assert_eq!(requests_held(rig), MAX_REQUESTS);
         sleep(seconds(25)).await;
         assert!(ask().await.contains(r#""ok""#));
+    });
+}
+
+#[test]
+fn forty_cascades_at_once_all_end_within_their_leases() {
+    Rig::stage(async |rig| {
+        let mut ids = Vec::new();
+        for _ in 0..40 {
+            let (id, _, mut objects) = rig.lock().whole(40);
+            objects.retain(|(object, _)| !matches!(object, Object::Monitor(_)));
+            rig.request(1, id, Order::Create(objects), Fate::Committed).await.unwrap();
+            ids.push(id);
+        }
+        sleep(seconds(30)).await;
+        let delete = |id: &_| rig.request(1, *id, Order::Delete(Object::LoadBalancer(*id)), Fate::Committed);
+        futures::future::try_join_all(ids.iter().map(delete)).await.unwrap();
+        while requests_held(rig) > 0 {
+            sleep(seconds(1)).await;
+        }
+        assert_eq!(rig.lock().store.balancers.len(), 0, "some were left for the leader");
     });
 }

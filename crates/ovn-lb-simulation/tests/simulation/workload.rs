@@ -37,7 +37,7 @@ impl State {
         (Object::Listener(id), enabled(fields))
     }
 
-    fn new_pool(&mut self, of: LoadBalancerId, protocol: &str) -> (PoolId, (Object, Value)) {
+    pub fn new_pool(&mut self, of: LoadBalancerId, protocol: &str) -> (PoolId, (Object, Value)) {
         let id = PoolId(self.fresh_id());
         let fields =
             json!({"pool_id": id, "loadbalancer_id": of, "protocol": protocol, "lb_algorithm": "SOURCE_IP_PORT"});

@@ -100,7 +100,7 @@ async fn endpoints_come_from_the_catalog_unless_overridden() {
 async fn only_the_service_can_refuse_or_prove_absence() {
     let (_, service) = neutron(|_, _| (404, GONE.into())).await;
     let gone = CallError::Refused { status: 404, kind: "PortNotFound".into(), message: "gone".into() };
-    assert_eq!((get(&service).await, service.delete("ports/a").await), (Err(gone), Ok(())));
+    assert_eq!((get(&service).await, service.delete("ports/a").await), (Err(gone.clone()), Err(gone)));
     let (_, service) = neutron(|_, _| (403, "<html>".into())).await;
     assert!(matches!(get(&service).await, Err(CallError::Refused { status: 403, .. })));
     for (status, body) in [(404, "<html>"), (404, "{}"), (502, "<html>"), (500, GONE), (429, ""), (302, "")] {
@@ -160,4 +160,16 @@ async fn a_list_always_ends() {
     assert_unavailable(service.list::<u32>("ports", "ports", &[]).await, "circle");
     let (_, service) = neutron(|_, n| if n % 2 == 0 { page(&[1], Some("a")) } else { (400, "".into()) }).await;
     assert_unavailable(service.list::<u32>("ports", "ports", &[]).await, "4 attempts");
+}
+
+#[tokio::test]
+async fn neutron_must_deny_twice_that_something_exists() {
+    use crate::services::Neutron;
+    let port = ovn_lb_core::PortId(ovsdb_proto::Uuid::nil());
+    for second in [(404, GONE), (204, "")] {
+        let answer = move |_: &_, before| if before == 0 { (404, GONE.into()) } else { (second.0, second.1.into()) };
+        let (mock, service) = neutron(answer).await;
+        assert_eq!(crate::openstack::NeutronClient(service).delete_port(port).await, Ok(()));
+        assert_eq!(mock.lines().len(), 2);
+    }
 }
