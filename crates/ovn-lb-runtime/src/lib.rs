@@ -19,6 +19,7 @@ pub mod openstack;
 pub mod ovn;
 pub mod probe_ports;
 pub mod program;
+mod refusals;
 pub mod repair;
 pub mod replicas;
 pub mod reporter;

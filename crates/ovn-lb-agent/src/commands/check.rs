@@ -74,12 +74,9 @@ async fn services(config: &Config) -> [Check; 12] {
         let project = own.project_id.unwrap_or_default();
         Ok::<_, CallError>(format!("signed in to project {project} with the roles {}", own.roles.join(", ")))
     };
-    let ports = async {
-        neutron.ports(PortFilter::Device("octavia-ovn-agent-check")).await?;
-        neutron.0.identity().await.map(|identity| identity.endpoint)
-    };
+    let ports = at_endpoint(&neutron.0, neutron.ports(PortFilter::Device("octavia-ovn-agent-check")));
     let nobody = LoadBalancerId(Uuid::nil());
-    let rest = async { octavia.graph(nobody).await.and(api.identity().await).map(|identity| identity.endpoint) };
+    let rest = at_endpoint(&api, octavia.graph(nobody));
     let role = async { octavia.sees_all_projects().await.map(|()| "may list every project's load balancers".into()) };
     // Real requests, since Octavia's child process spins for ever on a connection that is merely opened.
     let get = async { octavia.spec(nobody).await.map(|_| config.sockets.get.display().to_string()) };
@@ -89,7 +86,8 @@ async fn services(config: &Config) -> [Check; 12] {
     let agent =
         async { status::fetch(&config.sockets.agent).await.map(|status| format!("version {}", status.version)) };
     let driver_agent = "start octavia-driver-agent on this host, and run this as Octavia's user";
-    let (northbound, southbound, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
+    let (driver, northbound, southbound, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
+        driver(config, &octavia),
         Check::of("northbound", database(&config.northbound), "check [ovn] ovn_nb_connection and its TLS files"),
         Check::of("southbound", database(&config.southbound), "check [ovn] ovn_sb_connection and its TLS files"),
         Check::of(
@@ -105,11 +103,35 @@ async fn services(config: &Config) -> [Check; 12] {
         Check::of("reports", route, driver_agent),
         Check::of("agent", agent, "list ovn in [driver_agent] enabled_provider_agents, and restart the driver agent"),
     );
-    let enabled = config.provider_driver_enabled.then(|| "ovn is enabled".into()).ok_or("ovn is not enabled");
-    let driver = Check::new("driver", enabled, "list ovn in [api_settings] enabled_provider_drivers");
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
     let python = Check::new("python-provider", python_provider(), remedy);
     [driver, northbound, southbound, keystone, ports, rest, role, get, report, route, agent, python]
+}
+
+/// Makes a call, and says where it went and why.
+async fn at_endpoint<T>(service: &Service, call: impl Future<Output = Result<T, CallError>>) -> Result<String, String> {
+    let identity = service.identity().await.map_err(|cause| cause.to_string())?;
+    match call.await {
+        Ok(_) => Ok(format!("{} ({})", identity.endpoint, identity.reason)),
+        Err(cause) => Err(format!("{cause} ({})", identity.reason)),
+    }
+}
+
+async fn driver(config: &Config, octavia: &OctaviaClient) -> Check {
+    if !config.provider_driver_enabled {
+        let remedy = "list ovn in [api_settings] enabled_provider_drivers, and restart Octavia's API";
+        return Check::new("driver", Err("ovn is not enabled"), remedy);
+    }
+    let outcome = match tokio::time::timeout(TIMEOUT, octavia.providers()).await {
+        Ok(Ok(offered)) if offered.iter().any(|name| name == "ovn") => {
+            Ok("ovn is enabled, and Octavia's API offers it")
+        }
+        Ok(Ok(offered)) => Err(format!("ovn is enabled, but Octavia's API offers only {offered:?}")),
+        // An API that does not answer fails a check of its own.
+        _ => Ok("ovn is enabled; Octavia's API does not say whether it offers it"),
+    };
+    let remedy = "restart Octavia's API; if it still lacks ovn, its log says why it cannot load the driver";
+    Check::new("driver", outcome.map(String::from), remedy)
 }
 
 /// Connects without loading anything.

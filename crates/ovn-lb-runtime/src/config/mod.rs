@@ -1,6 +1,7 @@
 //! Octavia's configuration, read as oslo.config reads it. `docs/configuration.md` lists the options.
 
 mod args;
+pub(crate) mod catalog;
 mod error;
 mod files;
 mod ini;
@@ -103,11 +104,15 @@ impl Config {
         // A dictionary's items are `name:description`.
         let drivers = store.get("api_settings", "enabled_provider_drivers")?;
         let lists_ovn = drivers.list().iter().any(|item| item.split(':').next().map(str::trim) == Some("ovn"));
+        let (mut neutron, octavia) = (service::neutron(store), service::octavia(store));
+        if let (Ok(neutron), Ok(octavia)) = (&mut neutron, &octavia) {
+            neutron.share_refusals_with(octavia);
+        }
         Ok(Self {
             northbound: OvsdbConfig::read(store, "nb", "OVN_Northbound")?,
             southbound: OvsdbConfig::read(store, "sb", "OVN_Southbound")?,
-            neutron: service::neutron(store),
-            octavia: service::octavia(store),
+            neutron,
+            octavia,
             sockets: Sockets::read(store)?,
             log: LogConfig::read(store)?,
             agent: AgentConfig::read(store)?,

@@ -66,6 +66,7 @@ const KEYSTONE: Table = &[
     ("endpoint_override", None),
     ("endpoint_type", None),
     ("insecure", Some("false")),
+    ("interface", None),
     ("keyfile", None),
     ("password", None),
     ("project_domain_id", None),

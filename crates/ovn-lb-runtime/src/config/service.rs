@@ -2,14 +2,17 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Url;
 
+use super::catalog::Preference;
 use super::error::ConfigError;
 use super::options::DEFAULT;
 use super::store::Store;
 use super::value::Value;
+use crate::refusals::Refusals;
 
 const NEUTRON: &str = "neutron";
 const SERVICE_AUTH: &str = "service_auth";
@@ -23,6 +26,17 @@ pub(crate) struct ServiceConfig {
     pub(crate) timeout: Duration,
 }
 
+impl ServiceConfig {
+    /// Keystone counts wrong passwords by user, whichever client sends them.
+    pub(super) fn share_refusals_with(&mut self, other: &Self) {
+        if let (Access::Keystone(own), Access::Keystone(other)) = (&mut self.access, &other.access)
+            && own.credentials == other.credentials
+        {
+            own.refusals = other.refusals.clone();
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Access {
     /// A service that runs without Keystone.
@@ -34,13 +48,13 @@ pub(crate) enum Access {
 pub(crate) struct Login {
     pub auth_url: Url,
     pub credentials: Credentials,
-    pub region: Option<String>,
-    pub interface: String,
+    pub refusals: Arc<Refusals>,
+    pub preference: Preference,
     /// Used in place of the catalog.
     pub endpoint: Option<Url>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Credentials {
     Password { user: Named, password: Secret, scope: Scope },
     ApplicationId { id: String, secret: Secret },
@@ -71,7 +85,7 @@ pub(crate) enum Domain {
 }
 
 /// Text that `Debug` does not show.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Secret(pub String);
 
 impl fmt::Debug for Secret {
@@ -231,7 +245,7 @@ impl<'a> Sections<'a> {
 pub(super) fn octavia(store: &Store) -> Result<ServiceConfig, ConfigError> {
     let auth = Sections::auth_of(store, SERVICE_AUTH)?;
     // `endpoint_override` in this section has never meant Octavia's own API.
-    resolve(&Sections::only(store, SERVICE_AUTH), &auth, auth.method()?, None)
+    resolve(&Sections::only(store, SERVICE_AUTH), &auth, auth.method()?, None, [SERVICE_AUTH, NEUTRON])
 }
 
 pub(super) fn neutron(store: &Store) -> Result<ServiceConfig, ConfigError> {
@@ -252,7 +266,7 @@ pub(super) fn neutron(store: &Store) -> Result<ServiceConfig, ConfigError> {
         }
     }
     let endpoint = session.get_or_former("endpoint_override", "endpoint")?.url()?;
-    resolve(&session, &auth, method, endpoint)
+    resolve(&session, &auth, method, endpoint, [NEUTRON, SERVICE_AUTH])
 }
 
 fn resolve(
@@ -260,6 +274,7 @@ fn resolve(
     auth: &Sections,
     method: Option<Method>,
     endpoint: Option<Url>,
+    catalog_sections: [&'static str; 2],
 ) -> Result<ServiceConfig, ConfigError> {
     let access = match method {
         None => Access::Anonymous(endpoint.ok_or_else(|| auth.error("auth_type is not set"))?),
@@ -267,16 +282,13 @@ fn resolve(
             let endpoint = endpoint.or(auth.get("endpoint")?.url()?);
             Access::Anonymous(endpoint.ok_or_else(|| auth.error("auth_type none needs an endpoint"))?)
         }
-        Some(method) => {
-            let interfaces = session.get_or_former("valid_interfaces", "endpoint_type")?;
-            Access::Keystone(Box::new(Login {
-                auth_url: auth.get("auth_url")?.url()?.ok_or_else(|| auth.error("auth_url is not set"))?,
-                credentials: auth.credentials(method)?,
-                region: session.string("region_name")?,
-                interface: interfaces.words()?.first().unwrap_or(&"public").trim_end_matches("URL").to_owned(),
-                endpoint,
-            }))
-        }
+        Some(method) => Access::Keystone(Box::new(Login {
+            auth_url: auth.get("auth_url")?.url()?.ok_or_else(|| auth.error("auth_url is not set"))?,
+            credentials: auth.credentials(method)?,
+            refusals: Arc::default(),
+            preference: Preference::read(session.store, catalog_sections)?,
+            endpoint,
+        })),
     };
     let timeout = session.get("timeout")?.seconds()?.unwrap_or(DEFAULT_TIMEOUT);
     Ok(ServiceConfig { access, tls: session.https()?, timeout })

@@ -35,6 +35,11 @@ fn login(service: &Result<ServiceConfig, ConfigError>) -> &Login {
     login
 }
 
+/// The interface and the region.
+fn place(login: &Login) -> [Option<&str>; 2] {
+    [&login.preference.interface, &login.preference.region].map(|choice| Some(choice.as_ref()?.value.as_str()))
+}
+
 #[test]
 fn defaults() {
     let config = Config::from_text("").unwrap();
@@ -131,16 +136,45 @@ fn lines_that_oslo_passes_over_draw_a_warning() {
 }
 
 #[test]
-fn neutron_inherits_only_while_it_lacks_a_required_option() {
+fn neutron_inherits_its_login_only_while_it_lacks_a_required_option() {
     let config = Config::from_text(format!("{AUTH}[neutron]\ntenant_name = own")).unwrap();
     let inherited = login(&config.neutron);
-    assert_eq!((inherited.region.as_deref(), &*inherited.interface), (Some("One"), "internal"));
+    assert_eq!(place(inherited), [Some("internal"), Some("One")]);
     let own = Scope::Project(Named::Name("own".into(), Domain::Id("default".into())));
     assert!(matches!(&inherited.credentials, Credentials::Password { scope, .. } if *scope == own));
 
     let config = Config::from_text(format!("{AUTH}[neutron]\nauth_url = http://k\nuser_id = u\npassword = p")).unwrap();
-    assert_eq!((&login(&config.neutron).region, &*login(&config.neutron).interface), (&None, "public"));
+    assert!(matches!(&login(&config.neutron).credentials, Credentials::Password { scope: Scope::Default, .. }));
     assert!(config.neutron.unwrap().tls.cafile.is_none());
+}
+
+#[test]
+fn interface_and_region_come_from_the_nearest_section_that_names_them() {
+    let own = "auth_type = password\nauth_url = http://k\nuser_id = u\npassword = p";
+    let last = "interface = admin\nregion_name = K";
+    for (service_auth, neutron, authtoken, for_octavia, for_neutron) in [
+        ("", "", "", [None, None], [None, None]),
+        ("", "", last, [Some("admin"), Some("K")], [Some("admin"), Some("K")]),
+        ("", "endpoint_type = internalURL", last, [Some("internal"), Some("K")], [Some("internal"), Some("K")]),
+        ("valid_interfaces = a", "region_name = N", last, [Some("a"), Some("N")], [Some("a"), Some("N")]),
+        (
+            "region_name = S",
+            "region_name = N\nvalid_interfaces = b",
+            "",
+            [Some("b"), Some("S")],
+            [Some("b"), Some("N")],
+        ),
+    ] {
+        let text = format!(
+            "[service_auth]\n{own}\n{service_auth}\n[neutron]\n{own}\n{neutron}\n[keystone_authtoken]\n{authtoken}"
+        );
+        let config = Config::from_text(&text).unwrap();
+        assert_eq!(
+            [place(login(&config.octavia)), place(login(&config.neutron))],
+            [for_octavia, for_neutron],
+            "{text}"
+        );
+    }
 }
 
 #[test]
@@ -148,7 +182,7 @@ fn deprecated_neutron_options_beat_inherited_ones() {
     let old = "[neutron]\nendpoint = http://n\nendpoint_type = adminURL\nca_certificates_file = /old.pem";
     let config = Config::from_text(format!("{AUTH}endpoint_override = http://x\n{old}")).unwrap();
     assert_eq!(login(&config.neutron).endpoint.as_ref().unwrap().as_str(), "http://n/");
-    assert_eq!(login(&config.neutron).interface, "admin");
+    assert_eq!(place(login(&config.neutron))[0], Some("admin"));
     assert_eq!(login(&config.octavia).endpoint, None);
     assert_eq!(config.neutron.unwrap().tls.cafile.unwrap().path, Path::new("/old.pem"));
 }
@@ -161,7 +195,7 @@ fn auth_section_moves_the_credentials_only() {
     let config = Config::from_text(text).unwrap();
     for login in [login(&config.octavia), login(&config.neutron)] {
         assert!(matches!(login.credentials, Credentials::ApplicationId { .. }));
-        assert_eq!(login.region.as_deref(), Some("One"));
+        assert_eq!(place(login)[1], Some("One"));
     }
 }
 

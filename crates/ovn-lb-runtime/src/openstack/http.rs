@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Client, Method, StatusCode, Url};
 
+use super::retry_after::{Pauses, SHORT};
 use super::tls;
 use crate::config::service::Https;
 use crate::services::CallError;
@@ -56,11 +57,12 @@ pub(super) struct Http {
     tls: Https,
     timeout: Duration,
     client: Mutex<Option<(tls::Stamp, Client)>>,
+    pauses: Pauses,
 }
 
 impl Http {
     pub fn new(tls: Https, timeout: Duration) -> Self {
-        Self { tls, timeout, client: Mutex::new(None) }
+        Self { tls, timeout, client: Mutex::new(None), pauses: Pauses::default() }
     }
 
     /// Built at first use, and again when a certificate or key has been replaced.
@@ -83,7 +85,24 @@ impl Http {
         Ok(client)
     }
 
+    /// Obeys `Retry-After`. After a short pause it asks once more, unless the peer may have acted.
     pub async fn send(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, CallError> {
+        let mut is_repeat = false;
+        loop {
+            if !self.pauses.sit_out(request.peer).await {
+                return Err(request.unavailable("not sent: the server has asked for a pause with Retry-After"));
+            }
+            let reply = self.exchange(request, token).await?;
+            let is_short = self.pauses.note(request.peer, reply.status, &reply.headers).is_some_and(|it| it <= SHORT);
+            let is_harmless = request.method.is_idempotent() || reply.status == StatusCode::TOO_MANY_REQUESTS;
+            if is_repeat || !is_short || !is_harmless {
+                return Ok(reply);
+            }
+            is_repeat = true;
+        }
+    }
+
+    async fn exchange(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, CallError> {
         let client = self.client().map_err(|cause| request.unavailable(cause))?;
         let attempt = || {
             let mut builder = client.request(request.method.clone(), request.url.clone());

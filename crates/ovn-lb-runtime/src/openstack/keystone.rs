@@ -1,6 +1,7 @@
 //! Tokens and the catalog.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::catalog::{Catalog, Endpoint};
 use super::http::{Http, Request, excerpt, versioned};
 use crate::config::service::{Credentials, Domain, Login, Named, Scope};
 use crate::services::CallError;
@@ -18,12 +20,15 @@ use crate::services::CallError;
 const RENEW_BEFORE: Duration = Duration::from_secs(120);
 /// How long a failed login answers for later ones, so that callers in a queue do not each wait out a timeout.
 const FAILURE_STANDS: Duration = Duration::from_secs(1);
+/// The least time between two readings of the catalog.
+const CATALOG_STANDS: Duration = Duration::from_secs(5);
 const MAX_LIFETIME: Duration = Duration::from_secs(86_400);
 
 /// A token, and what came with it.
+#[derive(Clone)]
 pub(super) struct Session {
     pub token: Option<HeaderValue>,
-    pub endpoint: Url,
+    pub endpoint: Endpoint,
     pub roles: Vec<String>,
     pub project_id: Option<String>,
 }
@@ -32,6 +37,7 @@ struct Lease {
     session: Arc<Session>,
     renew_at: Instant,
     expires_at: Instant,
+    catalog_read_at: Instant,
 }
 
 #[derive(Default)]
@@ -45,18 +51,28 @@ pub(super) struct Keystone {
     service_type: &'static str,
     /// Held during a login, so that there is one at a time.
     state: Mutex<State>,
+    /// Whether the last call did not reach the service.
+    is_endpoint_in_doubt: AtomicBool,
 }
 
 impl Keystone {
     pub fn new(login: Login, service_type: &'static str) -> Self {
-        Self { login, service_type, state: Mutex::default() }
+        Self { login, service_type, state: Mutex::default(), is_endpoint_in_doubt: AtomicBool::new(false) }
+    }
+
+    /// An endpoint that fails may have moved, so a later session looks it up again.
+    pub fn note_call(&self, reached: bool) {
+        self.is_endpoint_in_doubt.store(!reached && self.login.endpoint.is_none(), Relaxed);
     }
 
     /// A live session other than `rejected`.
     pub async fn session(&self, http: &Http, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, CallError> {
         let mut state = self.state.lock().await;
         state.lease.take_if(|lease| rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, &lease.session)));
-        if let Some(lease) = state.lease.as_ref().filter(|lease| Instant::now() < lease.renew_at) {
+        if let Some(lease) = state.lease.as_mut().filter(|lease| Instant::now() < lease.renew_at) {
+            if lease.catalog_read_at.elapsed() >= CATALOG_STANDS && self.is_endpoint_in_doubt.swap(false, Relaxed) {
+                self.follow_catalog(http, lease).await;
+            }
             return Ok(lease.session.clone());
         }
         let error = match state.failure.as_ref().filter(|(when, _)| when.elapsed() < FAILURE_STANDS) {
@@ -71,9 +87,30 @@ impl Keystone {
         lease.map(|lease| lease.session.clone()).ok_or(error)
     }
 
-    async fn log_in(&self, http: &Http) -> Result<Lease, CallError> {
+    fn url(&self, path: &str) -> Url {
         let mut url = versioned(&self.login.auth_url, "v3", &[]);
-        url.set_path(&format!("{}/auth/tokens", url.path()));
+        url.set_path(&format!("{}/{path}", url.path()));
+        url
+    }
+
+    /// Keeps the old endpoint unless Keystone names another.
+    async fn follow_catalog(&self, http: &Http, lease: &mut Lease) {
+        let request = Request { peer: "Keystone", method: Method::GET, url: self.url("auth/catalog"), body: None };
+        let reply = tokio::time::timeout(CATALOG_STANDS, http.send(&request, lease.session.token.as_ref())).await;
+        lease.catalog_read_at = Instant::now();
+        if let Ok(Ok(reply)) = reply
+            && let Ok(catalog) = serde_json::from_slice::<Catalog>(&reply.body)
+            && let Ok(endpoint) = catalog.find(self.service_type, &self.login.preference)
+            && endpoint != lease.session.endpoint
+        {
+            tracing::info!("the {} endpoint has moved to {}", self.service_type, endpoint.url);
+            lease.session = Arc::new(Session { endpoint, ..Session::clone(&lease.session) });
+        }
+    }
+
+    async fn log_in(&self, http: &Http) -> Result<Lease, CallError> {
+        let mut streak = self.login.refusals.turn().await.map_err(CallError::Unavailable)?;
+        let url = self.url("auth/tokens");
         let body = token_request(&self.login.credentials);
         let request = Request { peer: "Keystone", method: Method::POST, url, body: Some(&body) };
         let asked_at = Instant::now();
@@ -87,15 +124,20 @@ impl Keystone {
                 (_, Some(message)) => format!(": {}", excerpt(&message.replace(self.secret(), "***"))),
                 (_, None) => String::new(),
             };
-            return Err(request.unavailable(reply.describe() + &said));
+            let error = request.unavailable(reply.describe() + &said);
+            return Err(if reply.status == 401 { CallError::Unavailable(streak.refused(error)) } else { error });
         }
+        streak.accepted();
         let mut header = reply.headers.get("X-Subject-Token").ok_or_else(|| request.unavailable("no token"))?.clone();
         header.set_sensitive(true);
         let TokenReply { token } = serde_json::from_slice(&reply.body)
             .map_err(|error| request.unavailable(format!("unreadable reply: {}", excerpt(&error.to_string()))))?;
 
         let lifetime = token.lifetime().ok_or_else(|| request.unavailable("the token's expiry is unreadable"))?;
-        let endpoint = self.login.endpoint.clone().map_or_else(|| self.find_endpoint(&token.catalog), Ok)?;
+        let endpoint = match self.login.endpoint.clone() {
+            Some(url) => Endpoint::configured(url),
+            None => token.catalog.find(self.service_type, &self.login.preference).map_err(CallError::Unavailable)?,
+        };
         let session = Session {
             token: Some(header),
             endpoint,
@@ -103,7 +145,8 @@ impl Keystone {
             project_id: token.project.map(|project| project.id),
         };
         let expires_at = asked_at + lifetime;
-        Ok(Lease { session: Arc::new(session), renew_at: expires_at - RENEW_BEFORE.min(lifetime / 2), expires_at })
+        let renew_at = expires_at - RENEW_BEFORE.min(lifetime / 2);
+        Ok(Lease { session: Arc::new(session), renew_at, expires_at, catalog_read_at: asked_at })
     }
 
     fn secret(&self) -> &str {
@@ -112,32 +155,6 @@ impl Keystone {
             | Credentials::ApplicationId { secret, .. }
             | Credentials::ApplicationName { secret, .. } => &secret.0,
         }
-    }
-
-    fn find_endpoint(&self, catalog: &[CatalogEntry]) -> Result<Url, CallError> {
-        let Login { interface, region, .. } = &self.login;
-        let kind = self.service_type;
-        let endpoints = || catalog.iter().filter(|entry| entry.r#type == kind).flat_map(|entry| &entry.endpoints);
-        let found =
-            endpoints().find(|e| e.interface == *interface && (region.is_none() || e.region() == region.as_deref()));
-        let Some(found) = found else {
-            let offered: Vec<_> =
-                endpoints().map(|e| format!("{} in {}", e.interface, e.region().unwrap_or("no region"))).collect();
-            return Err(CallError::Unavailable(format!(
-                "Keystone's catalog has no {interface} {kind} endpoint in {} (it has: {}); check region_name, \
-                 valid_interfaces and the project",
-                region.as_deref().unwrap_or("any region"),
-                if offered.is_empty() { "none".to_owned() } else { excerpt(&offered.join(", ")) },
-            )));
-        };
-        // Another region's Octavia would have its load balancers written into this OVN, and ours taken for deleted.
-        let is_elsewhere = endpoints().any(|e| e.interface == *interface && e.region() != found.region());
-        if kind == "load-balancer" && region.is_none() && is_elsewhere {
-            let message = "Keystone's catalog has Octavia in several regions; set [service_auth] region_name";
-            return Err(CallError::Unavailable(message.into()));
-        }
-        let url = Url::parse(&found.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| CallError::Unavailable(format!("the {kind} endpoint in Keystone's catalog is no HTTP URL")))
     }
 }
 
@@ -183,8 +200,8 @@ struct TokenReply {
 struct Token {
     issued_at: Option<String>,
     expires_at: String,
-    #[serde(default)]
-    catalog: Vec<CatalogEntry>,
+    #[serde(flatten)]
+    catalog: Catalog,
     #[serde(default)]
     roles: Vec<Role>,
     project: Option<Project>,
@@ -209,26 +226,4 @@ struct Role {
 #[derive(Deserialize)]
 struct Project {
     id: String,
-}
-
-#[derive(Deserialize)]
-struct CatalogEntry {
-    #[serde(default)]
-    r#type: String,
-    #[serde(default)]
-    endpoints: Vec<Endpoint>,
-}
-
-#[derive(Deserialize)]
-struct Endpoint {
-    interface: String,
-    url: String,
-    region_id: Option<String>,
-    region: Option<String>,
-}
-
-impl Endpoint {
-    fn region(&self) -> Option<&str> {
-        self.region_id.as_deref().or(self.region.as_deref())
-    }
 }

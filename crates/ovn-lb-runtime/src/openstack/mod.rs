@@ -1,10 +1,12 @@
 //! Transport to OpenStack: Neutron's and Octavia's REST APIs behind Keystone, and Octavia's Unix sockets.
 
+mod catalog;
 mod http;
 mod keystone;
 mod neutron;
 mod octavia;
 pub(crate) mod resident;
+mod retry_after;
 mod service;
 pub mod socket;
 mod tls;

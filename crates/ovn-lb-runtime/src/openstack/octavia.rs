@@ -85,6 +85,15 @@ impl OctaviaClient {
         Self { resident: ResidentReporter::new(None), ..self }
     }
 
+    /// The providers that the running API offers, which leaves out a driver that it could not load.
+    pub async fn providers(&self) -> Result<Vec<String>, CallError> {
+        #[derive(Deserialize)]
+        struct Provider {
+            name: String,
+        }
+        Ok(self.list::<Provider>("providers", &[]).await?.into_iter().map(|provider| provider.name).collect())
+    }
+
     async fn get<T: DeserializeOwned>(&self, object: Object) -> Result<Option<T>, CallError> {
         let _turn = self.gets.acquire().await;
         let request = json!({"object": collection(object), "id": object.uuid()}).to_string();

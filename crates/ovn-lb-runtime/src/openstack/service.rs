@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::catalog::Endpoint;
 use super::http::{Http, Reply, Request, excerpt, versioned};
 use super::keystone::{Keystone, Session};
 use crate::config::service::Access;
@@ -94,6 +95,8 @@ pub struct Identity {
     pub project_id: Option<String>,
     /// The versioned root.
     pub endpoint: String,
+    /// Which options led to that endpoint.
+    pub reason: String,
 }
 
 enum Sessions {
@@ -140,7 +143,8 @@ impl Service {
     fn new(api: Api, config: Result<ServiceConfig, ConfigError>) -> Self {
         let connect = |ServiceConfig { access, tls, timeout }| {
             let sessions = match access {
-                Access::Anonymous(endpoint) => {
+                Access::Anonymous(url) => {
+                    let endpoint = Endpoint::configured(url);
                     Sessions::Fixed(Arc::new(Session { token: None, endpoint, roles: Vec::new(), project_id: None }))
                 }
                 Access::Keystone(login) => Sessions::Keystone(Box::new(Keystone::new(*login, api.service_type()))),
@@ -154,8 +158,8 @@ impl Service {
     /// Logs in if need be. The service itself is not called.
     pub async fn identity(&self) -> Result<Identity, CallError> {
         let session = self.connection.as_ref().map_err(Clone::clone)?.session(None).await?;
-        let endpoint = self.api.root(&session.endpoint).into();
-        Ok(Identity { roles: session.roles.clone(), project_id: session.project_id.clone(), endpoint })
+        let (endpoint, reason) = (self.api.root(&session.endpoint.url).into(), session.endpoint.reason.clone());
+        Ok(Identity { roles: session.roles.clone(), project_id: session.project_id.clone(), endpoint, reason })
     }
 
     /// The object under `key` in the reply.
@@ -247,7 +251,7 @@ impl Service {
         let mut rejected = None;
         loop {
             let session = connection.session(rejected.as_ref()).await?;
-            let mut url = self.api.root(&session.endpoint);
+            let mut url = self.api.root(&session.endpoint.url);
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.extend(path.split('/'));
             }
@@ -255,7 +259,12 @@ impl Service {
                 url.query_pairs_mut().extend_pairs(query);
             }
             let request = Request { peer: self.api.name(), method: method.clone(), url, body };
-            let reply = connection.http.send(&request, session.token.as_ref()).await?;
+            let reply = connection.http.send(&request, session.token.as_ref()).await;
+            if let Sessions::Keystone(keystone) = &connection.sessions {
+                let is_own = |reply: &Reply| reply.status.is_success() || self.api.fault(&reply.body).is_some();
+                keystone.note_call(reply.as_ref().is_ok_and(is_own));
+            }
+            let reply = reply?;
             match reply.status {
                 status if status.is_success() => return Ok(reply.body),
                 StatusCode::UNAUTHORIZED if rejected.is_none() && session.token.is_some() => rejected = Some(session),

@@ -31,6 +31,11 @@ pub struct Mock {
     pub calls: Mutex<Vec<Seen>>,
     pub connections: AtomicUsize,
     pub login_status: Mutex<u16>,
+    /// More lines for the head of every reply.
+    pub headers: Mutex<&'static str>,
+    /// Where the catalog has Neutron.
+    pub neutron_path: Mutex<&'static str>,
+    pub catalog_reads: AtomicUsize,
     /// Is given each call to the service, and the number of those before it.
     handler: Box<Handler>,
 }
@@ -47,6 +52,9 @@ impl Mock {
             calls: Mutex::default(),
             connections: AtomicUsize::new(0),
             login_status: Mutex::new(201),
+            headers: Mutex::default(),
+            neutron_path: Mutex::new("/net/"),
+            catalog_reads: AtomicUsize::new(0),
             handler: Box::new(handler),
         });
         let server = mock.clone();
@@ -105,31 +113,40 @@ impl Mock {
             };
             let token = self.login_count();
             let head = format!("HTTP/1.1 {status} X\r\nContent-Length: {length}\r\nX-Subject-Token: token-{token}");
-            stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.ok()?;
+            let more = *self.headers.lock().unwrap();
+            stream.write_all(format!("{head}{more}\r\n\r\n{body}").as_bytes()).await.ok()?;
             stream.flush().await.ok()?;
         }
     }
 
+    fn catalog(&self) -> Value {
+        let at = |interface, region, path| json!({"interface": interface, "region_id": region, "url": format!("{}{path}", self.url)});
+        let endpoints =
+            |path| [at("public", "Two", "/wrong"), at("internal", "One", "/wrong"), at("internal", "Two", path)];
+        json!([
+            {"type": "network", "endpoints": endpoints(*self.neutron_path.lock().unwrap())},
+            {"type": "load-balancer", "endpoints": endpoints("/lb/v2.0")},
+        ])
+    }
+
     fn answer(&self, seen: Seen) -> (u16, String) {
+        if seen.line == "GET /identity/v3/auth/catalog" {
+            self.catalog_reads.fetch_add(1, SeqCst);
+            return (200, json!({"catalog": self.catalog()}).to_string());
+        }
         if seen.line != "POST /identity/v3/auth/tokens" {
             let mut calls = self.calls.lock().unwrap();
             calls.push(seen.clone());
             return (self.handler)(&seen, calls.len() - 1);
         }
         self.logins.lock().unwrap().push(seen);
-        let at = |interface, region, path| json!({"interface": interface, "region_id": region, "url": format!("{}{path}", self.url)});
-        let endpoints =
-            |path| [at("public", "Two", "/wrong"), at("internal", "One", "/wrong"), at("internal", "Two", path)];
         // A clock far from ours.
         let token = json!({
             "issued_at": "2001-01-01T00:00:00.000000Z",
             "expires_at": "2001-01-01T01:00:00.000000Z",
             "roles": [{"name": "admin"}],
             "project": {"id": "p"},
-            "catalog": [
-                {"type": "network", "endpoints": endpoints("/net/")},
-                {"type": "load-balancer", "endpoints": endpoints("/lb/v2.0")},
-            ],
+            "catalog": self.catalog(),
         });
         (*self.login_status.lock().unwrap(), json!({"token": token, "error": {"message": "hunter2?"}}).to_string())
     }

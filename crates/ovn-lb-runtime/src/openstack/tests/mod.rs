@@ -1,3 +1,4 @@
+mod endpoints;
 mod https;
 mod mock;
 mod resident;

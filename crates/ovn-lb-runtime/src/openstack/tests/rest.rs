@@ -12,7 +12,7 @@ use crate::services::CallError;
 
 const GONE: &str = r#"{"NeutronError": {"type": "PortNotFound", "message": "gone"}}"#;
 
-async fn neutron(handler: impl Fn(&Seen, usize) -> (u16, String) + Send + Sync + 'static) -> (Arc<Mock>, Service) {
+pub async fn neutron(handler: impl Fn(&Seen, usize) -> (u16, String) + Send + Sync + 'static) -> (Arc<Mock>, Service) {
     let mock = Mock::start(None, handler).await;
     let service = Service::neutron(&mock.config(""));
     (mock, service)
@@ -32,7 +32,7 @@ pub fn assert_unavailable<T: std::fmt::Debug>(outcome: Result<T, CallError>, exp
     assert!(message.contains(expected) && !message.contains("hunter2") && !message.contains("token-"), "{message}");
 }
 
-async fn skip(seconds: u64) {
+pub async fn skip(seconds: u64) {
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(seconds)).await;
     tokio::time::resume();
