@@ -66,7 +66,9 @@ def inside(provider: str) -> None:
     reaches(lambda: lb.vips()[f"{lb.vip}:81"], {f"{a.ip}:80", f"{b.ip}:80"})
     lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": False})
     reaches(lambda: who_answers(client, lb.vip), {"-"})
-    lb.delete()
+    # The Python provider reports ACTIVE between the steps of a cascade.
+    cloud.octavia("DELETE", f"loadbalancers/{lb.id}?cascade=true")
+    reaches(lambda: cloud.settle(lb.id), "DELETED")
     reaches(lambda: rows("Load_Balancer") + rows("Service_Monitor", "ovn-sbctl"), [])
     reaches(lambda: [p["name"] for p in cloud.neutron("GET", "ports") if p["name"].startswith("ovn-lb-")], [])
     print("the Python provider changed and deleted it", flush=True)

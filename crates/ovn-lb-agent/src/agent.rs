@@ -39,6 +39,9 @@ impl Agent {
     pub(crate) fn set_leading(&self, leading: bool) {
         self.cloud.health.forget_all();
         self.cloud.replicas.read(|context| self.events.set_leading(leading, &context));
+        if leading {
+            self.queue.push_all(self.cloud.replicas.doubted().into_iter().map(|id| (id, Job::Event)));
+        }
     }
 
     pub(crate) fn decide(&self, id: LoadBalancerId, cause: Cause<'_>, octavia: Option<&Reading>) -> Decision {

@@ -34,6 +34,10 @@ impl Placed<'_> {
         self.duty.has_failed()
     }
 
+    fn is_new(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::NotYetKnown(_))) && self.status != OperatingStatus::Online
+    }
+
     pub fn is_backend(&self) -> bool {
         self.is_on_duty && !self.is_withheld
     }
@@ -70,6 +74,8 @@ pub(crate) struct Assessment<'a> {
     pub impaired: BTreeSet<Object>,
     /// The `Service_Monitor` rows of members that should get no traffic before their first probe.
     pub holds: BTreeSet<Uuid>,
+    /// Those that keep traffic from a member although no probe will ever come.
+    pub releases: BTreeSet<Uuid>,
     pub topics: Vec<About>,
     /// The moments at which the result changes by the passing of time alone.
     pub deadlines: Vec<Duration>,
@@ -82,9 +88,9 @@ impl<'a> Assessment<'a> {
         let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
         // Old Python providers go on serving a load balancer that is disabled. Only its adoption may end that.
         let serves_on = context.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
-        let (pools, impaired, holds, topics, deadlines) = Default::default();
+        let (pools, impaired, holds, releases, topics, deadlines) = Default::default();
         let (vip_network, is_open) = (context.vip_network(spec), spec.enabled || serves_on);
-        let mut this = Self { rows, vip_network, is_open, pools, stored, impaired, holds, topics, deadlines };
+        let mut this = Self { rows, vip_network, is_open, pools, stored, impaired, holds, releases, topics, deadlines };
         let mut needs = BTreeMap::new();
         for (id, pool) in &spec.pools {
             let mut placer = Placer { spec, context, rows: &this.rows, vip_network, topics: &mut this.topics };
@@ -146,7 +152,12 @@ impl<'a> Assessment<'a> {
         let is_elsewhere = pool.is_probed_elsewhere();
 
         for backups in [false, true] {
-            let on_duty = !backups || members.iter().all(|placed| !placed.is_on_duty || placed.has_failed());
+            // Backups that serve step back only for a member that has passed a probe.
+            let is_standing_in =
+                |it: &Placed<'_>| self.stored.get(&it.id).is_some_and(|it| *it != OperatingStatus::Offline);
+            let have_taken_over = members.iter().any(|placed| placed.member.backup && is_standing_in(placed));
+            let is_out = |it: &Placed<'_>| !it.is_on_duty || it.has_failed() || (have_taken_over && it.is_new());
+            let on_duty = !backups || members.iter().all(is_out);
             for placed in members.iter_mut().filter(|placed| placed.member.backup == backups) {
                 placed.is_on_duty = on_duty && placed.member.could_serve();
                 let is_reached = is_reached && spec.has_family_of(placed.member.address.ip());
@@ -193,10 +204,16 @@ impl<'a> Assessment<'a> {
         context: &Context<'a>,
     ) -> (Duty, OperatingStatus) {
         let (address, target) = (placed.member.address.ip(), pool.probe_target(&placed.member));
-        let Self { topics, deadlines, .. } = self;
-        let mut inquiry = Inquiry { context, place: &placed.place, address, target, timing, topics, deadlines };
+        let stored = self.stored.get(&placed.id).copied();
+        let was_failed = stored == Some(OperatingStatus::Error);
+        let Self { topics, deadlines, releases, rows, .. } = self;
+        let was_listed = || format::backends(rows.iter()).contains(&placed.member.socket());
+        let (place, was_listed) = (&placed.place, &was_listed);
+        let mut inquiry =
+            Inquiry { context, place, address, target, timing, was_failed, was_listed, topics, deadlines, releases };
         let verdict = inquiry.verdict();
         let ovn_avoids_it = match verdict {
+            Verdict::Failing(Duty::LastResort) => true,
             _ if is_elsewhere || target.0 == Protocol::Sctp => false,
             Verdict::Failing(Duty::ServerOff | Duty::ChassisDead) => {
                 matches!(inquiry.probed(), Some((_, southbound::Verdict::Down)))
@@ -204,7 +221,6 @@ impl<'a> Assessment<'a> {
             _ => true,
         };
 
-        let stored = self.stored.get(&placed.id).copied();
         let shown = context.shown.and_then(|shown| shown.get(&Object::Member(placed.id))).copied();
         let shown_as_gone = stored == Some(OperatingStatus::Error) && shown == Some(OperatingStatus::Offline);
         let before = if shown_as_gone { stored } else { shown.or(stored) };
@@ -233,14 +249,11 @@ impl<'a> Assessment<'a> {
 
     /// A member that has not passed a probe yet gets no traffic, provided that another has.
     fn hold_newcomers(&mut self, members: &mut [&mut Placed<'_>], protocol: Protocol, is_elsewhere: bool) {
-        let is_new = |it: &Placed<'_>| {
-            matches!(it.verdict, Some(Verdict::NotYetKnown(_))) && it.status != OperatingStatus::Online
-        };
-        if !members.iter().any(|it| is_new(it)) || !members.iter().any(|it| it.verdict == Some(Verdict::Passing)) {
+        if !members.iter().any(|it| it.is_new()) || !members.iter().any(|it| it.verdict == Some(Verdict::Passing)) {
             return;
         }
         let listed = format::backends(self.rows.iter().filter(|stored| stored.protocol() == protocol));
-        for placed in members.iter_mut().filter(|placed| is_new(placed)) {
+        for placed in members.iter_mut().filter(|placed| placed.is_new()) {
             if is_elsewhere && !placed.has_failed() && !listed.contains(&placed.member.socket()) {
                 (placed.duty, placed.is_withheld) = (Duty::Waiting, true);
             } else if let (false, Some(Verdict::NotYetKnown(FirstProbe::Open(row)))) = (is_elsewhere, placed.verdict) {

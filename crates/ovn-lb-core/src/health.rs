@@ -1,15 +1,16 @@
 //! One verdict for each monitored member, from a list of sources.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::liveness::about_host;
+use crate::liveness::{ANY_HOST, about_host};
 use crate::place::{Mapping, Place};
 use crate::replica::About;
 use crate::southbound::{self, Backend};
-use crate::{Context, Duty, Protocol, Timing};
+use crate::{Context, Duty, Liveness, Protocol, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -36,6 +37,10 @@ pub(crate) struct Inquiry<'a, 'b> {
     pub address: IpAddr,
     pub target: (Protocol, u16),
     pub timing: Timing,
+    /// What the rows say of it: that it has failed, and that it is among the backends.
+    pub was_failed: bool,
+    pub was_listed: &'b dyn Fn() -> bool,
+    pub releases: &'b mut BTreeSet<Uuid>,
     pub topics: &'b mut Vec<About>,
     pub deadlines: &'b mut Vec<Duration>,
 }
@@ -79,6 +84,14 @@ fn server_power(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
 fn chassis(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
     let (_, port) = inquiry.place.port.filter(|(_, port)| port.is_a_servers() && !port.host().is_empty())?;
     inquiry.topics.push(about_host(port.host()));
+    if inquiry.was_failed && inquiry.context.chassis.is_some_and(Liveness::is_unknown) {
+        // Its chassis may be why it failed, and then an old result proves nothing.
+        inquiry.topics.push(ANY_HOST);
+        return match inquiry.probed() {
+            Some((_, southbound::Verdict::Down)) => None,
+            _ => Some(Verdict::Failing(if (inquiry.was_listed)() { Duty::LastResort } else { Duty::ChassisDead })),
+        };
+    }
     let liveness = inquiry.context.chassis.filter(|liveness| liveness.is_dead(port.host()))?;
     Some(match inquiry.probed() {
         Some((_, southbound::Verdict::Down)) => Verdict::Failing(Duty::Failing),
@@ -94,7 +107,19 @@ fn service_monitor(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
     let will_be_probed = matches!(inquiry.place.mapping, Mapping::Probed(..))
         && inquiry.place.port.is_some_and(|(_, port)| port.can_be_probed() && port.is_up != Some(false));
     let (row, found) = inquiry.probed().unzip();
-    Some(match found.unwrap_or_default() {
+    let found = match found.unwrap_or_default() {
+        // Newer OVN starts every row as offline, also one that nothing will probe.
+        southbound::Verdict::DownFromBirth(_) if !will_be_probed => {
+            inquiry.releases.extend(row);
+            southbound::Verdict::NotProbed
+        }
+        southbound::Verdict::Down if !matches!(inquiry.place.mapping, Mapping::Probed(..)) => {
+            inquiry.releases.extend(row);
+            southbound::Verdict::NotProbed
+        }
+        found => found,
+    };
+    Some(match found {
         southbound::Verdict::Up => Verdict::Passing,
         southbound::Verdict::Down => Verdict::Failing(Duty::Failing),
         southbound::Verdict::DownFromBirth(since) => {

@@ -7,12 +7,16 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::replica::About;
 use crate::{Affected, Northbound, Topic};
 
-/// What Neutron's list of agents says about the chassis.
+/// What Neutron's list of agents says about the chassis. By default, all are alive.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Liveness {
     dead: BTreeSet<String>,
     is_mostly_silent: bool,
+    is_unknown: bool,
 }
+
+/// Touched when Neutron first answers.
+pub(crate) const ANY_HOST: About = About::Host(0);
 
 impl Liveness {
     /// Takes the host of each `ovn-controller`, and whether it is alive.
@@ -23,7 +27,16 @@ impl Liveness {
         let dead: BTreeSet<_> = dead.into_iter().map(|(host, _)| host).filter(|it| !alive.contains(it)).collect();
         // Neutron goes on listing hosts that were retired long ago. They have no ports.
         let is_mostly_silent = dead.len() > alive.len() && northbound.hosts_in_use(&dead).len() > alive.len();
-        Self { dead, is_mostly_silent }
+        Self { dead, is_mostly_silent, is_unknown: false }
+    }
+
+    /// The state before Neutron has answered. No member fails for it, and none that has failed recovers.
+    pub fn unknown() -> Self {
+        Self { is_unknown: true, ..Self::default() }
+    }
+
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.is_unknown
     }
 
     /// Whether Neutron reports the chassis on this host dead.
@@ -42,7 +55,8 @@ impl Liveness {
             true => &self.dead ^ &earlier.dead,
             false => &self.dead | &earlier.dead,
         };
-        Affected { topics: hosts.iter().map(|host| Topic(about_host(host))).collect(), ..Affected::default() }
+        let topics = hosts.iter().map(|host| about_host(host)).chain(earlier.is_unknown.then_some(ANY_HOST));
+        Affected { topics: topics.map(Topic).collect(), ..Affected::default() }
     }
 }
 

@@ -20,6 +20,12 @@ pub(crate) fn hold(row: Uuid) -> Operation {
     Operation::Update { table: TABLE.into(), conditions, row: [("status".into(), HELD.into())].into() }
 }
 
+/// Lets traffic through to a backend that nothing probes.
+pub(crate) fn release(row: Uuid) -> Operation {
+    let (conditions, status) = (vec![Condition::uuid(row)], Datum::Set(Vec::new()));
+    Operation::Update { table: TABLE.into(), conditions, row: [("status".into(), status)].into() }
+}
+
 /// What OVN probes. Load balancers with the same backend share its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Backend {

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::cloud::Cloud;
 use crate::services::CallError;
 
 const INTERVAL: Duration = Duration::from_secs(10);
-/// After so long without an answer, no chassis counts as dead any more: it may have come back.
-const GOOD_FOR: Duration = Duration::from_secs(60);
 
 /// Asks once, unless no load balancer has a monitor.
 pub async fn ask(Cloud { replicas, services, .. }: &Cloud) -> Result<(), CallError> {
@@ -18,7 +16,15 @@ pub async fn ask(Cloud { replicas, services, .. }: &Cloud) -> Result<(), CallErr
         replicas.learn_chassis(Vec::new());
         return Ok(());
     }
-    let agents = services.neutron.chassis().await?;
+    let agents = match services.neutron.chassis().await {
+        Ok(agents) => agents,
+        Err(refusal @ CallError::Refused { .. }) => {
+            // No answer will ever come, so members must be able to recover without one.
+            replicas.learn_chassis(Vec::new());
+            return Err(refusal);
+        }
+        Err(outage) => return Err(outage),
+    };
     let dead: Vec<_> = agents.iter().filter(|(_, is_alive)| !is_alive).map(|(host, _)| host.clone()).collect();
     match replicas.learn_chassis(agents) {
         Some(now) if now.is_mostly_silent() => warn!("most chassis are silent, so no member is failed for that"),
@@ -29,23 +35,20 @@ pub async fn ask(Cloud { replicas, services, .. }: &Cloud) -> Result<(), CallErr
     Ok(())
 }
 
-/// Asks for ever.
+/// Asks for ever. While Neutron is away, its last answer stands.
 pub async fn follow(cloud: &Cloud) {
-    let (mut answered, mut is_failing) = (Instant::now(), false);
+    let mut is_failing = false;
     loop {
         if cloud.services.northbound.readiness().is_err() {
             sleep(INTERVAL / 20).await;
             continue;
         }
         match ask(cloud).await {
-            Ok(()) => (answered, is_failing) = (Instant::now(), false),
+            Ok(()) => is_failing = false,
             Err(cause) if !std::mem::replace(&mut is_failing, true) => {
                 warn!("cannot tell which chassis are dead: {cause}")
             }
             Err(_) => {}
-        }
-        if answered.elapsed() > GOOD_FOR {
-            cloud.replicas.learn_chassis(Vec::new());
         }
         sleep(INTERVAL).await;
     }

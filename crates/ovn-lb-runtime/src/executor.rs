@@ -100,18 +100,18 @@ impl Executor {
             if !intent.is_provisional() {
                 self.replicas.settle_doubt(intent.id(), started);
             }
-            Box::pin(self.hold_newcomers(wanted.as_ref())).await;
+            Box::pin(self.adjust_probes(wanted.as_ref())).await;
         }
         Ok(Done { wanted, findings, missing_probe_ports: answers.missing_probe_ports })
     }
 
-    /// Without this they get traffic a little early, as OVN would have it, so a failure stops nothing.
-    async fn hold_newcomers(&self, wanted: Option<&Wanted>) {
+    /// A failure leaves things as OVN would have them, so it stops nothing.
+    async fn adjust_probes(&self, wanted: Option<&Wanted>) {
         let operations = wanted.map(Wanted::southbound_operations).unwrap_or_default();
         if let Some(southbound) = self.southbound.as_ref().filter(|_| !operations.is_empty())
             && let Ok(Err(cause)) = timeout(SOUTHBOUND_PATIENCE, southbound.transact(operations)).await
         {
-            debug!("new members get traffic before their first probe: {cause}");
+            debug!("cannot set the status of probes that have no result: {cause}");
         }
     }
 

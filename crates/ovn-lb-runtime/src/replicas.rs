@@ -52,7 +52,7 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn new(settings: Settings, observer: Arc<dyn Observer>) -> Self {
-        let models = RwLock::new(Models { settings, ..Models::default() });
+        let models = RwLock::new(Models { settings, chassis: Liveness::unknown(), ..Models::default() });
         Self { models, doubted: Mutex::default(), epoch: Instant::now(), observer }
     }
 
@@ -99,13 +99,17 @@ impl Replicas {
         self.models.write().external_networks.insert(id, is_external);
     }
 
-    /// Takes the host of each `ovn-controller`, and whether it is alive. Returns the state if it has changed.
+    /// Takes the host of each `ovn-controller`, and whether it is alive. Returns the state if it is news.
     pub fn learn_chassis(&self, agents: Vec<(String, bool)>) -> Option<Liveness> {
         let now = self.northbound(|northbound| Liveness::new(agents, northbound));
         let mut models = self.models.write();
         let earlier = std::mem::replace(&mut models.chassis, now.clone());
         self.observer.changed(now.changes_since(&earlier));
-        (now != earlier).then_some(now)
+        (now != earlier && (now != Liveness::default() || earlier != Liveness::unknown())).then_some(now)
+    }
+
+    pub fn doubted(&self) -> Vec<LoadBalancerId> {
+        self.doubted.lock().keys().copied().collect()
     }
 
     pub fn is_doubted(&self, id: LoadBalancerId) -> bool {
@@ -141,6 +145,10 @@ impl Replicas {
             std::mem::replace(&mut models.northbound, model)
         };
         drop(old);
+        // Some of these have no rows now, and so nothing else would lead to them.
+        let mut affected = Affected::default();
+        affected.touched.extend(self.doubted());
+        self.observer.changed(affected);
         self.read(|context| self.observer.reloaded(&context));
         Ok(())
     }

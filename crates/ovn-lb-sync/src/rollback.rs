@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::losses_in_rollback;
+use ovn_lb_core::{Duty, losses_in_rollback};
 use ovn_lb_runtime::ovn::LEADER_LOCK;
 use ovn_lb_runtime::repair::Comparison;
 use ovsdb_proto::{Client, Lock};
@@ -21,5 +21,8 @@ pub async fn keep_leaders_out(northbound: &Client) -> Result<Lock, SyncError> {
 
 pub fn notes(found: &Comparison) -> Vec<String> {
     let losses = losses_in_rollback(&found.spec, found.has_https);
-    losses.iter().map(|loss| format!("after the rollback, {loss}")).collect()
+    let down = found.wanted.duties.iter().filter(|(_, duty)| matches!(duty, Duty::ServerOff | Duty::ChassisDead));
+    let down =
+        down.map(|(id, _)| format!("the member {id} is down now, and may stay out until its pool is next changed"));
+    losses.iter().map(ToString::to_string).chain(down).map(|loss| format!("after the rollback, {loss}")).collect()
 }

@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
 
     async fn ask_for_dead_chassis(&self) {
         if let Err(cause) = chassis::ask(self.cloud).await {
-            warn!("cannot tell which chassis are dead, so their members count as alive: {cause}");
+            warn!("cannot tell which chassis are dead, so no member that has failed counts as recovered: {cause}");
         }
     }
 
@@ -137,20 +137,19 @@ impl<'a> Run<'a> {
     async fn visit(&self, id: LoadBalancerId, mut reading: Option<TimedReading>) -> Entry {
         let (cause, dry_run) =
             (if self.options.prune { Cause::SyncAndPrune } else { Cause::Sync }, self.options.dry_run);
+        // Rows that are left alone may have a form that the Python provider mishandles.
+        let left = if self.options.for_rollback { Outcome::Failed } else { Outcome::Skipped };
         let mut pauses = backoff(Duration::from_secs(4)).take(RETRIES);
         loop {
             let outcome = replanning(async || self.cloud.repairer.repair(id, cause, reading.take(), dry_run).await);
             match (outcome.await, pauses.next()) {
                 (Err(Setback::Outage(_)), Some(pause)) => tokio::time::sleep(pause).await,
-                (Err(Setback::Stale), _) => break Entry::noted(id, Outcome::Skipped, "it is being changed"),
+                (Err(Setback::Stale), _) => break Entry::noted(id, left, "it is being changed"),
                 (Err(Setback::Obstacle(obstacle)), _) => break Entry::noted(id, Outcome::Skipped, obstacle),
                 (Err(setback), _) => break Entry::noted(id, Outcome::Failed, setback),
                 (Ok(Repair::Skipped(Skip::Unsupported(why))), _) => break Entry::noted(id, Outcome::Failed, why),
-                // Its rows may still have a form that the Python provider mishandles.
-                (Ok(Repair::Skipped(Skip::Pending)), _) if self.options.for_rollback => {
-                    break Entry::noted(id, Outcome::Failed, Skip::Pending);
-                }
-                (Ok(Repair::Skipped(reason)), _) => break Entry::noted(id, Outcome::Skipped, reason),
+                (Ok(Repair::Skipped(Skip::Gone)), _) => break Entry::noted(id, Outcome::Skipped, Skip::Gone),
+                (Ok(Repair::Skipped(reason)), _) => break Entry::noted(id, left, reason),
                 (Ok(Repair::Removed(differences)), _) => break Entry::compared(id, differences, dry_run),
                 (Ok(Repair::Compared(found)), _) => break entry_of(*found, self.options),
             }

@@ -55,6 +55,7 @@ pub struct Wanted {
     pub displaced_by: Option<PortId>,
     pub(crate) id: LoadBalancerId,
     pub(crate) holds: BTreeSet<Uuid>,
+    pub(crate) releases: BTreeSet<Uuid>,
     /// Physical networks that may be external.
     pub(crate) doubtful_networks: BTreeSet<NetworkId>,
     /// New rows come without `lr_ref`, since `ovn-bgp-agent` notices only an update of it.
@@ -68,9 +69,11 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// A transaction for Southbound that keeps traffic from new members until their first probe. It may be left out.
+    /// A transaction for Southbound that keeps traffic from new members until their first probe, and lets it through
+    /// to those that are never probed.
     pub fn southbound_operations(&self) -> Vec<Operation> {
-        self.holds.iter().copied().map(southbound::hold).collect()
+        let holds = self.holds.iter().copied().map(southbound::hold);
+        holds.chain(self.releases.iter().copied().map(southbound::release)).collect()
     }
 }
 
@@ -127,6 +130,7 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
         displaced_by: None,
         id: spec.id,
         holds: assessment.holds,
+        releases: assessment.releases,
         doubtful_networks,
         names_routers_later: settings.for_bgp_agent,
         authority: context.authority,

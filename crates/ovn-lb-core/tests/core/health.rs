@@ -167,3 +167,42 @@ fn probes_stop_using_an_address_that_another_port_takes() {
     assert!(world.converge(&monitored()).duties[&FIRST].serves());
     assert!(world.entries("ip_port_mappings").iter().all(|entry| !entry.ends_with("10.0.2.4")));
 }
+
+#[test]
+fn a_backup_serves_on_until_a_new_member_has_passed_a_probe() {
+    let mut spec = edited(monitored(), |spec| server(spec, SECOND).backup = true);
+    let mut world = World::with(&spec);
+    world.probe(&[(11, false)]);
+    world.converge(&spec);
+    pool(&mut spec).members.insert(THIRD, member(BACK, 13));
+    assert_eq!(world.converge(&spec).duties[&SECOND], Duty::StandingIn);
+    world.probe(&[(13, true)]);
+    assert_eq!(world.converge(&spec).duties[&SECOND], Duty::StandingBy);
+}
+
+#[test]
+fn until_neutron_has_answered_the_members_of_a_dead_node_stay_as_they_are() {
+    for is_last in [true, false] {
+        let mut world = healthy(&monitored());
+        kill(&mut world, &[11]);
+        world.probe(&[(12, !is_last)]);
+        let before = world.converge(&monitored());
+        world.probe(&[]);
+        world.chassis = Liveness::unknown();
+        let now = world.render(&monitored());
+        assert_eq!((&now.duties, diff(&world.nb, &now).is_empty()), (&before.duties, true));
+        assert!(!Liveness::default().changes_since(&world.chassis).topics.is_disjoint(&now.topics));
+    }
+}
+
+#[test]
+fn where_probes_start_offline_a_member_that_is_never_probed_is_let_through() {
+    let mut world = World::new();
+    world.cloud.monitors_start_offline = true;
+    put(&mut world, 11, |it| it.kind = "virtual".into());
+    world.converge(&monitored());
+    assert!(!gets_traffic(&mut world, "10.0.2.11"));
+    let wanted = world.render(&monitored());
+    world.cloud.sb.transact(&wanted.southbound_operations()).unwrap();
+    assert_eq!((wanted.duties[&FIRST], gets_traffic(&mut world, "10.0.2.11")), (Duty::Unprobed, true));
+}
