@@ -99,7 +99,8 @@ def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
     lb.monitor(site.pool, max_retries_down=3)
     site.b.halt()
     fip = cloud.floating_ip(lb.vip_port_id)["floating_ip_address"]
-    eventually(lambda: (len(lb.vips()), lb.operating(site.member_a, site.member_b)), (2, ["ONLINE", "ERROR"]))
+    eventually(lambda: set(lb.vips()), {f"{lb.vip}:80", f"{fip}:80", "0.0.0.1:1"})
+    eventually(lambda: lb.operating(site.member_a, site.member_b), ["ONLINE", "ERROR"])
 
     code, found = run_json(AGENT, "explain", lb.id)
     assert (code, found["differences"], found["vips"]) == (0, [], [{"address": lb.vip, "floating_ips": [fip]}])
