@@ -259,8 +259,10 @@ def test_it_takes_the_agents_reports_and_survives_a_restart_of_the_database(lb):
     pids = reporter_pids()
     assert REPORTER.stat().st_mode & 0o777 == 0o600
     assert re.search(r"reports +resident reporter", run(AGENT, "status").stdout)
+    sh("mariadb", "-e", "flush engine logs")  # The lab's database loses its last second when it is killed.
     restart("mysql")
     assert not forks_during(lambda: rename(lb))
+    sh("mariadb", "-e", "flush engine logs")
     sh("lab", "kill", "mysql")
     try:
         assert "database" in status()["reports"]["detail"] and route() == "status-socket"
