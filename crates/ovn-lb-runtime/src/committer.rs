@@ -7,6 +7,7 @@ use ovn_lb_core::{Plan, transaction};
 use ovsdb_proto::TransactError;
 
 use crate::batch::Batcher;
+use crate::outage::Outage;
 use crate::retry::Setback;
 use crate::services::Database;
 
@@ -21,16 +22,25 @@ pub struct Committer {
     awaited: Batcher<Plan, Outcome>,
     others: Batcher<Plan, Outcome>,
     failed_guards: AtomicU64,
+    outage: Outage,
 }
 
 impl Committer {
     pub fn new(database: Arc<dyn Database>) -> Self {
         let batcher = || Batcher::new(1, TRANSACTION_SIZE);
-        Self { database, awaited: batcher(), others: batcher(), failed_guards: 0.into() }
+        Self {
+            database,
+            awaited: batcher(),
+            others: batcher(),
+            failed_guards: 0.into(),
+            outage: Outage::of("Northbound"),
+        }
     }
 
     pub fn require_northbound(&self) -> Result<(), Setback> {
-        self.database.readiness().map_err(|cause| Setback::Outage(format!("Northbound: {cause}")))
+        let outcome = self.database.readiness().map_err(|cause| Setback::Outage(format!("Northbound: {cause}")));
+        self.outage.note(&outcome);
+        outcome
     }
 
     /// How many plans have failed a guard.

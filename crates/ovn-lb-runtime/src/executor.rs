@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_core::{
-    Fault, Finding, Intent, Locks, Need, Obstacle, Planned, PortId, ProbeSources, Question, Record, Statuses, SubnetId,
-    Wanted, plan,
+    Fault, Finding, Intent, LoadBalancer, Locks, Need, Object, Obstacle, OperatingStatus, Planned, PortId,
+    ProbeSources, Question, Record, Statuses, SubnetId, Wanted, plan,
 };
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use crate::committer::Committer;
 use crate::probe_ports::ProbePorts;
@@ -91,6 +91,11 @@ impl Executor {
             if findings.iter().any(|finding| *finding.fault() == Fault::AclsRemoved) {
                 warn!("its ACLs had been removed and are back; some releases of Neutron's sync utility do that");
             }
+            if let Some((spec, wanted)) = intent.spec().zip(wanted.as_ref())
+                && findings.iter().any(|finding| *finding.fault() == Fault::MemberStatuses)
+            {
+                log_member_changes(spec, wanted);
+            }
             findings.iter().for_each(|finding| debug!("put right: {finding}"));
             if !intent.is_provisional() {
                 self.replicas.observer.rewrote(intent.id());
@@ -160,5 +165,26 @@ impl Executor {
     pub async fn fetch_subnet(&self, id: SubnetId) -> Result<(), CallError> {
         self.replicas.learn_subnet(id, self.neutron.subnet(id).await?);
         Ok(())
+    }
+}
+
+/// The rows store each member's last verdict, so whoever commits a new one logs it, and nobody else.
+///
+/// A failure is no warning, since the log holds back a repeated one, and a recovery would stand as the last word.
+fn log_member_changes(spec: &LoadBalancer, wanted: &Wanted) {
+    for (id, member) in spec.members() {
+        let (Some(duty), Some(before)) = (wanted.duties.get(&id), wanted.presumed.get(&Object::Member(id))) else {
+            continue;
+        };
+        let address = std::net::SocketAddr::new(member.address.ip(), member.port);
+        match (before, duty.has_failed()) {
+            (OperatingStatus::Online, true) => {
+                info!(loadbalancer = %spec.id, "member {id} at {address} has failed, and {duty}")
+            }
+            (OperatingStatus::Error, false) => {
+                info!(loadbalancer = %spec.id, "member {id} at {address} no longer counts as failed, and {duty}")
+            }
+            _ => {}
+        }
     }
 }

@@ -16,6 +16,7 @@ pub mod health_reports;
 pub mod lease;
 pub mod logging;
 pub mod openstack;
+mod outage;
 pub mod ovn;
 pub mod probe_ports;
 pub mod program;

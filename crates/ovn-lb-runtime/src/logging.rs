@@ -1,8 +1,10 @@
-//! Logging in the manner of oslo.log: one line per event, to a file or a standard stream.
+//! Logging in the manner of oslo.log: one line per event, to a file, the system's logs or a standard stream.
 
 mod line;
+mod outages;
 mod repeats;
 mod sink;
+mod system;
 
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::config::LogConfig;
 use line::{Fields, Line};
+use outages::Outages;
 use repeats::Repeats;
 use sink::Sink;
 pub use sink::{LogError, Stream};
@@ -31,17 +34,17 @@ pub fn init(config: &LogConfig, program: &str, default_stream: Stream) -> Result
 }
 
 fn subscriber(config: &LogConfig, program: &str, stream: Stream) -> Result<impl Subscriber + use<>, LogError> {
-    let output = Mutex::new((Sink::open(config, program, stream)?, Repeats::default()));
+    let output = Mutex::new((Sink::open(config, program, stream)?, Repeats::default(), Outages::default()));
     let level = if config.debug { Level::DEBUG } else { Level::INFO };
     // Targets match by prefix: these cover our crates and both programs.
     let filter =
         Targets::new().with_default(Level::WARN).with_targets(["ovn_", "ovsdb_", "octavia"].map(|t| (t, level)));
-    Ok(tracing_subscriber::registry().with(filter).with(Logger { json: config.json, output }))
+    Ok(tracing_subscriber::registry().with(filter).with(Logger { debug: config.debug, output }))
 }
 
 struct Logger {
-    json: bool,
-    output: Mutex<(Sink, Repeats)>,
+    debug: bool,
+    output: Mutex<(Sink, Repeats, Outages)>,
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Logger {
@@ -70,15 +73,18 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Logger {
             }
         }
         let metadata = event.metadata();
-        let (sink, repeats) = &mut *self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        let (sink, repeats, outages) = &mut *self.output.lock().unwrap_or_else(PoisonError::into_inner);
         let mut suppressed = 0;
-        if *metadata.level() <= Level::WARN {
+        if !outages.follow(&mut fields) && *metadata.level() <= Level::WARN {
+            if *metadata.level() == Level::WARN && !self.debug && outages.explain(&fields.message) {
+                return;
+            }
             let key = (metadata.callsite(), &fields.message, &fields.extra, &fields.loadbalancer);
             let Some(count) = repeats.admit(key, Instant::now()) else { return };
             suppressed = count;
         }
         let time = jiff::Zoned::now();
         let line = Line { time, level: *metadata.level(), target: metadata.target(), fields, suppressed };
-        sink.write(&if self.json { line.json() } else { line.text() });
+        sink.write(&line);
     }
 }

@@ -1,6 +1,6 @@
 //! Answers any event: the rows and statuses of one load balancer are derived afresh.
 
-use ovn_lb_core::{Cause, Decision, LoadBalancerId, Skip, Stored, roll_up};
+use ovn_lb_core::{Cause, Decision, Fault, Finding, LoadBalancerId, Skip, Stored, roll_up};
 use ovn_lb_runtime::executor::Options;
 use ovn_lb_runtime::retry::{Setback, replanning};
 use tracing::{info, warn};
@@ -39,8 +39,8 @@ async fn attempt(agent: &Agent, id: LoadBalancerId) -> Result<(), Setback> {
 
     let believed = cloud.health.believed(id);
     let done = cloud.executor.carry_out(&intent, Options::believing(believed.as_ref())).await?;
-    if let Some(first) = done.findings.first() {
-        info!("brought up to date: {first}{}", if done.findings.len() > 1 { ", and more" } else { "" });
+    if !done.findings.is_empty() {
+        log(&done.findings);
         agent.metrics.updates.inc();
     }
     let Some(wanted) = done.wanted else { return Ok(()) };
@@ -54,6 +54,19 @@ async fn attempt(agent: &Agent, id: LoadBalancerId) -> Result<(), Setback> {
         agent.read_back_later(id);
     }
     outcome
+}
+
+/// A member's new verdict has a line of its own, which also stands for the changes of backends that follow from it.
+fn log(findings: &[Finding]) {
+    let has_verdict = findings.iter().any(|finding| *finding.fault() == Fault::MemberStatuses);
+    let follows = |fault: &Fault| {
+        use Fault::{Backends, Marker, MemberStatuses, MissingHelper, SurplusHelper};
+        matches!(fault, MemberStatuses | Backends { .. } | Marker | MissingHelper { .. } | SurplusHelper { .. })
+    };
+    let mut others = findings.iter().filter(|finding| !has_verdict || !follows(finding.fault()));
+    if let Some(first) = others.next() {
+        info!("brought up to date: {first}{}", if others.next().is_some() { ", and more" } else { "" });
+    }
 }
 
 /// For an agent that does not lead: corrects the statuses of its last report, and forgets them.

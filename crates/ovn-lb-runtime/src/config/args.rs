@@ -32,22 +32,25 @@ pub struct ConfigArgs {
     use_json: bool,
     #[arg(long, global = true, hide = true)]
     nouse_json: bool,
+    /// Log to syslog
+    #[arg(long, global = true, overrides_with = "nouse_syslog")]
+    use_syslog: bool,
+    #[arg(long, global = true, hide = true)]
+    nouse_syslog: bool,
+    /// The facility for syslog
+    #[arg(long, global = true, value_name = "NAME")]
+    syslog_log_facility: Option<String>,
+    /// Log to systemd's journal
+    #[arg(long, global = true, overrides_with = "nouse_journal")]
+    use_journal: bool,
+    #[arg(long, global = true, hide = true)]
+    nouse_journal: bool,
 
     // The rest of oslo.log's flags, so that existing command lines keep working.
     #[arg(long, global = true, hide = true, aliases = ["log-config", "log_config"])]
     log_config_append: Option<String>,
     #[arg(long, global = true, hide = true)]
     log_date_format: Option<String>,
-    #[arg(long, global = true, hide = true)]
-    syslog_log_facility: Option<String>,
-    #[arg(long, global = true, hide = true, overrides_with = "nouse_syslog")]
-    use_syslog: bool,
-    #[arg(long, global = true, hide = true)]
-    nouse_syslog: bool,
-    #[arg(long, global = true, hide = true, overrides_with = "nouse_journal")]
-    use_journal: bool,
-    #[arg(long, global = true, hide = true)]
-    nouse_journal: bool,
     #[arg(long, global = true, hide = true, alias = "nowatch-log-file")]
     watch_log_file: bool,
 }
@@ -61,6 +64,7 @@ impl ConfigArgs {
             ("use_json", switch(self.use_json, self.nouse_json)),
             ("use_syslog", switch(self.use_syslog, self.nouse_syslog)),
             ("use_journal", switch(self.use_journal, self.nouse_journal)),
+            ("syslog_log_facility", self.syslog_log_facility.clone()),
             ("log_file", self.log_file.clone()),
             ("log_dir", self.log_dir.clone()),
             ("log_config_append", self.log_config_append.clone()),

@@ -78,6 +78,10 @@ pub struct LogConfig {
     pub json: bool,
     /// Whether to log to standard error, with or without a file.
     pub stderr: bool,
+    /// The facility, if lines go to syslog.
+    pub syslog: Option<syslog::Facility>,
+    /// Whether lines go to the journal.
+    pub journal: bool,
 }
 
 impl Config {
@@ -138,7 +142,13 @@ impl Sockets {
 
 impl LogConfig {
     fn read(store: &Store) -> Result<Self, ConfigError> {
+        // Any value but a clear yes has always been harmless here, so it stays so.
+        let is_on = |name| Ok::<_, ConfigError>(store.get(DEFAULT, name)?.boolean().unwrap_or(false));
+        let facility =
+            || Ok::<_, ConfigError>(store.get(DEFAULT, "syslog_log_facility")?.text.parse().unwrap_or_default());
         Ok(Self {
+            syslog: is_on("use_syslog")?.then(facility).transpose()?,
+            journal: is_on("use_journal")?,
             debug: store.get(DEFAULT, "debug")?.boolean()?,
             file: store.get(DEFAULT, "log_file")?.path()?,
             dir: store.get(DEFAULT, "log_dir")?.path()?,
@@ -148,13 +158,10 @@ impl LogConfig {
     }
 
     fn unsupported(store: &Store) -> Result<Vec<String>, ConfigError> {
-        let mut used = Vec::new();
-        for name in ["use_syslog", "use_journal", "log_config_append"] {
-            let value = store.get(DEFAULT, name)?;
-            if value.boolean().unwrap_or(!value.text.is_empty()) {
-                used.push(value.error("ignored: logs go to the log file or a standard stream").to_string());
-            }
-        }
-        Ok(used)
+        let (append, facility) = (store.get(DEFAULT, "log_config_append")?, store.get(DEFAULT, "syslog_log_facility"));
+        let append = (!append.text.is_empty()).then(|| append.error("ignored: Python's logging files are not read"));
+        let facility = facility.ok().filter(|it| it.text.parse::<syslog::Facility>().is_err());
+        let facility = facility.map(|it| it.error("ignored: syslog has no such facility"));
+        Ok(append.into_iter().chain(facility).map(|warning| warning.to_string()).collect())
     }
 }

@@ -9,6 +9,7 @@ const GENERAL: Table = &[
     ("log_config_append", None),
     ("log_dir", None),
     ("log_file", None),
+    ("syslog_log_facility", Some("LOG_USER")),
     ("use_journal", Some("false")),
     ("use_json", Some("false")),
     ("use_stderr", Some("false")),

@@ -128,7 +128,8 @@ fn lines_that_oslo_passes_over_draw_a_warning() {
         ("[ovn]\nOVN-NB-Connection = tcp:a:1", "must be written ovn_nb_connection"),
         ("[ovn]\nother = 1\n  metrics_port = 1", "metrics_port is ignored"),
         ("[neutron]\nregion_name = One # c", "comment"),
-        ("[DEFAULT]\nuse_syslog = true", "use_syslog: ignored"),
+        ("[DEFAULT]\nlog_config_append = x", "log_config_append: ignored"),
+        ("[DEFAULT]\nuse_syslog = true\nsyslog_log_facility = x", "no such facility"),
     ] {
         let warnings = Config::from_text(text).unwrap().warnings;
         assert!(matches!(&warnings[..], [only] if only.contains(expected)), "{warnings:?}");

@@ -19,6 +19,12 @@ pub(super) struct Fields {
 }
 
 impl Fields {
+    /// Removes a field that is not meant for the reader.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        let position = self.extra.iter().position(|(own, _)| *own == name)?;
+        Some(self.extra.remove(position).1)
+    }
+
     /// Takes the ids that are still missing from a span further out.
     pub fn inherit(&mut self, outer: &Self) {
         self.request_id = self.request_id.take().or_else(|| outer.request_id.clone());
@@ -64,10 +70,14 @@ impl Line<'_> {
     }
 
     pub fn text(&self) -> String {
+        format!("{} {} {}", self.time(), std::process::id(), self.bare_text())
+    }
+
+    /// For a log that adds the time and the process itself.
+    pub fn bare_text(&self) -> String {
         let Fields { message, request_id, loadbalancer, extra } = &self.fields;
         let ids = [request_id, loadbalancer].map(|id| id.as_deref().unwrap_or("-")).join(" ");
-        let mut text =
-            format!("{} {} {} {} [{ids}] {message}", self.time(), std::process::id(), self.level(), self.target);
+        let mut text = format!("{} {} [{ids}] {message}", self.level(), self.target);
         text.extend(extra.iter().map(|(name, value)| format!(" {name}={value}")));
         if self.suppressed > 0 {
             text += &format!(" ({} identical messages suppressed)", self.suppressed);

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::line::Line;
+use super::system::{Journal, Syslog};
 use crate::config::LogConfig;
 
 /// A standard stream.
@@ -33,7 +35,10 @@ pub enum LogError {
 }
 
 pub(super) struct Sink {
+    json: bool,
     file: Option<LogFile>,
+    syslog: Option<Syslog>,
+    journal: Option<Journal>,
     stream: Option<Stream>,
 }
 
@@ -45,12 +50,22 @@ impl Sink {
             (None, file) => file.clone(),
         };
         let file = path.map(|path| LogFile::open(&path).map_err(|cause| LogError::Open { path, cause })).transpose()?;
-        let stream = if config.stderr { Some(Stream::Stderr) } else { file.is_none().then_some(default_stream) };
-        Ok(Self { file, stream })
+        let syslog = config.syslog.map(|facility| Syslog::new(program, facility));
+        let journal = config.journal.then(|| Journal::new(program));
+        let has_no_place = file.is_none() && syslog.is_none() && journal.is_none();
+        let stream = if config.stderr { Some(Stream::Stderr) } else { has_no_place.then_some(default_stream) };
+        Ok(Self { json: config.json, file, syslog, journal, stream })
     }
 
-    pub fn write(&mut self, line: &str) {
-        let lost = self.file.as_mut().is_some_and(|file| file.write(line).is_err());
+    pub fn write(&mut self, event: &Line<'_>) {
+        let line = if self.json { event.json() } else { event.text() };
+        let bare = || if self.json { line.clone() } else { event.bare_text() };
+        let taken = [
+            self.file.as_mut().map(|file| file.write(&line).is_ok()),
+            self.syslog.as_mut().map(|syslog| syslog.write(event.level, bare().trim_end())),
+            self.journal.as_mut().map(|journal| journal.write(event, bare().trim_end())),
+        ];
+        let lost = !taken.contains(&Some(true));
         // A closed stream leaves nowhere to complain, and must not stop the program.
         let _ = match self.stream.or(lost.then_some(Stream::Stderr)) {
             Some(Stream::Stdout) => io::stdout().write_all(line.as_bytes()),

@@ -59,6 +59,28 @@ fn a_fault_is_written_once_for_each_load_balancer() {
 }
 
 #[test]
+fn an_outage_is_one_line_at_its_start_and_one_at_its_end() {
+    let lines = logged(LogConfig::default(), |_| {
+        let outage = crate::outage::Outage::of("Octavia's API");
+        outage.failed(&"Octavia: GET /a: HTTP 500", 3);
+        outage.worked();
+        for loadbalancer in 0..100 {
+            let cause = format!("Octavia: GET /{loadbalancer}: refused");
+            outage.failed(&cause, 1);
+            tracing::warn!(loadbalancer, "cannot repair: {cause}");
+        }
+        tracing::warn!("something else");
+        outage.worked();
+        outage.worked();
+        tracing::warn!("cannot repair: Octavia: GET /a: HTTP 500");
+    });
+    let messages: Vec<_> = lines.iter().map(|line| line.split_once("] ").unwrap().1).collect();
+    let end = "Octavia's API works again, 0 s after it first failed; 100 warnings about it were left out";
+    let start = "Octavia's API cannot be used: Octavia: GET /0: refused";
+    assert_eq!(messages, [start, "something else", end, "cannot repair: Octavia: GET /a: HTTP 500"]);
+}
+
+#[test]
 fn repeats_are_counted_in_bounded_memory() {
     let (mut repeats, start) = (Repeats::default(), Instant::now());
     let outcomes = [0, 1, 59, 60, 61].map(|seconds| repeats.admit("x", start + Duration::from_secs(seconds)));

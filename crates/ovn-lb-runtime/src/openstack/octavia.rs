@@ -20,6 +20,7 @@ use super::resident::ResidentReporter;
 use super::service::{Service, found};
 use super::socket::{SocketError, exchange};
 use crate::config::{Config, Sockets};
+use crate::outage::Outage;
 use crate::services::{CallError, Graphs, LatestUpdate, Octavia, ReportError, ReportRoute};
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,6 +35,8 @@ pub struct OctaviaClient {
     sockets: Sockets,
     resident: ResidentReporter,
     gets: Semaphore,
+    get_outage: Outage,
+    status_outage: Outage,
 }
 
 #[derive(Serialize)]
@@ -77,6 +80,8 @@ impl OctaviaClient {
             sockets: config.sockets.clone(),
             resident: ResidentReporter::new(config.sockets.reporter.clone()),
             gets: Semaphore::new(MAX_GETS),
+            get_outage: Outage::of("Octavia's get socket"),
+            status_outage: Outage::of("Octavia's status socket"),
         }
     }
 
@@ -98,6 +103,7 @@ impl OctaviaClient {
         let _turn = self.gets.acquire().await;
         let request = json!({"object": collection(object), "id": object.uuid()}).to_string();
         let reply = exchange(&self.sockets.get, request.into_bytes(), SOCKET_TIMEOUT).await;
+        self.get_outage.note(&reply);
         let reply = reply.map_err(|error| CallError::Unavailable(error.to_string()))?;
         if reply.trim_ascii() == b"{}" {
             return Ok(None);
@@ -164,6 +170,7 @@ impl Octavia for OctaviaClient {
             Some(outcome) => outcome,
             None => exchange(&self.sockets.status, body, SOCKET_TIMEOUT).await,
         };
+        self.status_outage.note(&outcome);
         let reply = match outcome {
             Ok(reply) => reply,
             Err(SocketError::NotSent(cause)) => return Err(ReportError::NotSent(cause)),

@@ -15,9 +15,12 @@ use super::http::{Http, Reply, Request, excerpt, versioned};
 use super::keystone::{Keystone, Session};
 use crate::config::service::Access;
 use crate::config::{Config, ConfigError, ServiceConfig};
+use crate::outage::Outage;
 use crate::services::CallError;
 
 const MAX_IN_FLIGHT: usize = 8;
+/// A service's own error may concern one object only, so it takes this many in a row to make an outage.
+const OWN_ERRORS: usize = 3;
 const MAX_LIST_ATTEMPTS: usize = 4;
 const MAX_PAGES: usize = 100_000;
 const MAX_LIST_MIB: usize = 1024;
@@ -123,6 +126,7 @@ pub struct Service {
     api: Api,
     connection: Result<Connection, CallError>,
     in_flight: Semaphore,
+    outage: Outage,
 }
 
 impl std::fmt::Debug for Service {
@@ -152,7 +156,13 @@ impl Service {
             Connection { http: Http::new(tls, timeout), sessions }
         };
         let unusable = |error| CallError::Unavailable(format!("{}'s API is not configured: {error}", api.name()));
-        Self { api, connection: config.map(connect).map_err(unusable), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+        let outage = Outage::of(format!("{}'s API", api.name()));
+        Self {
+            api,
+            outage,
+            connection: config.map(connect).map_err(unusable),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        }
     }
 
     /// Logs in if need be. The service itself is not called.
@@ -242,7 +252,8 @@ impl Service {
         query: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<Vec<u8>, CallError> {
-        let connection = self.connection.as_ref().map_err(Clone::clone)?;
+        let down = |error: &CallError| self.outage.failed(error, 1);
+        let connection = self.connection.as_ref().map_err(Clone::clone).inspect_err(down)?;
         // An empty or odd id must not turn a call on one object into a call on another.
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control)) {
             return Err(self.unusable(path, "the path holds an invalid id"));
@@ -250,7 +261,7 @@ impl Service {
         let _permit = self.in_flight.acquire().await;
         let mut rejected = None;
         loop {
-            let session = connection.session(rejected.as_ref()).await?;
+            let session = connection.session(rejected.as_ref()).await.inspect_err(down)?;
             let mut url = self.api.root(&session.endpoint.url);
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.extend(path.split('/'));
@@ -260,16 +271,26 @@ impl Service {
             }
             let request = Request { peer: self.api.name(), method: method.clone(), url, body };
             let reply = connection.http.send(&request, session.token.as_ref()).await;
+            let is_own = reply.as_ref().is_ok_and(|it| it.status.is_success() || self.api.fault(&it.body).is_some());
             if let Sessions::Keystone(keystone) = &connection.sessions {
-                let is_own = |reply: &Reply| reply.status.is_success() || self.api.fault(&reply.body).is_some();
-                keystone.note_call(reply.as_ref().is_ok_and(is_own));
+                keystone.note_call(is_own);
             }
-            let reply = reply?;
-            match reply.status {
-                status if status.is_success() => return Ok(reply.body),
-                StatusCode::UNAUTHORIZED if rejected.is_none() && session.token.is_some() => rejected = Some(session),
-                _ => return Err(self.api.failure(&request, &reply)),
+            let reply = reply.inspect_err(down)?;
+            let outcome = match reply.status {
+                status if status.is_success() => Ok(reply.body),
+                StatusCode::UNAUTHORIZED if rejected.is_none() && session.token.is_some() => {
+                    rejected = Some(session);
+                    continue;
+                }
+                _ => Err(self.api.failure(&request, &reply)),
+            };
+            match &outcome {
+                Err(error @ CallError::Unavailable(_)) => {
+                    self.outage.failed(error, if is_own { OWN_ERRORS } else { 1 })
+                }
+                _ => self.outage.worked(),
             }
+            return outcome;
         }
     }
 
