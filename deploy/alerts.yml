@@ -48,3 +48,24 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Something else keeps editing load balancer rows.
+      - alert: OctaviaOvnTrafficAtRisk
+        expr: max by (code) (octavia_ovn_problems{code=~"not-in-southbound|chassis-down|differs-from-octavia"}) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} load balancers have the problem {{ $labels.code }}. Run octavia-ovn-agent list --problems."
+      # Tenants cause most other problems themselves, so only a rise tells of the cloud.
+      - alert: OctaviaOvnProblemsRising
+        expr: max by (code) (octavia_ovn_problems) - max by (code) (octavia_ovn_problems offset 30m) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} more load balancers have the problem {{ $labels.code }} than half an hour ago."
+      - alert: OctaviaOvnManyMembersFailing
+        expr: >-
+          sum(octavia_ovn_members{operating_status="ERROR"}) > 10
+          and sum(octavia_ovn_members{operating_status="ERROR"}) > 0.25 * sum(octavia_ovn_members)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a quarter of all members have failed. Look for a cause that they share, such as a host or a network.

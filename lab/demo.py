@@ -1,5 +1,6 @@
 """Inside a lab: makes a load balancer with the `openstack` client, sends traffic, and stops a member."""
 
+import json
 import os
 import shlex
 import shutil
@@ -7,7 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 
-from cloud import Cloud, Host, sh, until
+from cloud import Cloud, Host, Json, sh, until
 
 VIP = "10.1.0.10"
 CONNECTIONS = 30
@@ -28,7 +29,7 @@ class Demo:
         self.cloud = cloud = Cloud()
         (subnet,) = cloud.network("10.1.0.0/24", name="demo")
         cloud.neutron("PUT", f"subnets/{subnet['id']}", subnet={"name": "demo"})
-        cloud.router(subnet)
+        self.subnet, self.router = subnet, cloud.router(subnet)
         self.client = cloud.host("client", subnet)
         self.servers = [cloud.host(name, subnet).serve() for name in ("alice", "bob", "carol")]
         print(", ".join(f"{host.name} is {host.ip}" for host in (self.client, *self.servers)))
@@ -81,7 +82,23 @@ class Demo:
         self.statuses("DEGRADED")
         self.traffic(alive)
         if shutil.which("octavia-ovn-agent"):  # Not with another provider.
-            show(f"octavia-ovn-agent explain {self.balancer()['id']}")
+            show("octavia-ovn-agent explain web")
+            self.diagnose(alive)
+
+    def diagnose(self, alive: list[Host]) -> None:
+        def problems() -> list[Json]:
+            return json.loads(sh("octavia-ovn-agent", "list", "--problems", "--format", "json"))["load_balancers"]
+
+        step("Someone takes the subnet off its router: the status stays, and one command names the cause")
+        self.cloud.unplug(self.router, self.subnet)
+        until(problems, what="the problem to show")
+        show("octavia-ovn-agent list --problems")
+        self.cloud.plug(self.router, self.subnet)
+        step("With the subnet back on the router")
+        self.traffic(alive)
+        show("octavia-ovn-agent list --problems")
+        if problems():
+            sys.exit("A load balancer that answers has a problem")
 
     def explain(self) -> None:
         lab = f"LAB_NAME={os.environ['LAB_NAME']} lab/lab"

@@ -43,7 +43,7 @@ def test_check_passes_on_a_healthy_cloud():
     wait_until_settled()
     done = run(AGENT, "check", OS_OVN__OVN_NB_CONNECTION="unix:../ovn/ovnnb_db.sock")
     assert (done.returncode, {line.split()[0] for line in done.stdout.splitlines()}) == (0, {"ok"})
-    assert len(done.stdout.splitlines()) == 13
+    assert len(done.stdout.splitlines()) == 14
 
 
 def test_check_names_each_broken_part_and_no_other(cloud, tenant):

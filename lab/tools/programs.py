@@ -1,4 +1,4 @@
-"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|semver."""
+"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|semver|promtool."""
 
 import os
 import shutil
@@ -44,5 +44,15 @@ def install_semver_checks() -> None:
     subprocess.run(command, check=True)
 
 
+def install_promtool() -> None:
+    """Unpacked and not installed, since Debian's package would start a server."""
+    folder = TOOLS / "prometheus"
+    if not (folder / "usr/bin/promtool").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        subprocess.run(["apt-get", "download", "-qq", "prometheus"], cwd=folder, check=True)
+        subprocess.run(["dpkg", "--extract", *folder.glob("*.deb"), folder], check=True)
+
+
 if __name__ == "__main__":
-    {"clients": install_clients, "semver": install_semver_checks}[sys.argv[1]]()
+    {"clients": install_clients, "semver": install_semver_checks, "promtool": install_promtool}[sys.argv[1]]()

@@ -117,6 +117,10 @@ PACKAGES_IN_CI = (
     _module("lab.tools.packages", "try-wheel"),
 )
 PACKAGES_IN_ALL = (
+    _module("lab.tools.programs", "promtool"),
+    Job(
+        "promtool", [str(TOOLS / "prometheus/usr/bin/promtool"), "test", "rules", str(ROOT / "deploy/alerts.test.yml")]
+    ),
     _module("lab.tools.packages", "try-sdist"),
     *(_module("lab.tools.packages", "try-python", version) for version in PYTHONS),
 )

@@ -4,10 +4,9 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use ovn_lb_core::LoadBalancerId;
 use serde::Serialize;
 
-use crate::commands::{check, explain, status};
+use crate::commands::{check, explain, list, movable, status};
 use crate::daemon;
 use ovn_lb_runtime::config::{Config, ConfigArgs};
 use ovn_lb_runtime::logging::{self, Stream};
@@ -35,12 +34,31 @@ enum Command {
     /// Try the configuration and every service that the provider needs; exit 1 if any fails
     Check(Output),
     /// Ask the agent on this host how it is doing
-    Status(Output),
-    /// Show one load balancer, why it does what it does, and what differs from Octavia
+    Status {
+        /// Exit 1 if the agent is unhealthy, and not only if none answers
+        #[arg(long)]
+        exit_code: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the load balancers, and why their clients get no answer
+    List {
+        /// Only those that have a problem, with its remedy
+        #[arg(long)]
+        problems: bool,
+        /// Only those of this project
+        #[arg(long, value_name = "PROJECT_ID")]
+        project: Option<String>,
+        /// Those of other providers instead, and what stands in the way of moving each here
+        #[arg(long, conflicts_with = "problems")]
+        movable: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show one load balancer: its problems, why it does what it does, and what differs from Octavia
     Explain {
-        /// The load balancer's id
-        #[arg(value_name = "LB_ID")]
-        id: LoadBalancerId,
+        /// Its id, name, VIP or floating IP
+        load_balancer: String,
         #[command(flatten)]
         output: Output,
     },
@@ -95,8 +113,20 @@ async fn run(arguments: Arguments) -> Result<bool, Box<dyn std::error::Error>> {
             output.print(&checks);
             return Ok(checks.ok);
         }
-        Some(Command::Status(output)) => output.print(&status::fetch(&config()?.sockets.agent).await?),
-        Some(Command::Explain { id, output }) => output.print(&explain::run(&config()?, *id).await?),
+        Some(Command::Status { exit_code, output }) => {
+            let verdict = status::Verdict::on(status::fetch(&config()?.sockets.agent).await?);
+            output.print(&verdict);
+            return Ok(verdict.healthy || !exit_code);
+        }
+        Some(Command::List { movable: true, project, output, .. }) => {
+            output.print(&movable::run(&config()?, project.as_deref()).await?);
+        }
+        Some(Command::List { problems, project, output, .. }) => {
+            output.print(&list::run(&config()?, project.as_deref(), *problems).await?);
+        }
+        Some(Command::Explain { load_balancer, output }) => {
+            output.print(&explain::run(&config()?, load_balancer).await?)
+        }
         Some(Command::Completions { shell }) => print_completions::<Arguments>(*shell),
     }
     Ok(true)

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use crate::agent::Agent;
 use crate::server::{Admissions, Server};
 use crate::state::State;
-use crate::{leader, metrics_endpoint, worker};
+use crate::{fleet, leader, metrics_endpoint, worker};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
@@ -43,6 +43,7 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
     let (leading, sessions) = (watch::Sender::new(false), TaskTracker::new());
     if let Some(listener) = metrics {
         tokio::spawn(metrics_endpoint::serve(listener, state.clone()));
+        tokio::spawn(fleet::count(config.clone(), state.clone(), leading.subscribe()));
     }
 
     let duties = async {

@@ -11,6 +11,8 @@ pub mod cli;
 mod commands;
 mod daemon;
 mod events;
+mod fleet;
+mod inspector;
 pub mod job;
 mod jobs;
 pub mod leader;

@@ -1,5 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz` over HTTP.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use ovn_lb_core::OperatingStatus;
+use ovn_lb_core::diagnosis::Code;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -57,6 +60,20 @@ fn respond(path: &str, state: &State) -> Response<String> {
     response
 }
 
+/// A gauge for each key, so that a count of zero is a series too.
+fn by<K: Eq + std::hash::Hash + ToString>(
+    label: &'static str,
+    keys: &[K],
+    counts: &HashMap<K, usize>,
+) -> Family<[(&'static str, String); 1], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for key in keys {
+        let count = counts.get(key).copied().unwrap_or_default();
+        family.get_or_create(&[(label, key.to_string())]).set(count.try_into().unwrap_or(i64::MAX));
+    }
+    family
+}
+
 fn metrics(state: &State) -> String {
     let (counted, status) = (state.agent.metrics.clone(), state.status());
     let mut registry = Registry::with_prefix("octavia_ovn");
@@ -90,6 +107,20 @@ fn metrics(state: &State) -> String {
         let gauge: Gauge = Gauge::default();
         gauge.set(value.try_into().unwrap_or(i64::MAX));
         registry.register(name, help, gauge);
+    }
+    if let Some(fleet) = &*state.fleet.lock() {
+        use OperatingStatus::{Degraded, Draining, Error, NoMonitor, Offline, Online};
+        let balancers = by("operating_status", &[Online, Degraded, Error, Offline], &fleet.load_balancers);
+        registry.register("load_balancers", "Load balancers by operating status", balancers);
+        let members = by("operating_status", &[Online, NoMonitor, Draining, Error, Offline], &fleet.members);
+        registry.register("members", "Members by operating status", members);
+        // Only Octavia knows those fields, and the leader does not ask it for this count.
+        let codes: Vec<_> = Code::ALL.into_iter().filter(|code| *code != Code::IneffectiveField).collect();
+        registry.register(
+            "problems",
+            "Load balancers with a problem, by its code",
+            by("code", &codes, &fleet.problems),
+        );
     }
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);

@@ -1,10 +1,11 @@
 //! The running agent's state, as `status` and the metrics show it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::LoadBalancerId;
+use ovn_lb_core::diagnosis::Code;
+use ovn_lb_core::{LoadBalancerId, OperatingStatus};
 use ovn_lb_runtime::ovn::{Ovn, remote_of};
 use ovn_lb_runtime::services::ReportRoute;
 use parking_lot::Mutex;
@@ -64,16 +65,25 @@ impl From<(LoadBalancerId, Duration)> for Aged {
     }
 }
 
+/// The leader's last count. A load balancer counts once for each kind of problem that it has.
+#[derive(Clone, Default)]
+pub(crate) struct Fleet {
+    pub load_balancers: HashMap<OperatingStatus, usize>,
+    pub members: HashMap<OperatingStatus, usize>,
+    pub problems: HashMap<Code, usize>,
+}
+
 pub(crate) struct State {
     pub agent: Arc<Agent>,
     pub progress: Mutex<Progress>,
+    pub fleet: Mutex<Option<Fleet>>,
     ovn: Ovn,
     started: Instant,
 }
 
 impl State {
     pub fn new(agent: Arc<Agent>, ovn: Ovn) -> Self {
-        Self { agent, progress: Mutex::default(), ovn, started: Instant::now() }
+        Self { agent, progress: Mutex::default(), fleet: Mutex::default(), ovn, started: Instant::now() }
     }
 
     pub async fn status_with_report_route(&self) -> Status {

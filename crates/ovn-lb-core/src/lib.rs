@@ -42,6 +42,8 @@ mod assess;
 mod change;
 mod context;
 mod decide;
+#[doc(hidden)]
+pub mod diagnosis;
 mod diff;
 mod duty;
 mod format;

@@ -1,5 +1,6 @@
 """Looks for what the faults have left behind. Each function returns one line for each finding."""
 
+import json
 import subprocess
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import TypeVar
 from cloud import ApiError, Cloud, Json, as_list, rows
 
 from .model import Snapshot, expected_vips, select
+from .traffic import NAME as ANSWERING
 
 T = TypeVar("T")
 
@@ -76,6 +78,18 @@ def sync_findings() -> list[str]:
     command = ["octavia-ovn-db-sync-util", "--dry-run"]
     run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600)
     return [f"exit status {run.returncode}\n{run.stdout[-4000:]}"] if run.returncode else []
+
+
+def false_alarms() -> list[str]:
+    """Nothing is wrong with the soak's networks. Only its requests can bring about the problems that are let pass."""
+    command = ["octavia-ovn-agent", "list", "--problems", "--format", "json"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout)
+    found = [(lb, problem) for lb in report["load_balancers"] for problem in lb["problems"]]
+    return report["unchecked"] + [
+        f"{lb['name']}: {problem['code']}: {problem['message']}"
+        for lb, problem in found
+        if lb["name"] == ANSWERING or problem["code"] not in ("no-member", "ineffective-field")
+    ]
 
 
 def delete_all(cloud: Cloud, patience: float) -> list[str]:

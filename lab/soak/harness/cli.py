@@ -86,6 +86,7 @@ def _inspect(cloud: Cloud, clients: list[Client], patience: float) -> dict[str, 
         "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), deadline - time.monotonic()),
         "wrongly refused requests": [line for client in clients for line in client.wrongly_refused],
         "sync findings": audit.sync_findings(),
+        "false alarms": audit.false_alarms(),
     }
 
 

@@ -9,7 +9,7 @@ use ovn_lb_core::LoadBalancerId;
 use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates, Uuid};
 use serde::Serialize;
 
-use super::status;
+use super::{northd, remedies, status};
 use ovn_lb_runtime::config::{Config, ConfigError, OvsdbConfig};
 use ovn_lb_runtime::openstack::{NeutronClient, OctaviaClient, Service};
 use ovn_lb_runtime::ovn::connected;
@@ -34,9 +34,10 @@ struct Check {
 }
 
 impl Check {
+    /// `remedy` serves unless the cause itself points elsewhere.
     fn new(name: &'static str, outcome: Result<String, impl ToString>, remedy: &'static str) -> Self {
-        let ok = outcome.is_ok();
-        Self { name, ok, detail: outcome.unwrap_or_else(|cause| cause.to_string()), remedy: (!ok).then_some(remedy) }
+        let (ok, detail) = (outcome.is_ok(), outcome.unwrap_or_else(|cause| cause.to_string()));
+        Self { name, ok, remedy: (!ok).then(|| remedies::for_cause(&detail).unwrap_or(remedy)), detail }
     }
 
     async fn of<E: ToString>(
@@ -66,7 +67,7 @@ pub(crate) async fn run(config: Result<Config, ConfigError>) -> Checks {
     Checks { ok: checks.iter().all(|check| check.ok), checks, warnings }
 }
 
-async fn services(config: &Config) -> [Check; 12] {
+async fn services(config: &Config) -> Vec<Check> {
     let (neutron, octavia) = (NeutronClient(Service::neutron(config)), OctaviaClient::new(config));
     let api = Service::octavia(config);
     let keystone = async {
@@ -85,27 +86,51 @@ async fn services(config: &Config) -> [Check; 12] {
     let report = async { direct.report(&[]).await.map(|()| config.sockets.status.display().to_string()) };
     let agent =
         async { status::fetch(&config.sockets.agent).await.map(|status| format!("version {}", status.version)) };
-    let driver_agent = "start octavia-driver-agent on this host, and run this as Octavia's user";
-    let (driver, northbound, southbound, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
+    let northd = async {
+        let remedy = "on ovn-northd's hosts, run ovn-appctl -t ovn-northd status: one must be active; else start it, or read its log";
+        // It loads whole tables, for which a large cloud needs longer.
+        let outcome = tokio::time::timeout(TIMEOUT * 4, northd::keeps_up(config)).await;
+        Check::new(
+            "northd",
+            outcome.unwrap_or_else(|_| Ok("not tried, since the databases are slow to load".into())),
+            remedy,
+        )
+    };
+    let driver_agent =
+        "start octavia-driver-agent on this host, or restart it if it runs; [driver_agent] names its sockets";
+    let (driver, northbound, southbound, northd, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
         driver(config, &octavia),
-        Check::of("northbound", database(&config.northbound), "check [ovn] ovn_nb_connection and its TLS files"),
-        Check::of("southbound", database(&config.southbound), "check [ovn] ovn_sb_connection and its TLS files"),
         Check::of(
-            "keystone",
-            keystone,
-            "check the credentials in [service_auth] and [neutron], and that Keystone runs"
+            "northbound",
+            database(&config.northbound),
+            "check that the database runs, and that [ovn] ovn_nb_connection names all its servers"
         ),
-        Check::of("neutron", ports, "check that Neutron runs, and its endpoint and region in [neutron]"),
-        Check::of("octavia-api", rest, "check that Octavia's API runs, and the region and interface in [service_auth]"),
-        Check::of("recovery-role", role, "the user of [service_auth] needs the role admin, and Octavia's API must run"),
+        Check::of(
+            "southbound",
+            database(&config.southbound),
+            "check that the database runs, and that [ovn] ovn_sb_connection names all its servers"
+        ),
+        northd,
+        Check::of("keystone", keystone, remedies::KEYSTONE),
+        Check::of(
+            "neutron",
+            ports,
+            "check that Neutron runs, and that this host can reach that endpoint; [neutron] chooses it"
+        ),
+        Check::of("octavia-api", rest, remedies::OCTAVIA),
+        Check::of("recovery-role", role, remedies::OCTAVIA),
         Check::of("get-socket", get, driver_agent),
         Check::of("status-socket", report, driver_agent),
         Check::of("reports", route, driver_agent),
-        Check::of("agent", agent, "list ovn in [driver_agent] enabled_provider_agents, and restart the driver agent"),
+        Check::of(
+            "agent",
+            agent,
+            "start octavia-driver-agent with ovn in [driver_agent] enabled_provider_agents; if it runs so, its log says why the agent does not"
+        ),
     );
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
     let python = Check::new("python-provider", python_provider(), remedy);
-    [driver, northbound, southbound, keystone, ports, rest, role, get, report, route, agent, python]
+    vec![driver, northbound, southbound, northd, keystone, ports, rest, role, get, report, route, agent, python]
 }
 
 /// Makes a call, and says where it went and why.

@@ -1,25 +1,35 @@
-//! `octavia-ovn-agent explain`: one load balancer as a tree, with the reason for everything.
+//! `octavia-ovn-agent explain`: one load balancer: its problems, then a tree with the reason for everything.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
+use ovn_lb_core::diagnosis::{self, Problem, Tree};
 use ovn_lb_core::{
     Algorithm, Attachment, Cause, Duty, Intent, IpNet, ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId,
-    Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Stored, Wanted,
+    Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Stored, Uuid, Wanted,
 };
 use serde::Serialize;
+use tokio::time::{Instant, sleep};
 
+use super::find;
+use super::shared::{View, listed_problems, write_problem, write_unchecked};
+use crate::inspector::{LASTING, LOOK_AGAIN, keep_lasting};
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::executor::Options;
-use ovn_lb_runtime::repair::Repair;
+use ovn_lb_runtime::openstack::Listing;
+use ovn_lb_runtime::repair::{Comparison, Repair};
 use ovn_lb_runtime::retry::replanning;
 
 #[derive(Serialize)]
 pub(crate) struct Explanation {
     id: LoadBalancerId,
+    name: Option<String>,
+    project_id: Option<String>,
+    problems: Vec<Problem>,
+    /// What could not be looked for, and why.
+    unchecked: Vec<String>,
     /// `octavia`, or `ovn` where only the rows could be read.
     source: &'static str,
     enabled: bool,
@@ -40,6 +50,7 @@ struct Vip {
 #[derive(Serialize)]
 struct Listener {
     id: ListenerId,
+    name: Option<String>,
     protocol: Protocol,
     port: u16,
     enabled: bool,
@@ -51,6 +62,7 @@ struct Listener {
 #[derive(Serialize)]
 struct Pool {
     id: PoolId,
+    name: Option<String>,
     enabled: bool,
     status: Option<OperatingStatus>,
     algorithm: Algorithm,
@@ -62,6 +74,7 @@ struct Pool {
 #[derive(Serialize)]
 struct Monitor {
     id: MonitorId,
+    name: Option<String>,
     enabled: bool,
     interval: u32,
 }
@@ -69,6 +82,7 @@ struct Monitor {
 #[derive(Serialize)]
 struct Member {
     id: MemberId,
+    name: Option<String>,
     address: SocketAddr,
     weight: u16,
     backup: bool,
@@ -77,14 +91,57 @@ struct Member {
     reason: Duty,
 }
 
+/// What a load balancer should be, and what OVN lacks of that.
+struct Picture {
+    spec: LoadBalancer,
+    wanted: Wanted,
+    differences: Vec<String>,
+    source: &'static str,
+    /// Octavia has said that it does not have it.
+    is_gone: bool,
+}
+
+pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, String> {
+    let (View { cloud, inspector, unchecked, .. }, listing) = (&View::load(config).await?, Listing::new(config));
+    let id = find::load_balancer(cloud, &listing, handle).await?;
+    let vip_ports = cloud.replicas.northbound(diagnosis::vip_ports);
+    let examine = async {
+        let (deadline, mut earlier) = (Instant::now() + LASTING, None);
+        loop {
+            let picture = picture(cloud, id).await?;
+            let mut problems = inspector.diagnose(cloud, &picture.spec, &picture.wanted, &vip_ports);
+            problems.extend(picture.is_gone.then(|| diagnosis::unknown_to_octavia(id)));
+            earlier.iter().for_each(|earlier: &Vec<_>| keep_lasting(&mut problems, earlier));
+            if Instant::now() >= deadline || problems.iter().all(|problem| !problem.may_pass) {
+                return Ok::<_, String>((picture, problems));
+            }
+            earlier = Some(problems);
+            sleep(LOOK_AGAIN).await;
+        }
+    };
+    let (tree, examined) = tokio::join!(listing.tree(id), examine);
+    let mut unchecked = unchecked.clone();
+    let tree = tree.unwrap_or_else(|cause| {
+        unchecked.push(format!("names, requests and fields, as Octavia cannot be read: {cause}"));
+        None
+    });
+    let listed = tree.as_ref().map(listed_problems).unwrap_or_default();
+    let (picture, mut problems) = examined.map_err(|cause| {
+        listed.iter().fold(cause, |text, it| format!("{text}\n{}: {}\n  remedy: {}", it.code, it.message, it.remedy))
+    })?;
+    problems.extend(listed);
+    problems.sort_by_key(|problem| problem.code);
+    Ok(Explanation { problems, unchecked, ..Explanation::new(picture, tree.as_ref()) })
+}
+
 /// A dry run that tells as much as can be told, even without Octavia.
-pub(crate) async fn run(config: &Config, id: LoadBalancerId) -> Result<Explanation, String> {
-    let (cloud, ovn) = Cloud::connect(config, Arc::new(()));
-    ovn.loaded().await?;
-    let _ = ovn_lb_runtime::chassis::ask(&cloud).await;
-    let obstacle = match replanning(async || cloud.repairer.repair(id, Cause::Sync, None, true).await).await {
+async fn picture(cloud: &Cloud, id: LoadBalancerId) -> Result<Picture, String> {
+    let outcome = replanning(async || cloud.repairer.repair(id, Cause::Sync, None, true).await).await;
+    let is_gone = matches!(outcome, Ok(Repair::Skipped(Skip::Gone) | Repair::Removed(_)));
+    let obstacle = match outcome {
         Ok(Repair::Compared(found)) => {
-            return Ok(Explanation::new(&found.spec, found.wanted, found.differences, "octavia"));
+            let Comparison { spec, wanted, differences, .. } = *found;
+            return Ok(Picture { spec, wanted, differences, source: "octavia", is_gone });
         }
         Ok(Repair::Skipped(Skip::Gone) | Repair::Removed(_)) => "Octavia has no such ovn load balancer".into(),
         Ok(Repair::Skipped(Skip::Pending)) => "a request for it is pending in Octavia".into(),
@@ -102,16 +159,19 @@ pub(crate) async fn run(config: &Config, id: LoadBalancerId) -> Result<Explanati
     let done = done.map_err(|setback| format!("{id}: {setback}"))?;
     let differences = [obstacle].into_iter().chain(done.findings.iter().map(ToString::to_string)).collect();
     let (spec, wanted) = intent.spec().zip(done.wanted).ok_or_else(|| format!("{id}: nothing to show"))?;
-    Ok(Explanation::new(spec, wanted, differences, "ovn"))
+    Ok(Picture { spec: spec.clone(), wanted, differences, source: "ovn", is_gone })
 }
 
 impl Explanation {
-    fn new(spec: &LoadBalancer, wanted: Wanted, differences: Vec<String>, source: &'static str) -> Self {
+    fn new(Picture { spec, wanted, differences, source, .. }: Picture, tree: Option<&Tree>) -> Self {
+        let entries: BTreeMap<_, _> = tree.iter().flat_map(|it| it.entries()).map(|(_, it)| (it.id, it)).collect();
+        let name = |id: Uuid| entries.get(&id).and_then(|entry| entry.text("name")).map(String::from);
         let status = |object| wanted.statuses.get(&object).copied();
         let member = |(id, member): (&MemberId, &ovn_lb_core::Member)| {
             let reason = *wanted.duties.get(id)?;
             Some(Member {
                 id: *id,
+                name: name(id.0),
                 address: SocketAddr::new(member.address.ip(), member.port),
                 weight: member.weight,
                 backup: member.backup,
@@ -125,12 +185,14 @@ impl Explanation {
             members.sort_by_key(|member| member.address);
             Pool {
                 id: *id,
+                name: name(id.0),
                 enabled: pool.enabled,
                 status: status(Object::Pool(*id)),
                 algorithm: pool.algorithm,
                 persistence: pool.persistence,
                 monitor: pool.monitor.map(|it| Monitor {
                     id: it.id,
+                    name: name(it.id.0),
                     enabled: it.enabled,
                     interval: it.timing.interval,
                 }),
@@ -139,6 +201,7 @@ impl Explanation {
         });
         let listeners = spec.listeners.iter().map(|(id, listener)| Listener {
             id: *id,
+            name: name(id.0),
             protocol: listener.protocol,
             port: listener.port,
             enabled: listener.enabled,
@@ -151,6 +214,10 @@ impl Explanation {
         let floating = |address| wanted.floating_ips.get(&address).cloned().unwrap_or_default();
         Self {
             id: spec.id,
+            name: name(spec.id.0),
+            project_id: tree.and_then(|tree| tree.loadbalancer.text("project_id")).map(String::from),
+            problems: Vec::new(),
+            unchecked: Vec::new(),
             source,
             enabled: spec.enabled,
             status: status(Object::LoadBalancer(spec.id)),
@@ -187,6 +254,10 @@ fn state(enabled: bool, status: Option<OperatingStatus>) -> String {
     if enabled { status } else { format!("{status} (disabled)") }
 }
 
+fn called(id: impl fmt::Display, name: &Option<String>) -> String {
+    name.as_ref().filter(|name| !name.is_empty()).map_or(id.to_string(), |name| format!("{id} {name:?}"))
+}
+
 fn listed<T: ToString>(lead: &str, items: &BTreeSet<T>) -> String {
     let items: Vec<_> = items.iter().map(T::to_string).collect();
     if items.is_empty() { String::new() } else { format!(", {lead} {}", items.join(", ")) }
@@ -196,26 +267,32 @@ impl Pool {
     fn node(&self, note: &str) -> Node {
         let is_sticky = self.algorithm == Algorithm::SourceIp || self.persistence.is_some();
         let hashing = if is_sticky { "by client address" } else { "by client address and port" };
-        let monitor = self.monitor.iter().map(|Monitor { id, enabled, interval }| {
+        let monitor = self.monitor.iter().map(|Monitor { id, name, enabled, interval }| {
+            let id = called(id, name);
             Node::leaf(format!("health monitor {id}{}, every {interval} s", state(*enabled, None)))
         });
         let members = self.members.iter().map(|member| {
             let weight = if member.weight == 1 { String::new() } else { format!(", weight {}", member.weight) };
-            let Member { id, address, status, reason, .. } = member;
+            let Member { id, name, address, status, reason, .. } = member;
+            let id = called(id, name);
             Node::leaf(format!("member {id} {address}{}{weight}, {reason}", state(true, *status)))
         });
-        let text = format!("pool {}{}, {hashing}{note}", self.id, state(self.enabled, self.status));
+        let text = format!("pool {}{}, {hashing}{note}", called(self.id, &self.name), state(self.enabled, self.status));
         Node(text, monitor.chain(members).collect())
     }
 }
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.problems.iter().try_for_each(|problem| write_problem(f, "", problem))?;
+        write_unchecked(f, &self.unchecked)?;
+        writeln!(f, "{}", if self.problems.is_empty() { "no problems found\n" } else { "" })?;
         let vips =
             self.vips.iter().map(|vip| format!("VIP {}{}", vip.address, listed("floating IP", &vip.floating_ips)));
         let mut parts: Vec<_> = vips.map(Node::leaf).collect();
         for listener in &self.listeners {
-            let Listener { id, protocol, port, enabled, status, allowed_cidrs, default_pool } = listener;
+            let Listener { id, name, protocol, port, enabled, status, allowed_cidrs, default_pool } = listener;
+            let id = called(id, name);
             let text = format!(
                 "listener {id} {protocol}:{port}{}{}",
                 state(*enabled, *status),
@@ -235,6 +312,7 @@ impl fmt::Display for Explanation {
         });
         parts.push(section("attached to", attachments.collect(), "attached nowhere: no switch or router may carry it"));
         parts.push(section("differs from Octavia", self.differences.clone(), "OVN agrees with Octavia"));
-        Node(format!("load balancer {}{}", self.id, state(self.enabled, self.status)), parts).draw(f, "")
+        Node(format!("load balancer {}{}", called(self.id, &self.name), state(self.enabled, self.status)), parts)
+            .draw(f, "")
     }
 }

@@ -1,5 +1,11 @@
-//! The operator's commands, a file each.
+//! The operator's commands, a file each, and their parts.
 
 pub mod check;
 pub mod explain;
+mod find;
+pub mod list;
+pub mod movable;
+mod northd;
+mod remedies;
+mod shared;
 pub mod status;

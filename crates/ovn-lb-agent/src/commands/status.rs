@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
@@ -15,6 +15,57 @@ use crate::server::protocol::{MAX_LINE, VERSION};
 use crate::state::{Aged, Health, QueueStatus, Status};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// A job that has waited this many seconds is not merely in a queue.
+const STALLED: u64 = 120;
+
+/// A status, and whether it calls for action.
+#[derive(Serialize)]
+pub(crate) struct Verdict {
+    #[serde(flatten)]
+    status: Status,
+    pub healthy: bool,
+    faults: Vec<Fault>,
+}
+
+#[derive(Serialize)]
+struct Fault {
+    message: &'static str,
+    remedy: String,
+}
+
+impl Verdict {
+    pub fn on(status: Status) -> Self {
+        let mut faults = Vec::new();
+        let mut add = |message, remedy: &str| faults.push(Fault { message, remedy: remedy.into() });
+        let check =
+            "octavia-ovn-agent check  # if that passes, restart the agent: it reads its options only at its start";
+        if !status.northbound.ok {
+            add("without Northbound, no request can be carried out", check);
+        }
+        if !status.southbound.ok {
+            add("without Southbound, members' statuses are not kept up", check);
+        }
+        if status.recovery.as_ref().is_some_and(|recovery| !recovery.ok) {
+            add("without Octavia's API, lost requests stay pending", check);
+        }
+        if let Some(Aged { loadbalancer, .. }) = status.queue.oldest.as_ref().filter(|job| job.seconds >= STALLED) {
+            add(
+                "a job has waited for minutes",
+                &format!("octavia-ovn-agent explain {loadbalancer}  # and see the log"),
+            );
+        }
+        Self { status, healthy: faults.is_empty(), faults }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.status.fmt(f)?;
+        self.faults
+            .iter()
+            .try_for_each(|Fault { message, remedy }| writeln!(f, "UNHEALTHY    {message}. Remedy: {remedy}"))
+    }
+}
 
 /// Asks the agent on this host.
 pub(crate) async fn fetch(socket: &Path) -> Result<Status, String> {
@@ -52,7 +103,11 @@ impl fmt::Display for Status {
             return Ok(());
         }
         writeln!(f, "recovery     {}", self.recovery.as_ref().map_or("starting".into(), |it| health(it, "OFF: ")))?;
-        writeln!(f, "pending      {} in Octavia{}", self.pending_in_octavia, oldest(&self.oldest_pending))?;
+        if self.recovery.as_ref().is_some_and(|recovery| recovery.ok) {
+            writeln!(f, "pending      {} in Octavia{}", self.pending_in_octavia, oldest(&self.oldest_pending))?;
+        } else {
+            writeln!(f, "pending      unknown, until Octavia has been read")?;
+        }
         writeln!(f, "comparison   {}", if self.compared_with_octavia { "finished" } else { "not finished" })?;
         self.maintenance
             .iter()

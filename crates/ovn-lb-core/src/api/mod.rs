@@ -5,6 +5,7 @@ mod call;
 mod fields;
 mod graph;
 mod models;
+mod movable;
 mod premise;
 
 pub use self::admit::{Admission, Base, admit};
@@ -14,6 +15,8 @@ pub use self::graph::Graph;
 pub use self::graph::{Listed, ListedListener, ListedLoadBalancer, ListedMember, ListedMonitor, ListedPool};
 #[doc(hidden)]
 pub use self::models::LoadBalancerModel;
+#[doc(hidden)]
+pub use self::movable::{Hindrance, hindrances};
 
 /// Why a call or a load balancer cannot be served. The text is meant for the tenant.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -207,6 +207,12 @@ impl Northbound {
         rows(&self.tables.dhcp, self.by.dhcp_subnet.get(subnet)).find_map(|(_, row)| row.cidr)
     }
 
+    /// It reads a whole table, and knows only subnets with DHCP.
+    pub(crate) fn subnet_holding(&self, network: NetworkId, address: IpAddr) -> Option<SubnetId> {
+        let holding = self.tables.dhcp.values().filter(|row| row.cidr.is_some_and(|cidr| cidr.contains(&address)));
+        holding.filter(|row| row.network() == Some(network)).find_map(|row| row.subnet())
+    }
+
     pub(crate) fn switch_of(&self, network: NetworkId) -> Option<Uuid> {
         self.by.switch_network.get(network).next()
     }

@@ -193,6 +193,10 @@ impl RouterPortRow {
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
         self.networks.iter().filter_map(|cidr| address_of(cidr))
     }
+
+    pub fn ranges(&self) -> impl Iterator<Item = IpNet> {
+        self.networks.iter().filter_map(|cidr| cidr.parse().ok())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod attachments;
 mod calls;
 mod checks;
 mod decisions;
+mod diagnosis;
 mod events;
 mod features;
 mod floating;

@@ -3,6 +3,7 @@
 mod catalog;
 mod http;
 mod keystone;
+mod listing;
 mod neutron;
 mod octavia;
 pub(crate) mod resident;
@@ -14,6 +15,7 @@ mod tls;
 #[cfg(test)]
 mod tests;
 
+pub use listing::Listing;
 pub use neutron::NeutronClient;
 pub use octavia::OctaviaClient;
 pub use service::Service;

@@ -1,0 +1,59 @@
+//! From what an operator has in hand to a load balancer's id.
+
+use ovn_lb_core::LoadBalancerId;
+use ovn_lb_core::diagnosis::{Entry, load_balancers_at};
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::openstack::Listing;
+
+/// Beyond this many candidates, only ids are shown.
+const DESCRIBED: usize = 20;
+
+/// `handle` is an id, a VIP, a floating IP or a name. The first three need no Octavia.
+pub(super) async fn load_balancer(cloud: &Cloud, listing: &Listing, handle: &str) -> Result<LoadBalancerId, String> {
+    if let Ok(id) = handle.parse::<LoadBalancerId>() {
+        // A name may look like an id.
+        let is_known = cloud.replicas.northbound(|northbound| northbound.has_provider_rows(id));
+        if is_known || !matches!(listing.balancer(id).await, Ok(None)) {
+            return Ok(id);
+        }
+    }
+    let address = handle.parse().ok();
+    let mut ids =
+        address.map(|it| cloud.replicas.northbound(|northbound| load_balancers_at(northbound, it))).unwrap_or_default();
+    let mut entries = Vec::new();
+    let fields =
+        address.map(|address| ("vip_address", address.to_string())).into_iter().chain([("name", handle.into())]);
+    for (field, value) in fields {
+        if ids.is_empty() {
+            let found = listing.ours_with(field, &value).await;
+            entries =
+                found.map_err(|cause| format!("cannot look for {handle:?} in Octavia; try its id or VIP: {cause}"))?;
+            ids.extend(entries.iter().map(|entry| LoadBalancerId(entry.id)));
+        }
+    }
+    match (&ids[..], handle.parse()) {
+        ([only], _) => return Ok(*only),
+        ([], Ok(id)) => return Ok(id),
+        ([], _) => return Err(format!("no such ovn load balancer: none has the name, VIP or floating IP {handle:?}")),
+        _ => {}
+    }
+    if entries.is_empty() {
+        for id in ids.iter().take(DESCRIBED) {
+            let Ok(entry) = listing.balancer(*id).await else { break };
+            entries.extend(entry);
+        }
+    }
+    let describe = |entry: &Entry| {
+        let [name, project, vip] =
+            ["name", "project_id", "vip_address"].map(|field| entry.text(field).unwrap_or_default());
+        format!("  {name:?}  project {}  VIP {}", project.escape_debug(), vip.escape_debug())
+    };
+    let line = |id: &LoadBalancerId| {
+        format!("\n  {id}{}", entries.iter().find(|entry| entry.id == id.0).map(describe).unwrap_or_default())
+    };
+    Err(format!(
+        "{handle:?} fits {} load balancers; give one of these ids:{}",
+        ids.len(),
+        ids.iter().map(line).collect::<String>()
+    ))
+}

@@ -1,0 +1,132 @@
+//! `octavia-ovn-agent list`: every load balancer and its problems, with no call for any one of them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use ovn_lb_core::diagnosis::{Code, Problem, Tree, unknown_to_octavia};
+use ovn_lb_core::{LoadBalancerId, OperatingStatus};
+use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::openstack::Listing;
+use ovn_lb_runtime::repair::Baseline;
+use serde::Serialize;
+
+use super::shared::{View, listed_problems, write_problem, write_table, write_unchecked};
+use crate::inspector::Examination;
+
+#[derive(Serialize)]
+pub(crate) struct List {
+    load_balancers: Vec<Line>,
+    unchecked: Vec<String>,
+    #[serde(skip)]
+    only_problems: bool,
+}
+
+#[derive(Serialize)]
+struct Line {
+    id: LoadBalancerId,
+    name: Option<String>,
+    project_id: Option<String>,
+    provisioning_status: Option<String>,
+    /// By OVN's rows and probes.
+    status: Option<OperatingStatus>,
+    vips: Vec<IpAddr>,
+    floating_ips: Vec<IpAddr>,
+    members: usize,
+    serving: usize,
+    problems: Vec<Problem>,
+}
+
+pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: bool) -> Result<List, String> {
+    let View { cloud, inspector, unchecked, .. } = &View::load(config).await?;
+    let mut unchecked = unchecked.clone();
+    // Octavia's list takes a while, so it is held only against rows that stay the same meanwhile.
+    let before = Baseline::take(&cloud.replicas).fingerprints;
+    let is_steady = |id| before.get(&id).copied().unwrap_or_default() == cloud.replicas.fingerprint(id);
+    let listing = Listing::new(config);
+    let listed = tokio::try_join!(cloud.services.octavia.sees_all_projects(), listing.overview(project));
+    let trees: Option<BTreeMap<_, _>> = match listed {
+        Ok(((), trees)) => Some(trees.into_iter().map(|tree| (tree.id(), tree)).collect()),
+        Err(cause) if project.is_some() => return Err(format!("only Octavia knows the projects: {cause}")),
+        Err(cause) => {
+            unchecked.push(format!("names, requests and fields, as Octavia cannot be read: {cause}"));
+            None
+        }
+    };
+    let has_rows = |id| cloud.replicas.northbound(|northbound| northbound.has_provider_rows(id));
+    let tree_of = |id| trees.as_ref().and_then(|trees| trees.get(&id));
+    let unlisted = before.keys().copied().filter(|id| project.is_none() && tree_of(*id).is_none() && has_rows(*id));
+    let ids: Vec<_> = trees.iter().flat_map(BTreeMap::keys).copied().chain(unlisted).collect();
+    // Rows come and go with a request.
+    let is_examined = |id: &LoadBalancerId| {
+        has_rows(*id) || (is_steady(*id) && tree_of(*id).is_some_and(|tree| !tree.loadbalancer.is_pending()))
+    };
+    let mut examinations = inspector.examine(cloud, ids.iter().copied().filter(is_examined).collect()).await;
+
+    let mut lines = Vec::new();
+    for id in ids {
+        let (mut examination, tree) = (examinations.remove(&id).unwrap_or_default(), tree_of(id));
+        let problems = &mut examination.problems;
+        if !is_steady(id) && !has_rows(id) {
+            continue;
+        }
+        match tree {
+            Some(tree) => {
+                let is_open = is_steady(id) && problems.iter().all(|it| it.code != Code::DiffersFromOctavia);
+                problems
+                    .extend(cloud.replicas.stored(id).spec().filter(|_| is_open).and_then(|spec| tree.compare(spec)));
+                problems.extend(listed_problems(tree));
+            }
+            None if trees.is_some() && is_steady(id) => *problems = vec![unknown_to_octavia(id)],
+            None => {}
+        }
+        problems.sort_by_key(|problem| problem.code);
+        lines.extend((!only_problems || !problems.is_empty()).then(|| Line::new(id, tree, examination)));
+    }
+    lines.sort_by(|a, b| (&a.project_id, &a.name, a.id).cmp(&(&b.project_id, &b.name, b.id)));
+    Ok(List { load_balancers: lines, unchecked, only_problems })
+}
+
+impl Line {
+    fn new(id: LoadBalancerId, tree: Option<&Tree>, examination: Examination) -> Self {
+        let text = |field| tree.and_then(|tree| tree.loadbalancer.text(field)).map(String::from);
+        let Examination { status, mut vips, floating_ips, members, serving, problems } = examination;
+        if vips.is_empty() {
+            vips.extend(text("vip_address").and_then(|address| address.parse::<IpAddr>().ok()));
+        }
+        let (name, project_id, provisioning_status) = (text("name"), text("project_id"), text("provisioning_status"));
+        let members = members.len();
+        Self { id, name, project_id, provisioning_status, status, vips, floating_ips, members, serving, problems }
+    }
+
+    fn cells(&self) -> [String; 7] {
+        let addresses: Vec<_> = self.vips.iter().chain(&self.floating_ips).map(IpAddr::to_string).collect();
+        let mut codes: Vec<_> = self.problems.iter().map(|problem| problem.code.to_string()).collect();
+        codes.dedup();
+        let unsettled = self.provisioning_status.clone().filter(|status| status.starts_with("PENDING"));
+        [
+            self.id.to_string(),
+            self.name.clone().unwrap_or_default(),
+            self.project_id.clone().unwrap_or_default(),
+            addresses.join(","),
+            unsettled.or(self.status.map(|status| status.to_string())).unwrap_or_default(),
+            format!("{}/{}", self.serving, self.members),
+            codes.join(","),
+        ]
+    }
+}
+
+impl fmt::Display for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.load_balancers.is_empty() {
+            writeln!(f, "{}", if self.only_problems { "no problems found" } else { "no load balancers" })?;
+        } else {
+            let headings = ["ID", "NAME", "PROJECT", "ADDRESSES", "STATUS", "SERVING", "PROBLEMS"];
+            write_table(f, headings, self.load_balancers.iter().map(Line::cells), |f, number| {
+                let problems = self.load_balancers[number].problems.iter();
+                problems.filter(|_| self.only_problems).try_for_each(|problem| write_problem(f, "  ", problem))
+            })?;
+        }
+        write_unchecked(f, &self.unchecked)
+    }
+}

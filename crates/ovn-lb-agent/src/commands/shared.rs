@@ -1,0 +1,68 @@
+//! What the commands that diagnose have in common.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use ovn_lb_core::diagnosis::{Problem, Tree};
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::ovn::Ovn;
+
+use crate::inspector::Inspector;
+
+/// The loaded replicas.
+pub(super) struct View {
+    pub cloud: Cloud,
+    pub inspector: Inspector,
+    /// What cannot be looked for, and why.
+    pub unchecked: Vec<String>,
+    _connections: Ovn,
+}
+
+impl View {
+    pub async fn load(config: &Config) -> Result<Self, String> {
+        let ((cloud, ovn), inspector) = (Cloud::connect(config, Arc::new(())), Inspector::connect(config));
+        let ((), mut unchecked) = tokio::try_join!(ovn.loaded(), async { Ok(inspector.loaded().await) })?;
+        match inspector.ask_for_chassis(&cloud).await {
+            Ok(agents) => drop(cloud.replicas.learn_chassis(agents)),
+            Err(cause) => unchecked.push(format!("chassis, as Neutron cannot be read: {cause}")),
+        }
+        Ok(Self { cloud, inspector, unchecked, _connections: ovn })
+    }
+}
+
+/// The problems that only Octavia shows.
+pub(super) fn listed_problems(tree: &Tree) -> Vec<Problem> {
+    // Octavia's times are UTC, and do not say so.
+    tree.problems(|time| Timestamp::now().duration_since(format!("{time}Z").parse().ok()?).try_into().ok())
+}
+
+pub(super) fn write_problem(f: &mut fmt::Formatter<'_>, margin: &str, problem: &Problem) -> fmt::Result {
+    writeln!(f, "{margin}{}: {}\n{margin}  remedy: {}", problem.code, problem.message, problem.remedy)
+}
+
+pub(super) fn write_unchecked(f: &mut fmt::Formatter<'_>, unchecked: &[String]) -> fmt::Result {
+    unchecked.iter().try_for_each(|what| writeln!(f, "not checked: {what}"))
+}
+
+/// Writes aligned columns. Cells may hold users' text. `after` adds lines below the row of that number.
+pub(super) fn write_table<const N: usize>(
+    f: &mut fmt::Formatter<'_>,
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    after: impl Fn(&mut fmt::Formatter<'_>, usize) -> fmt::Result,
+) -> fmt::Result {
+    // One long name must not widen every line.
+    const WIDEST: usize = 40;
+    let cell = |text: String| if text.is_empty() { "-".into() } else { text.escape_debug().to_string() };
+    let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST));
+    for (number, row) in rows.iter().enumerate() {
+        let line: String = row.iter().zip(widths).map(|(text, width)| format!("{text:width$}  ")).collect();
+        writeln!(f, "{}", line.trim_end())?;
+        number.checked_sub(1).map_or(Ok(()), |number| after(f, number))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! Feeds the core's diagnosis. It has connections of its own, so an agent that makes none pays nothing for it.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ovn_lb_core::diagnosis::{self, Delivery, Filters, Problem, Surroundings, diagnose};
+use ovn_lb_core::{
+    Authority, Liveness, LoadBalancer, LoadBalancerId, Need, Object, OperatingStatus, PortId, ProbeSources,
+    ReplicaError, Stored, Wanted, render,
+};
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::config::{Config, OvsdbConfig};
+use ovn_lb_runtime::ovn::{connected, remote_of};
+use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates};
+use parking_lot::RwLock;
+use tokio::time::{Instant, sleep, timeout};
+
+/// How long a state that every change passes through must last to be a problem.
+pub(crate) const LASTING: Duration = Duration::from_secs(10);
+pub(crate) const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(2);
+
+type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
+type Update<T> = fn(&mut T, Updates<'_>) -> Result<(), ReplicaError>;
+
+struct Feed<T> {
+    model: Arc<RwLock<T>>,
+    monitors: fn() -> Vec<Monitor>,
+    update: Update<T>,
+}
+
+impl<T: Default + Send + Sync + 'static> Replica for Feed<T> {
+    fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
+        (self.monitors)()
+    }
+
+    fn replace(&mut self, snapshot: Updates<'_>) -> Outcome {
+        let mut model = T::default();
+        (self.update)(&mut model, snapshot)?;
+        *self.model.write() = model;
+        Ok(())
+    }
+
+    fn update(&mut self, changes: Updates<'_>) -> Outcome {
+        Ok((self.update)(&mut self.model.write(), changes)?)
+    }
+}
+
+pub(crate) struct Followed<T> {
+    model: Arc<RwLock<T>>,
+    client: Client,
+}
+
+impl<T: Default + Send + Sync + 'static> Followed<T> {
+    fn new(database: &OvsdbConfig, monitors: fn() -> Vec<Monitor>, update: Update<T>) -> Self {
+        let model = Arc::new(RwLock::default());
+        Self { client: Client::spawn(database.client_config(), Feed { model: model.clone(), monitors, update }), model }
+    }
+
+    /// Without a connection there is no model, since an old one would raise false alarms.
+    pub fn read<R>(&self, read: impl FnOnce(Option<&T>) -> R) -> R {
+        read(remote_of(&self.client).is_ok().then_some(&*self.model.read()))
+    }
+}
+
+/// One load balancer as its rows describe it.
+#[derive(Default)]
+pub(crate) struct Examination {
+    pub status: Option<OperatingStatus>,
+    pub vips: Vec<IpAddr>,
+    pub floating_ips: Vec<IpAddr>,
+    pub members: Vec<OperatingStatus>,
+    pub serving: usize,
+    pub problems: Vec<Problem>,
+}
+
+pub(crate) type VipPorts = BTreeMap<PortId, LoadBalancerId>;
+
+pub(crate) struct Inspector {
+    pub filters: Followed<Filters>,
+    pub delivery: Followed<Delivery>,
+    chassis: RwLock<Option<Liveness>>,
+}
+
+/// Of the problems that may pass, keeps those that the earlier look found too.
+pub(crate) fn keep_lasting(problems: &mut Vec<Problem>, earlier: &[Problem]) {
+    problems.retain(|it| !it.may_pass || earlier.iter().any(|known| known.may_pass && known.code == it.code));
+}
+
+impl Inspector {
+    pub fn connect(config: &Config) -> Self {
+        Self {
+            filters: Followed::new(&config.northbound, Filters::monitors, Filters::update),
+            delivery: Followed::new(&config.southbound, Delivery::monitors, Delivery::update),
+            chassis: RwLock::default(),
+        }
+    }
+
+    /// Waits for its replicas. Returns what cannot be looked for, and why.
+    pub async fn loaded(&self) -> Vec<String> {
+        let (filters, delivery) =
+            tokio::join!(connected(&self.filters.client, PATIENCE), connected(&self.delivery.client, PATIENCE));
+        let filters = filters.err().map(|cause| format!("security groups, as Northbound cannot be read: {cause}"));
+        let delivery =
+            delivery.err().map(|cause| format!("ovn-northd and probes, as Southbound cannot be read: {cause}"));
+        filters.into_iter().chain(delivery).collect()
+    }
+
+    /// Asks Neutron which chassis are alive, and returns its answer.
+    pub async fn ask_for_chassis(&self, cloud: &Cloud) -> Result<Vec<(String, bool)>, String> {
+        let answer = timeout(LASTING, cloud.services.neutron.chassis()).await;
+        let agents =
+            answer.map_or(Err(format!("no answer in {LASTING:?}")), |it| it.map_err(|cause| cause.to_string()));
+        let liveness = |agents| cloud.replicas.northbound(|northbound| Liveness::new(agents, northbound));
+        *self.chassis.write() = agents.clone().ok().map(liveness);
+        agents
+    }
+
+    pub fn diagnose(&self, cloud: &Cloud, spec: &LoadBalancer, wanted: &Wanted, vip_ports: &VipPorts) -> Vec<Problem> {
+        let chassis = self.chassis.read();
+        let chassis = chassis.as_ref();
+        cloud.replicas.read(|context| {
+            self.filters.read(|filters| {
+                self.delivery.read(|delivery| {
+                    diagnose(spec, wanted, &context, Surroundings { filters, delivery, chassis, vip_ports })
+                })
+            })
+        })
+    }
+
+    /// Examines load balancers by their rows, without Octavia. It waits only while a problem may still pass.
+    pub async fn examine(&self, cloud: &Cloud, ids: Vec<LoadBalancerId>) -> BTreeMap<LoadBalancerId, Examination> {
+        let vip_ports = cloud.replicas.northbound(diagnosis::vip_ports);
+        let mut all = BTreeMap::new();
+        for id in ids {
+            all.insert(id, self.look(cloud, id, &vip_ports).await);
+            tokio::task::coop::consume_budget().await;
+        }
+        let deadline = Instant::now() + LASTING;
+        let is_in_doubt = |examination: &Examination| examination.problems.iter().any(|problem| problem.may_pass);
+        while Instant::now() < deadline && all.values().any(is_in_doubt) {
+            sleep(LOOK_AGAIN).await;
+            for (id, earlier) in all.iter_mut().filter(|(_, examination)| is_in_doubt(examination)) {
+                let mut now = self.look(cloud, *id, &vip_ports).await;
+                keep_lasting(&mut now.problems, &earlier.problems);
+                *earlier = now;
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        all
+    }
+
+    async fn look(&self, cloud: &Cloud, id: LoadBalancerId, vip_ports: &VipPorts) -> Examination {
+        let stored = cloud.replicas.stored(id);
+        let Some(spec) = stored.spec() else {
+            let problem = cloud.replicas.northbound(|northbound| diagnosis::without_rows(northbound, id));
+            return Examination { problems: problem.into_iter().collect(), ..Examination::default() };
+        };
+        // Edited rows are held against all that they themselves ask for. Nothing is written.
+        let authority = if matches!(stored, Stored::Edited(_)) { Authority::Full } else { stored.authority() };
+        let vips = spec.vips().map(|vip| vip.address).collect();
+        let Some(wanted) = rendered(cloud, spec, authority).await else {
+            return Examination { vips, ..Examination::default() };
+        };
+        Examination {
+            status: wanted.statuses.get(&Object::LoadBalancer(id)).copied(),
+            vips,
+            floating_ips: wanted.floating_ips.values().flatten().copied().collect(),
+            members: spec.members().filter_map(|(id, _)| wanted.statuses.get(&Object::Member(id)).copied()).collect(),
+            serving: wanted.duties.values().filter(|duty| duty.serves()).count(),
+            problems: self.diagnose(cloud, spec, &wanted, vip_ports),
+        }
+    }
+}
+
+/// Renders without making a port, and without the leader's knowledge. `None` if Neutron is needed and does not answer.
+pub(crate) async fn rendered(cloud: &Cloud, spec: &LoadBalancer, authority: Authority) -> Option<Wanted> {
+    let mut sources = ProbeSources::new();
+    loop {
+        let outcome = cloud.replicas.read(|context| {
+            let mut context = context;
+            (context.authority, context.probe_sources) = (authority, Some(&sources));
+            render(spec, &context)
+        });
+        let needs = match outcome {
+            Ok(wanted) => return Some(wanted),
+            Err(needs) => needs,
+        };
+        for need in needs {
+            match need {
+                Need::Subnet(subnet) => cloud.executor.fetch_subnet(subnet).await.ok()?,
+                Need::ProbePort { subnet, .. } => drop(sources.insert(subnet, None)),
+            }
+        }
+    }
+}

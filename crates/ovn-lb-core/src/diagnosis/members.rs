@@ -1,0 +1,116 @@
+//! Listeners without a member that serves, and members that cannot answer.
+
+use std::collections::BTreeMap;
+
+use super::{Case, Code, Problem, by_cause, named};
+use crate::northbound::port::PortRow;
+use crate::{Duty, Listener, ListenerId, Protocol};
+
+pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
+    let listeners = case.spec.listeners.iter().filter(|(_, listener)| listener.enabled);
+    let unserved = listeners.filter_map(|(id, listener)| no_member(case, *id, listener));
+    unserved.chain(vips_as_members(case)).chain(udp_persistence(case)).chain(servers_that_are_off(case)).collect()
+}
+
+fn no_member(case: &Case<'_>, id: ListenerId, listener: &Listener) -> Option<Problem> {
+    let Listener { protocol, port, .. } = listener;
+    let (cause, remedy) = match listener.default_pool.and_then(|id| case.spec.pools.get_key_value(&id)) {
+        None => (
+            "it has no pool".into(),
+            format!(
+                "openstack loadbalancer pool create --listener {id} --protocol {} --lb-algorithm SOURCE_IP_PORT",
+                protocol.as_str().to_uppercase()
+            ),
+        ),
+        Some((pool_id, pool)) if !pool.enabled => {
+            (format!("its pool {pool_id} is disabled"), format!("openstack loadbalancer pool set --enable {pool_id}"))
+        }
+        Some((pool_id, pool)) => {
+            let duties: Vec<_> =
+                pool.members.keys().filter_map(|id| Some((id, *case.wanted.duties.get(id)?))).collect();
+            if duties.iter().any(|(_, duty)| duty.serves()) {
+                return None;
+            }
+            let mut counts = BTreeMap::<_, usize>::new();
+            duties.iter().for_each(|(_, duty)| *counts.entry(duty.to_string()).or_default() += 1);
+            let reason =
+                |(text, count): (&String, _)| format!("{count}: {}", text.trim_start_matches("does not serve: "));
+            let reasons = counts.iter().map(reason).collect::<Vec<_>>().join("; ");
+            let cause = if duties.is_empty() { "is empty".into() } else { format!("has none that serves ({reasons})") };
+            let is_chosen = |duty| matches!(duty, Duty::Disabled | Duty::Draining);
+            let failed = duties.iter().find(|(_, duty)| !is_chosen(*duty) && *duty != Duty::Unreached);
+            let remedy = match (failed, duties.iter().find(|(_, duty)| is_chosen(*duty))) {
+                (Some((member, _)), _) => format!(
+                    "openstack loadbalancer member show {pool_id} {member}  # then bring up the server and its service"
+                ),
+                (None, Some((member, Duty::Disabled))) => {
+                    format!("openstack loadbalancer member set --enable {pool_id} {member}")
+                }
+                (None, Some((member, _))) => format!("openstack loadbalancer member set --weight 1 {pool_id} {member}"),
+                (None, None) => {
+                    format!("openstack loadbalancer member create --address ADDRESS --protocol-port PORT {pool_id}")
+                }
+            };
+            (format!("its pool {pool_id} {cause}"), remedy)
+        }
+    };
+    Some(Problem::new(
+        Code::NoMember,
+        format!("listener {id} on {protocol} port {port} has no member: {cause}"),
+        remedy,
+    ))
+}
+
+fn vips_as_members(case: &Case<'_>) -> Vec<Problem> {
+    let causes = by_cause(&case.targets, |target| {
+        Some((*case.surroundings.vip_ports.get(&target.port?.0)?, target.listener.default_pool?, target.id))
+    });
+    let problem = |((other, pool, member), targets): (_, Vec<_>)| {
+        let message =
+            format!("{} is a VIP of load balancer {other}, and OVN balances a packet only once", named(&targets));
+        let remedy =
+            format!("openstack loadbalancer member delete {pool} {member}  # and add the other's members here");
+        Problem::new(Code::MemberIsVip, message, remedy)
+    };
+    causes.into_iter().map(problem).collect()
+}
+
+fn udp_persistence(case: &Case<'_>) -> Vec<Problem> {
+    let pools = by_cause(&case.targets, |target| {
+        let (id, pool) = case.spec.pools.get_key_value(&target.listener.default_pool?)?;
+        (pool.protocol == Protocol::Udp && pool.persistence?.timeout.is_some()).then_some(*id)
+    });
+    let problem = |pool| {
+        let message =
+            format!("pool {pool} has a persistence_timeout, under which OVN drops each client's first UDP flow");
+        let remedy = format!(
+            "openstack loadbalancer pool unset --session-persistence {pool} && openstack loadbalancer pool set --session-persistence type=SOURCE_IP {pool}"
+        );
+        Problem::new(Code::UdpPersistence, message, remedy)
+    };
+    pools.into_keys().map(problem).collect()
+}
+
+/// A monitor would keep traffic from these.
+fn servers_that_are_off(case: &Case<'_>) -> Vec<Problem> {
+    let is_off = |port: &PortRow| port.is_a_servers() && port.is_up == Some(false);
+    let pools = by_cause(&case.targets, |target| {
+        target.port.filter(|(_, port)| is_off(port) && !target.duty.has_failed())?;
+        target.listener.default_pool.zip(Some(target.listener.protocol))
+    });
+    let problem = |((pool, protocol), targets): ((_, Protocol), Vec<_>)| {
+        let message = format!(
+            "pool {pool} sends traffic to {}, whose port is down, since no monitor takes it out",
+            named(&targets)
+        );
+        let kind = if protocol == Protocol::Udp { "UDP-CONNECT".into() } else { protocol.as_str().to_uppercase() };
+        let remedy = match case.spec.pools.get(&pool).and_then(|pool| pool.monitor) {
+            Some(monitor) => format!("openstack loadbalancer healthmonitor set --enable {}", monitor.id),
+            None => format!(
+                "openstack loadbalancer healthmonitor create --type {kind} --delay 5 --timeout 3 --max-retries 2 {pool}"
+            ),
+        };
+        Problem::new(Code::MemberDown, message, remedy + "  # or start the server")
+    };
+    pools.into_iter().map(problem).collect()
+}

@@ -1,0 +1,79 @@
+//! Rows that are not as asked, or that `ovn-northd` has not passed on.
+
+use super::{Case, Code, Delivery, Problem};
+use crate::northbound::rows::BalancerRow;
+use crate::{Fault, Finding, LoadBalancerId, Northbound, PortId, Stored, decode, diff};
+
+pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
+    let id = case.spec.id;
+    let plan = diff(case.northbound, case.wanted);
+    let harmful: Vec<_> = plan.findings().iter().filter(|finding| moves_traffic(case, finding)).collect();
+    let differs = harmful.first().map(|first| {
+        let more = if harmful.len() > 1 { format!(", and {} more", harmful.len() - 1) } else { String::new() };
+        difference(id, &format!("{first}{more}"))
+    });
+    let behind = case.surroundings.delivery.filter(|delivery| is_behind(case.northbound, delivery, id)).map(|_| {
+        let message = format!("ovn-northd has not passed the rows of load balancer {id} on to Southbound");
+        let remedy =
+            "ovn-appctl -t ovn-northd status  # on its hosts: one must be active; else start it, or read its log";
+        Problem::new(Code::NotInSouthbound, message, remedy.into()).if_it_lasts()
+    });
+    differs.into_iter().chain(behind).collect()
+}
+
+/// The other findings are bookkeeping, in which rows of the Python provider differ all the time.
+fn moves_traffic(case: &Case<'_>, finding: &Finding) -> bool {
+    let entries = |list: &Option<String>| {
+        let mut entries: Vec<_> =
+            list.iter().flat_map(|list| list.split(',')).filter(|it| !it.is_empty()).map(str::to_lowercase).collect();
+        entries.sort_unstable();
+        entries
+    };
+    match finding.fault() {
+        Fault::Backends { found, wanted, .. } => entries(found) != entries(wanted),
+        // A network that turns out to be external is rightly left out.
+        Fault::Detached { .. } => case.wanted.doubtful_networks.is_empty(),
+        fault => matches!(fault, Fault::MissingRow { .. } | Fault::Access | Fault::AclsRemoved),
+    }
+}
+
+pub(super) fn difference(id: LoadBalancerId, what: &str) -> Problem {
+    let message = format!("OVN does not hold load balancer {id} as Octavia has it: {what}");
+    let remedy = format!("octavia-ovn-db-sync-util --loadbalancer {id}  # a leading agent does this by itself");
+    Problem::new(Code::DiffersFromOctavia, message, remedy).if_it_lasts()
+}
+
+pub(super) fn displaced(id: LoadBalancerId, rival: PortId) -> Problem {
+    let message =
+        format!("the VIP port of load balancer {id} is gone and port {rival} has its address, so it gets no rows");
+    let remedy = format!("openstack loadbalancer delete --cascade {id}  # and make it again on a free address");
+    Problem::new(Code::DiffersFromOctavia, message, remedy)
+}
+
+/// The problem of a load balancer that Octavia has, and whose rows give no spec.
+pub fn without_rows(northbound: &Northbound, id: LoadBalancerId) -> Option<Problem> {
+    match decode(northbound, id) {
+        Stored::Absent => Some(difference(id, "it has no rows")),
+        Stored::Damaged(damage) => Some(difference(id, &format!("its rows cannot be decoded, as {damage}"))),
+        _ => None,
+    }
+}
+
+/// The problem of rows whose load balancer Octavia does not list.
+pub fn unknown_to_octavia(id: LoadBalancerId) -> Problem {
+    let message = format!("OVN has rows of load balancer {id}, which Octavia does not have");
+    let remedy = "octavia-ovn-db-sync-util --prune --dry-run  # then without --dry-run";
+    Problem::new(Code::DiffersFromOctavia, message, remedy.into())
+}
+
+/// Whether Southbound balances otherwise than Northbound says.
+pub fn is_behind(northbound: &Northbound, delivery: &Delivery, id: LoadBalancerId) -> bool {
+    let rows = northbound.rows_of(id);
+    let is_same = |one: &BalancerRow, other: &BalancerRow| one.vips == other.vips && one.protocol == other.protocol;
+    // Older releases of OVN pass on only what a switch carries.
+    let mut due = rows.iter().filter(|stored| {
+        !stored.row.vips.is_empty() && northbound.carriers_of(stored.uuid).any(|it| northbound.switch(it).is_some())
+    });
+    due.any(|stored| !delivery.rows_of(id).any(|passed| is_same(passed, stored.row)))
+        || delivery.rows_of(id).any(|passed| !passed.vips.is_empty() && !rows.iter().any(|it| is_same(passed, it.row)))
+}
