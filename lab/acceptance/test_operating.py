@@ -109,7 +109,7 @@ def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
     assert [attachment["reason"] for attachment in found["attachments"]] == ["vip", "router"]
 
     with events_held_back():
-        (row,) = lb.rows()
+        (row,) = (row for row in lb.rows() if "octavia:role" not in row["external_ids"])
         set_map(row["_uuid"], "vips", {})
         nbctl("lr-lb-del", f"neutron-{site.router['id']}", row["_uuid"])
         text = run(AGENT, "explain", lb.id).stdout
@@ -117,7 +117,7 @@ def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
         assert f'not attached to router "neutron-{site.router["id"]}"' in text
         _, alone = run_json(AGENT, "explain", lb.id, OS_SERVICE_AUTH__PASSWORD="wrong")
         assert (alone["source"], len(alone["pools"][0]["members"])) == ("ovn", 3)
-        assert lb.vips() == {}
+        assert set(lb.vips()) == {"0.0.0.1:1"}
 
     unknown = run(AGENT, "explain", uuid.uuid4())
     assert (unknown.returncode, "no such" in unknown.stderr) == (1, True)
