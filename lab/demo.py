@@ -6,7 +6,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 from cloud import Cloud, Host, Json, sh, until
 
@@ -66,7 +68,7 @@ class Demo:
         self.change("pool create --name servers --listener http --protocol TCP --lb-algorithm SOURCE_IP_PORT")
         for host in self.servers:
             self.change(f"member create --name {host.name} --address {host.ip} --protocol-port 80 servers")
-        self.change("healthmonitor create --type TCP --delay 1 --timeout 1 --max-retries 1 servers")
+        self.change("healthmonitor create --name connect --type TCP --delay 1 --timeout 1 --max-retries 1 servers")
 
         step("Traffic reaches every member")
         self.traffic(self.servers)
@@ -100,6 +102,30 @@ class Demo:
         if problems():
             sys.exit("A load balancer that answers has a problem")
 
+    def http_monitor(self) -> None:
+        step("With the prober, an HTTP monitor asks each server for a page")
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        print("$ octavia-ovn-prober &", flush=True)
+        subprocess.Popen(["octavia-ovn-prober"], **quiet)
+        until(lambda: json.loads(sh("octavia-ovn-agent", "status", "--format=json"))["probers"], what="the prober")
+        self.servers[-1].serve()
+        pages = [Path(tempfile.mkdtemp(), "healthz") for _ in self.servers]
+        for host, page in zip(self.servers, pages):
+            page.touch()
+            web = [sys.executable, "-m", "http.server", "8080", "--directory", page.parent]
+            subprocess.Popen(["ip", "netns", "exec", host.namespace, *web], **quiet)
+            self.change(f"member set --monitor-port 8080 servers {host.name}")
+        self.change("healthmonitor delete connect")
+        self.change("healthmonitor create --type HTTP --url-path /healthz --delay 1 --timeout 1 --max-retries 1 servers")
+        self.traffic(self.servers)
+
+        sick, *well = self.servers
+        step(f"{sick.name} still accepts connections, but its page is gone: traffic avoids it")
+        pages[0].unlink()
+        self.traffic(well)
+        self.statuses("DEGRADED")
+        show(f"octavia-ovn-agent explain {self.balancer()['id']}")
+
     def explain(self) -> None:
         lab = f"LAB_NAME={os.environ['LAB_NAME']} lab/lab"
         step("The lab is still running. As root, in the checkout:")
@@ -121,6 +147,8 @@ class Demo:
 if __name__ == "__main__":
     demo = Demo()
     demo.run()
+    if shutil.which("octavia-ovn-prober"):
+        demo.http_monitor()
     if "--keep" in sys.argv:
         demo.explain()
     else:

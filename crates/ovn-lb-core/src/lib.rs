@@ -40,6 +40,7 @@
 pub mod api;
 mod assess;
 mod change;
+mod check;
 mod context;
 mod decide;
 #[doc(hidden)]
@@ -55,6 +56,8 @@ mod northbound;
 mod place;
 mod plan;
 mod ports;
+#[doc(hidden)]
+pub mod prober;
 mod render;
 mod replica;
 mod report;
@@ -70,6 +73,7 @@ pub use uuid::Uuid;
 pub use self::change::{
     Applied, Change, ListenerUpdate, LoadBalancerUpdate, MemberUpdate, PoolUpdate, UnknownObject, apply,
 };
+pub use self::check::{Check, HttpCheck};
 pub use self::context::{Authority, Context, Need, Needs, ProbeSources, Settings, Subnet, Subnets};
 pub use self::decide::{Answer, Cause, Decision, Evidence, Reading, Skip, Source, decide};
 #[doc(hidden)]

@@ -40,6 +40,10 @@ pub(crate) enum About {
     Port(PortId),
     AnyPortOn(NetworkId),
     FloatingIp(IpAddr),
+    /// Whether any prober runs.
+    Probers,
+    /// The prober's port on a subnet.
+    Link(SubnetId),
     /// The subnet's network and its probe port.
     Subnet(SubnetId),
     /// The probe results of a port, by port number.

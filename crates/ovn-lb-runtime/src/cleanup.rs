@@ -7,6 +7,7 @@ use std::time::Duration;
 use ovn_lb_core::{Leftovers, LoadBalancerId, PortId, PortLabels};
 
 use crate::probe_ports::ProbePorts;
+use crate::prober_ports::ProberPorts;
 use crate::replicas::Replicas;
 use crate::services::{CallError, PortFilter, Services, delete_port, unless_refused};
 
@@ -18,6 +19,7 @@ pub struct Cleanup {
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) services: Services,
     pub probe_ports: Arc<ProbePorts>,
+    pub prober_ports: Arc<ProberPorts>,
 }
 
 impl Cleanup {
@@ -30,6 +32,7 @@ impl Cleanup {
         for subnet in leftovers.subnets() {
             self.probe_ports.delete_spare(subnet).await?;
         }
+        self.prober_ports.delete_unused(leftovers.subnets()).await?;
         match leftovers.vip_ports() {
             Some(named) => self.delete_vip_ports(id, named).await,
             None => Ok(()),

@@ -10,6 +10,7 @@ use crate::health_reports::HealthReports;
 use crate::openstack::{NeutronClient, OctaviaClient, Service};
 use crate::ovn::Ovn;
 use crate::probe_ports::ProbePorts;
+use crate::prober_ports::ProberPorts;
 use crate::repair::Repairer;
 use crate::replicas::{Observer, Replicas};
 use crate::reporter::Reporter;
@@ -49,7 +50,8 @@ impl Cloud {
             probe_ports: probe_ports.clone(),
             committer: Committer::new(services.northbound.clone()),
         });
-        let cleanup = Cleanup { replicas: replicas.clone(), services: services.clone(), probe_ports };
+        let prober_ports = Arc::new(ProberPorts::new(replicas.clone(), services.clone()));
+        let cleanup = Cleanup { replicas: replicas.clone(), services: services.clone(), probe_ports, prober_ports };
         let reporter = Arc::new(Reporter::new(services.octavia.clone()));
         let health = Arc::new(HealthReports::new(reporter.clone()));
         let repairer = Repairer {

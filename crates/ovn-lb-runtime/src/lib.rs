@@ -19,6 +19,7 @@ pub mod openstack;
 mod outage;
 pub mod ovn;
 pub mod probe_ports;
+pub mod prober_ports;
 pub mod program;
 mod refusals;
 pub mod repair;

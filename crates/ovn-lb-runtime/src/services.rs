@@ -15,6 +15,8 @@ use ovn_lb_core::{
 use ovsdb_proto::{Operation, TransactError, Uuid};
 use serde::{Deserialize, Serialize};
 
+use crate::openstack::Trunks;
+
 /// How long after Neutron has denied that something exists it is asked again, before that is believed.
 pub const SECOND_OPINION: Duration = Duration::from_secs(1);
 
@@ -105,6 +107,11 @@ pub enum PortFilter<'a> {
 
 #[async_trait]
 pub trait Neutron: Send + Sync {
+    /// The calls for the prober's ports, which a fake need not have.
+    fn trunks(&self) -> Option<Trunks<'_>> {
+        None
+    }
+
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError>;
 
     async fn network(&self, id: NetworkId) -> Result<Option<Network>, CallError>;

@@ -2,6 +2,7 @@
 
 mod compare_with_octavia;
 mod delete_unused_ports;
+pub(crate) mod direct_probers;
 pub(crate) mod election;
 mod finish_stuck_requests;
 mod give_back_floating_ips;

@@ -19,6 +19,7 @@ use self::rows::{
     AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GlobalRow, GroupRow, NatRow, RouterPortRow, VersionRow,
 };
 use crate::format::keys;
+use crate::prober::ProberRows;
 use crate::replica::{Index, References, Table};
 use crate::{LoadBalancerId, NetworkId, PoolId, PortId, SubnetId};
 
@@ -43,6 +44,7 @@ pub struct Northbound {
     tables: Tables,
     columns: ReferenceColumns,
     by: Indexes,
+    prober: ProberRows,
     /// Floating IPs whose NAT row went lately, by port, fixed address and floating address.
     departed: BTreeMap<(PortId, IpAddr, IpAddr), Duration>,
 }
@@ -137,6 +139,13 @@ impl Northbound {
             Monitor::new(rows::DHCP, &["cidr", "external_ids"]),
             ours(Monitor::new(rows::GROUP, &["name", "ports", "acls", "external_ids"])),
             ours(Monitor::new(rows::ACL, &["direction", "action", "match", "priority", "tier"])),
+            ProberRows::monitor(),
         ]
+    }
+
+    /// What agents and probers tell each other.
+    #[doc(hidden)]
+    pub fn prober_rows(&self) -> &ProberRows {
+        &self.prober
     }
 }

@@ -11,6 +11,7 @@ use super::rows::{self, BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, Rout
 use super::{FLOATING_IP_GRACE, Indexes, Northbound};
 use crate::format::keys::{self, Key};
 use crate::format::layout::made_up;
+use crate::prober::{self, RowName};
 use crate::replica::{About, Columns, Table, each_row, take_row};
 use crate::{Affected, LoadBalancerId, ReplicaError, Topic};
 
@@ -88,7 +89,7 @@ impl Northbound {
         now: Duration,
         touches: &mut Touches,
     ) -> Result<(), ReplicaError> {
-        let Self { tables, columns, by, departed } = self;
+        let Self { tables, columns, by, departed, prober } = self;
         match table {
             rows::GLOBAL => {
                 follow(&mut tables.global, uuid, update, |_, _| {})?;
@@ -160,6 +161,16 @@ impl Northbound {
                 touches.add(Touch::Group(uuid));
             }
             rows::ACL => follow(&mut tables.acls, uuid, update, |_, _| touches.add(Touch::Acl(uuid)))?,
+            prober::TABLE => {
+                for changed in prober.apply(uuid, update)? {
+                    match changed.name {
+                        RowName::Orders(id) => touches.add(Touch::Access(id)),
+                        RowName::Link(subnet) => touches.about(About::Link(subnet)),
+                        RowName::Prober(_) => touches.about(About::Probers),
+                        RowName::Trunk => {}
+                    }
+                }
+            }
             _ => {}
         }
         Ok(())

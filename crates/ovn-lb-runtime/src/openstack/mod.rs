@@ -11,6 +11,7 @@ mod retry_after;
 mod service;
 pub mod socket;
 mod tls;
+mod trunks;
 
 #[cfg(test)]
 mod tests;
@@ -19,3 +20,4 @@ pub use listing::Listing;
 pub use neutron::NeutronClient;
 pub use octavia::OctaviaClient;
 pub use service::Service;
+pub use trunks::{Subports, Trunks};

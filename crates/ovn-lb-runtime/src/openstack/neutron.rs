@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::service::{Service, found};
+use super::trunks::Trunks;
 use crate::services::{CallError, Network, Neutron, NewPort, Port, PortFilter, SECOND_OPINION};
 
 const PORT_FIELDS: [&str; 7] = ["id", "network_id", "name", "device_owner", "device_id", "fixed_ips", "created_at"];
@@ -39,6 +40,10 @@ impl NeutronClient {
 
 #[async_trait]
 impl Neutron for NeutronClient {
+    fn trunks(&self) -> Option<Trunks<'_>> {
+        Some(Trunks(&self.0))
+    }
+
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError> {
         let path = format!("subnets/{id}");
         match insisting(|| self.0.get(&path, "subnet")).await {

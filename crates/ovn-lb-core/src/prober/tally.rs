@@ -1,0 +1,101 @@
+//! From single probes to a verdict. Silence counts against a member only where the prober is sure of its own network.
+
+use std::time::Duration;
+
+use super::records::Outcome;
+use crate::Timing;
+
+/// The time that OVN gets to open the way to a member that has never answered.
+const WARM_UP: Duration = Duration::from_secs(10);
+/// How long a verdict stands while the prober is in doubt.
+const DOUBT: Duration = Duration::from_secs(60);
+/// A new reason for the same verdict is worth a write no more often than this.
+const NEW_REASON: Duration = Duration::from_secs(60);
+/// With fewer load balancers than this, most of them may well fail at once.
+const MASS: usize = 10;
+
+/// How one probe ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Good,
+    /// The member answered, but not as it should.
+    Bad(String),
+    /// Nothing came from the member, while the prober's network works.
+    Silence(&'static str),
+    /// Nothing came, and the fault may be the prober's.
+    Doubt,
+}
+
+/// One member's recent probes.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    verdict: Option<Outcome>,
+    changed_at: Duration,
+    /// Probes in a row that speak against the verdict.
+    against: u32,
+    has_answered: bool,
+    began_well: bool,
+    first_silence: Option<Duration>,
+    in_doubt_since: Option<Duration>,
+}
+
+impl Tally {
+    /// Goes on from the stored verdict, so that neither a restart nor a takeover changes it.
+    pub fn resuming(verdict: Option<Outcome>) -> Self {
+        let began_well = matches!(verdict, Some(Outcome::Passing | Outcome::Unreachable));
+        Self { verdict, began_well, ..Self::default() }
+    }
+
+    pub fn verdict(&self) -> Option<&Outcome> {
+        self.verdict.as_ref()
+    }
+
+    /// Whether the member has ever answered, this prober or its predecessor.
+    pub fn is_expected_to_answer(&self) -> bool {
+        self.has_answered || self.began_well
+    }
+
+    /// Returns whether the verdict has changed.
+    pub fn count(&mut self, answer: Answer, timing: Timing, now: Duration) -> bool {
+        self.has_answered |= matches!(answer, Answer::Good | Answer::Bad(_));
+        self.in_doubt_since = (answer == Answer::Doubt).then(|| self.in_doubt_since.unwrap_or(now));
+        let seen = match answer {
+            Answer::Good => Outcome::Passing,
+            Answer::Bad(reason) => Outcome::Failing(reason),
+            Answer::Silence(_) if !self.has_answered && now < *self.first_silence.get_or_insert(now) + WARM_UP => {
+                return false;
+            }
+            Answer::Silence(reason) => Outcome::Failing(reason.into()),
+            Answer::Doubt if self.in_doubt_since.is_some_and(|since| now >= since + DOUBT) => Outcome::Unreachable,
+            Answer::Doubt => return false,
+        };
+        let needed = match (&self.verdict, &seen) {
+            (Some(Outcome::Failing(_)), Outcome::Failing(_)) => (now >= self.changed_at + NEW_REASON).then_some(1),
+            (Some(Outcome::Failing(_)), Outcome::Passing) => Some(timing.success_count),
+            (_, Outcome::Failing(_)) => Some(timing.failure_count),
+            _ => Some(1),
+        };
+        let Some(needed) = needed.filter(|_| self.verdict.as_ref() != Some(&seen)) else {
+            self.against = 0;
+            return false;
+        };
+        self.against += 1;
+        if self.against < needed {
+            return false;
+        }
+        (self.verdict, self.changed_at, self.against) = (Some(seen), now, 0);
+        true
+    }
+}
+
+/// Whether so many members have fallen silent that the prober's own tunnels are the likelier cause.
+///
+/// Takes, for each load balancer, how many members are expected to answer and how many of those are silent now.
+pub fn is_mass_silence(load_balancers: impl IntoIterator<Item = (usize, usize)>) -> bool {
+    let (mut all, mut mostly_silent) = (0, 0);
+    for (answered, silent) in load_balancers.into_iter().filter(|(answered, _)| *answered > 0) {
+        all += 1;
+        mostly_silent += usize::from(silent * 2 > answered);
+    }
+    all >= MASS && mostly_silent * 2 > all
+}

@@ -1,0 +1,28 @@
+//! `octavia-ovn-prober`: sends the probes that OVN cannot, from one TAP and a TCP stack of its own.
+//!
+//! `engine` and all below it do no I/O and read no clock. `tap` moves their frames, and `daemon` their orders and verdicts.
+
+#![doc(hidden)]
+
+pub mod cli;
+mod connection;
+mod conversation;
+mod daemon;
+pub mod engine;
+pub mod frames;
+mod probe;
+pub mod reply;
+mod switch;
+mod tap;
+mod tls;
+mod watchdog;
+
+#[cfg(test)]
+mod tests;
+
+use std::hash::{BuildHasher, RandomState};
+
+/// Unpredictable enough for sequence numbers and names.
+fn random() -> u64 {
+    RandomState::new().hash_one(())
+}

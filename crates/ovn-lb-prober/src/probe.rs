@@ -1,0 +1,149 @@
+//! One probe of one member, from finding its MAC address to the answer or the deadline.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ovn_lb_core::Check;
+use ovn_lb_core::prober::{Answer, LinkPort, Mac, Outcome, Probing};
+use rustls::ClientConfig;
+
+use crate::connection::Connection;
+use crate::frames::{self, Content, Frame, Sink};
+
+/// The most frames that one probe takes, which bounds the work that a member can cause.
+const FRAMES: u32 = 512;
+
+/// A member to probe.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub link: LinkPort,
+    pub address: SocketAddr,
+    pub probing: Arc<Probing>,
+    /// The verdict in Northbound.
+    pub stored: Option<Outcome>,
+}
+
+/// What each step of a probe works with.
+pub struct Step<'a> {
+    pub target: &'a Target,
+    pub tls: &'a Arc<ClientConfig>,
+    pub now: Duration,
+    pub send: Sink<'a>,
+}
+
+pub enum End {
+    Answered(Answer),
+    /// The address has an owner, for whom OVN usually speaks, but nothing came from the member itself.
+    Silent,
+    /// Not even that.
+    Unresolved,
+}
+
+pub struct Probe {
+    /// The source port, or the echo's identifier.
+    pub port: u16,
+    pub started: Duration,
+    pub mac: Option<Mac>,
+    deadline: Duration,
+    /// When to ask for the MAC address again, should the member still be silent.
+    ask_at: Duration,
+    is_resolved: bool,
+    is_heard: bool,
+    frames: u32,
+    connection: Option<Box<Connection>>,
+}
+
+impl Probe {
+    /// `mac` is where the member answered last time. Asking each time would cost a trip through `ovs-vswitchd`.
+    pub fn start(port: u16, mac: Option<Mac>, step: &mut Step<'_>) -> Self {
+        let timeout = Duration::from_secs(step.target.probing.timing.timeout.max(1).into());
+        let mut this = Self {
+            port,
+            started: step.now,
+            mac,
+            deadline: step.now + timeout,
+            ask_at: step.now + Duration::from_millis(500),
+            is_resolved: false,
+            is_heard: false,
+            frames: 0,
+            connection: None,
+        };
+        this.open(step);
+        this
+    }
+
+    fn open(&mut self, step: &mut Step<'_>) {
+        let Target { link, address, probing, .. } = step.target;
+        match self.mac {
+            None => frames::solicit(link, address.ip(), step.send),
+            Some(mac) if probing.check == Check::Ping => frames::ping(link, mac, address.ip(), self.port, step.send),
+            Some(_) => {
+                let local = SocketAddr::new(link.address.addr(), self.port);
+                self.connection = Some(Box::new(Connection::new(local, *address, step.now)));
+                self.poll(None, step);
+            }
+        }
+    }
+
+    fn poll(&mut self, packet: Option<&[u8]>, step: &mut Step<'_>) -> Option<End> {
+        let (mac, Step { target, tls, now, send }) = (self.mac?, step);
+        let send = &mut |packet: &[u8]| frames::send_ip(&target.link, mac, packet, *send);
+        self.connection.as_mut()?.poll(packet, &target.probing.check, tls, *now, send).map(End::Answered)
+    }
+
+    /// Takes a frame from the member's address to ours.
+    pub fn receive(&mut self, frame: &Frame<'_>, step: &mut Step<'_>) -> Option<End> {
+        self.frames += 1;
+        match frame.content {
+            _ if self.frames > FRAMES => return Some(End::Answered(Answer::Bad("too many packets".into()))),
+            Content::Advertisement if !self.is_heard => {
+                self.is_resolved = true;
+                if self.mac.replace(frame.mac) != Some(frame.mac) {
+                    self.open(step);
+                }
+            }
+            Content::EchoReply { .. } if step.target.probing.check == Check::Ping => {
+                return Some(End::Answered(Answer::Good));
+            }
+            Content::Tcp { packet, .. } if self.connection.is_some() => {
+                self.is_heard = true;
+                return self.poll(Some(packet), step);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Does what is due.
+    pub fn wake(&mut self, step: &mut Step<'_>) -> Option<End> {
+        if step.now >= self.deadline {
+            return Some(match (self.is_heard, self.is_resolved) {
+                (true, _) => End::Answered(Answer::Bad("timed out".into())),
+                (false, true) => End::Silent,
+                (false, false) => End::Unresolved,
+            });
+        }
+        if self.is_asking() && step.now >= self.ask_at {
+            // Each wait is as long as all before it.
+            self.ask_at = step.now + (step.now - self.started);
+            frames::solicit(&step.target.link, step.target.address.ip(), step.send);
+        }
+        self.poll(None, step)
+    }
+
+    fn is_asking(&self) -> bool {
+        !self.is_heard && !self.is_resolved
+    }
+
+    pub fn due(&mut self, now: Duration) -> Duration {
+        let stack = self.connection.as_mut().and_then(|connection| connection.due(now));
+        stack.into_iter().chain(self.is_asking().then_some(self.ask_at)).fold(self.deadline, Duration::min)
+    }
+
+    pub fn close(&mut self, step: &mut Step<'_>) {
+        if let (Some(mac), Some(connection)) = (self.mac, &mut self.connection) {
+            connection.abort(step.now, &mut |packet| frames::send_ip(&step.target.link, mac, packet, step.send));
+        }
+    }
+}
