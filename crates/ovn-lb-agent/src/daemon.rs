@@ -59,7 +59,14 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
         let terms = leader::serve(&agent, &state.progress, config.agent.maintenance_interval, leading.subscribe());
         let probers =
             leader::direct_probers::run(&ovn.northbound, &agent.cloud.cleanup.prober_ports, leading.subscribe());
-        tokio::join!(server.serve(&admissions, &sessions), election, terms, probers, ready, chassis::follow(&agent.cloud));
+        tokio::join!(
+            server.serve(&admissions, &sessions),
+            election,
+            terms,
+            probers,
+            ready,
+            chassis::follow(&agent.cloud)
+        );
     };
     let lifetime = async {
         tokio::select! {

@@ -18,6 +18,7 @@ mod jobs;
 pub mod leader;
 mod metrics;
 mod metrics_endpoint;
+mod prober_status;
 pub mod queue;
 pub mod server;
 mod state;

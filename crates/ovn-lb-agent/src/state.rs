@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::agent::Agent;
 use crate::leader::progress::Progress;
+use crate::prober_status::Probers;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -25,6 +26,8 @@ pub(crate) struct Status {
     pub queue: QueueStatus,
     /// Only in the answer to the call `status`, since it takes a probe.
     pub reports: Option<ReportRoute>,
+    #[serde(flatten)]
+    pub probers: Probers,
     /// The rest is the leader's alone.
     pub recovery: Option<Health>,
     pub pending_in_octavia: usize,
@@ -107,6 +110,7 @@ impl State {
                 oldest: backlog.oldest.map(Aged::from),
             },
             reports: None,
+            probers: self.agent.cloud.cleanup.prober_ports.rows(Probers::of),
             recovery: progress.recovery.map(|outcome| health(outcome, "on")),
             pending_in_octavia: progress.pending.len(),
             oldest_pending: oldest.map(|(id, since)| (*id, since.elapsed()).into()),

@@ -9,6 +9,7 @@ use crate::format::keys::{self, MemberStatuses};
 use crate::health::{FirstProbe, Inquiry, Verdict};
 use crate::northbound::StoredRow;
 use crate::place::{Mapping, Place, Placer};
+use crate::prober::Orders;
 use crate::replica::About;
 use crate::{
     Authority, Context, Duty, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object,
@@ -76,6 +77,7 @@ pub(crate) struct Assessment<'a> {
     pub holds: BTreeSet<Uuid>,
     /// Those that keep traffic from a member although no probe will ever come.
     pub releases: BTreeSet<Uuid>,
+    pub orders: Orders,
     pub topics: Vec<About>,
     /// The moments at which the result changes by the passing of time alone.
     pub deadlines: Vec<Duration>,
@@ -88,15 +90,16 @@ impl<'a> Assessment<'a> {
         let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
         // Old Python providers go on serving a load balancer that is disabled. Only its adoption may end that.
         let serves_on = context.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
-        let (pools, impaired, holds, releases, topics, deadlines) = Default::default();
+        let (pools, impaired, holds, releases, orders, topics, deadlines) = Default::default();
         let (vip_network, is_open) = (context.vip_network(spec), spec.enabled || serves_on);
-        let mut this = Self { rows, vip_network, is_open, pools, stored, impaired, holds, releases, topics, deadlines };
+        let mut this =
+            Self { rows, vip_network, is_open, pools, stored, impaired, holds, releases, orders, topics, deadlines };
         let mut needs = BTreeMap::new();
         for (id, pool) in &spec.pools {
             let mut placer = Placer { spec, context, rows: &this.rows, vip_network, topics: &mut this.topics };
             let mut members = Vec::with_capacity(pool.members.len());
             for (id, member) in &pool.members {
-                match placer.place(member, pool.monitor.is_some()) {
+                match placer.place(member, pool) {
                     Ok(place) => members.push(Placed {
                         id: *id,
                         member: Member { subnet: place.subnet, ..member.clone() },
@@ -167,7 +170,7 @@ impl<'a> Assessment<'a> {
                     _ if !on_duty => (Duty::StandingBy, OperatingStatus::NoMonitor),
                     _ if !is_reached => (Duty::Unreached, OperatingStatus::NoMonitor),
                     None => (Duty::Serving, OperatingStatus::NoMonitor),
-                    Some(timing) => self.judge(placed, pool, timing, is_elsewhere, context),
+                    Some(timing) => self.judge(spec, placed, (id, pool), (timing, is_elsewhere), context),
                 };
                 if backups && placed.duty == Duty::Serving {
                     placed.duty = Duty::StandingIn;
@@ -182,7 +185,8 @@ impl<'a> Assessment<'a> {
         if is_elsewhere {
             checked_ports.clear();
         }
-        AssessedPool { pool, members, is_reached, checked_ports, probes_elsewhere: timing.filter(|_| is_elsewhere) }
+        let probes_elsewhere = timing.filter(|_| is_elsewhere && pool.check.is_none());
+        AssessedPool { pool, members, is_reached, checked_ports, probes_elsewhere }
     }
 
     /// The Python provider leaves some listeners of a monitored pool unchecked. A new check could cut off members there.
@@ -197,20 +201,32 @@ impl<'a> Assessment<'a> {
 
     fn judge(
         &mut self,
+        spec: &LoadBalancer,
         placed: &mut Placed<'a>,
-        pool: &Pool,
-        timing: Timing,
-        is_elsewhere: bool,
+        (pool_id, pool): (PoolId, &Pool),
+        (timing, is_elsewhere): (Timing, bool),
         context: &Context<'a>,
     ) -> (Duty, OperatingStatus) {
         let (address, target) = (placed.member.address.ip(), pool.probe_target(&placed.member));
         let stored = self.stored.get(&placed.id).copied();
         let was_failed = stored == Some(OperatingStatus::Error);
-        let Self { topics, deadlines, releases, rows, .. } = self;
+        let Self { topics, deadlines, releases, rows, orders, .. } = self;
+        let found = orders.add(spec, (pool_id, pool), placed.id, &placed.place, context.northbound, topics);
         let was_listed = || format::backends(rows.iter()).contains(&placed.member.socket());
-        let (place, was_listed) = (&placed.place, &was_listed);
-        let mut inquiry =
-            Inquiry { context, place, address, target, timing, was_failed, was_listed, topics, deadlines, releases };
+        let (place, was_listed, prober) = (&placed.place, &was_listed, found.as_ref());
+        let mut inquiry = Inquiry {
+            context,
+            place,
+            address,
+            target,
+            timing,
+            was_failed,
+            was_listed,
+            prober,
+            topics,
+            deadlines,
+            releases,
+        };
         let verdict = inquiry.verdict();
         let ovn_avoids_it = match verdict {
             Verdict::Failing(Duty::LastResort) => true,

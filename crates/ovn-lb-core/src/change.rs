@@ -195,7 +195,7 @@ fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>
             }
         }
         Change::SetMonitor(parent, monitor) => pool(spec, *parent)?.set_monitor(Some(*monitor)),
-        Change::DeleteMonitor(parent, _) => pool(spec, *parent)?.monitor = None,
+        Change::DeleteMonitor(parent, _) => pool(spec, *parent)?.set_monitor(None),
     }
     Ok(())
 }

@@ -25,6 +25,8 @@ pub struct Settings {
     pub for_bgp_agent: bool,
     /// The most ranges that one listener's `allowed_cidrs` may shut out. `None` stands for 5,000.
     pub max_refused_ranges: Option<u32>,
+    /// Accept the monitors that need `octavia-ovn-prober`. Calls must then be applied by [`decide`](crate::decide).
+    pub has_prober: bool,
 }
 
 impl Settings {

@@ -4,7 +4,7 @@ use crate::api::{Call, Graph, Refusal};
 use crate::format::unlisted_members;
 use crate::{
     Applied, Authority, Change, Fingerprint, Intent, LoadBalancer, LoadBalancerId, Northbound, Object,
-    ProvisioningStatus, Statuses, Stored, Vip, apply, decode,
+    ProvisioningStatus, Statuses, Stored, Vip, decode,
 };
 
 /// Why a load balancer is looked at.
@@ -191,7 +191,7 @@ impl Case<'_> {
 
     fn request(&self, call: &Call) -> Outcome {
         let apply_to = |base| {
-            let Applied { spec, locks, .. } = apply(self.id, base, &call.change).ok()?;
+            let Applied { spec, locks, .. } = call.apply(self.id, base).ok()?;
             let mut intent = Intent { locks, ..self.awaited(spec) };
             intent.leftovers.vip_ports.extend(&call.ports);
             Some(intent)

@@ -39,13 +39,18 @@ pub enum Duty {
     LastResort,
     /// It serves unprobed: its chassis is silent, but so are most.
     ChassisSilent,
+    /// It serves unprobed: its monitor needs the prober, which cannot probe it.
+    BeyondProber,
 }
 
 impl Duty {
     /// Whether the member gets new connections.
     pub fn serves(self) -> bool {
-        use Duty::{ChassisSilent, LastResort, NoProbePort, Serving, StandingIn, Unprobed, UnprobedSctp};
-        matches!(self, Serving | StandingIn | NoProbePort | Unprobed | UnprobedSctp | LastResort | ChassisSilent)
+        use Duty::{BeyondProber, ChassisSilent, LastResort, NoProbePort, Serving, StandingIn, Unprobed, UnprobedSctp};
+        matches!(
+            self,
+            Serving | StandingIn | NoProbePort | Unprobed | UnprobedSctp | LastResort | ChassisSilent | BeyondProber
+        )
     }
 
     /// Whether its monitor counts it as failed.
@@ -73,6 +78,7 @@ impl fmt::Display for Duty {
             Self::ChassisDead => "does not serve: its chassis is dead or was deleted",
             Self::LastResort => "serves although its chassis is dead or was deleted, since no other member can",
             Self::ChassisSilent => "serves unprobed: its chassis is silent, but so are most",
+            Self::BeyondProber => "serves unprobed: the prober cannot probe it",
         })
     }
 }

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::liveness::{ANY_HOST, about_host};
 use crate::place::{Mapping, Place};
+use crate::prober::Outcome;
 use crate::replica::About;
 use crate::southbound::{self, Backend};
 use crate::{Context, Duty, Liveness, Protocol, Timing};
@@ -41,6 +42,8 @@ pub(crate) struct Inquiry<'a, 'b> {
     pub was_failed: bool,
     pub was_listed: &'b dyn Fn() -> bool,
     pub releases: &'b mut BTreeSet<Uuid>,
+    /// What the prober says, if the monitor needs it. An error is why it cannot probe the member.
+    pub prober: Option<&'b Result<Option<Outcome>, String>>,
     pub topics: &'b mut Vec<About>,
     pub deadlines: &'b mut Vec<Duration>,
 }
@@ -48,7 +51,7 @@ pub(crate) struct Inquiry<'a, 'b> {
 type Source = fn(&mut Inquiry<'_, '_>) -> Option<Verdict>;
 
 /// The first that has anything to say decides. The last always has.
-const SOURCES: [Source; 4] = [neutron_port, server_power, chassis, service_monitor];
+const SOURCES: [Source; 6] = [neutron_port, failed_by_prober, server_power, chassis, prober, service_monitor];
 
 impl Inquiry<'_, '_> {
     pub fn verdict(&mut self) -> Verdict {
@@ -73,10 +76,16 @@ fn neutron_port(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
     }
 }
 
+/// It needs no chassis to tell it that, so it comes before the guesses below.
+fn failed_by_prober(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
+    matches!(inquiry.prober, Some(Ok(Some(Outcome::Failing(_))))).then_some(Verdict::Failing(Duty::Failing))
+}
+
 fn server_power(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
     inquiry.place.port.filter(|(_, port)| port.is_a_servers() && port.is_up == Some(false))?;
     // OVN fails the probe of a port that its chassis lets go, but not of one whose chassis was deleted.
-    let may_forward = matches!(inquiry.probed(), Some((_, southbound::Verdict::Up)));
+    let may_forward = matches!(inquiry.probed(), Some((_, southbound::Verdict::Up)))
+        || inquiry.prober == Some(&Ok(Some(Outcome::Passing)));
     let cannot_tell = inquiry.context.southbound.is_none();
     Some(Verdict::Failing(if may_forward || cannot_tell { Duty::ChassisDead } else { Duty::ServerOff }))
 }
@@ -84,7 +93,8 @@ fn server_power(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
 fn chassis(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
     let (_, port) = inquiry.place.port.filter(|(_, port)| port.is_a_servers() && !port.host().is_empty())?;
     inquiry.topics.push(about_host(port.host()));
-    if inquiry.was_failed && inquiry.context.chassis.is_some_and(Liveness::is_unknown) {
+    // The prober is elsewhere, so its results do not go stale with the member's chassis.
+    if inquiry.was_failed && inquiry.prober.is_none() && inquiry.context.chassis.is_some_and(Liveness::is_unknown) {
         // Its chassis may be why it failed, and then an old result proves nothing.
         inquiry.topics.push(ANY_HOST);
         return match inquiry.probed() {
@@ -97,6 +107,15 @@ fn chassis(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
         Some((_, southbound::Verdict::Down)) => Verdict::Failing(Duty::Failing),
         _ if liveness.is_mostly_silent() => Verdict::CannotBeProbed(Duty::ChassisSilent),
         _ => Verdict::Failing(Duty::ChassisDead),
+    })
+}
+
+fn prober(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
+    Some(match inquiry.prober? {
+        Ok(Some(Outcome::Passing)) => Verdict::Passing,
+        Ok(Some(Outcome::Failing(_))) => Verdict::Failing(Duty::Failing),
+        Ok(None) => Verdict::NotYetKnown(FirstProbe::Open(None)),
+        Ok(Some(Outcome::Unreachable)) | Err(_) => Verdict::CannotBeProbed(Duty::BeyondProber),
     })
 }
 

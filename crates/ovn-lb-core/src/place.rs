@@ -8,7 +8,7 @@ use crate::northbound::StoredRow;
 use crate::northbound::port::{PortRow, PortType};
 use crate::replica::About;
 use crate::spec::same_family;
-use crate::{Context, LoadBalancer, Member, Need, NetworkId, PortId, SubnetId};
+use crate::{Context, LoadBalancer, Member, Need, NetworkId, Pool, PortId, SubnetId};
 
 /// Under a check, OVN sends traffic only to addresses that are mapped to a port, so each one that can work is mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub(crate) enum Mapping {
     StandIn(PortId),
     /// The same, for want of a probe port.
     NoProbePort(Option<PortId>),
+    /// It has a port, and OVN is not the one to probe it.
+    LeftToProber,
 }
 
 impl Mapping {
@@ -29,7 +31,7 @@ impl Mapping {
         match self {
             Self::Probed(port, source) => Some((port, source)),
             Self::StandIn(port) | Self::NoProbePort(Some(port)) => Some((port, made_up(member))),
-            Self::None | Self::NoProbePort(None) => None,
+            Self::None | Self::NoProbePort(None) | Self::LeftToProber => None,
         }
     }
 }
@@ -50,7 +52,7 @@ pub(crate) struct Placer<'a, 'b> {
 }
 
 impl<'a> Placer<'a, '_> {
-    pub fn place(&mut self, member: &Member, is_monitored: bool) -> Result<Place<'a>, Need> {
+    pub fn place(&mut self, member: &Member, pool: &Pool) -> Result<Place<'a>, Need> {
         let (spec, context, address) = (self.spec, self.context, member.address.ip());
         let subnet = match member.subnet {
             Some(subnet) => Some(subnet),
@@ -63,7 +65,9 @@ impl<'a> Placer<'a, '_> {
         let port = network.and_then(|network| context.northbound.port_at(network, address));
         self.topics.extend(network.map(|network| About::Address(network, address)));
         let mapping = match (subnet, network) {
-            (Some(subnet), Some(network)) if is_monitored => self.map(address, subnet, network, port)?,
+            (Some(subnet), Some(network)) if pool.monitor.is_some() => {
+                self.map(pool, address, subnet, network, port)?
+            }
             _ => Mapping::None,
         };
         Ok(Place { subnet, network, port, mapping })
@@ -71,6 +75,7 @@ impl<'a> Placer<'a, '_> {
 
     fn map(
         &mut self,
+        pool: &Pool,
         address: IpAddr,
         subnet: SubnetId,
         network: NetworkId,
@@ -89,6 +94,9 @@ impl<'a> Placer<'a, '_> {
         let only_reserves = row.disabled && !row.is_a_servers() && northbound.is_address_pair(network, address);
         if row.kind != PortType::Plain || is_outside || only_reserves {
             return Ok(self.stand_in(Some(id)).map_or(Mapping::None, Mapping::StandIn));
+        }
+        if pool.check.is_some() {
+            return Ok(Mapping::LeftToProber);
         }
         self.topics.push(About::Subnet(subnet));
         Ok(match self.probe_source(subnet, network, address, row)?.or_else(|| self.stored_source(network, address)) {

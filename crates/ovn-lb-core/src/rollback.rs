@@ -45,7 +45,8 @@ pub fn losses_in_rollback(spec: &LoadBalancer, has_https: bool) -> Vec<Loss> {
     losses.extend(limited.map(|(id, _)| Loss::AllowedCidrs(*id)));
     for (pool, monitor) in spec.pools.values().filter_map(|pool| Some((pool, pool.monitor?))) {
         losses.extend(
-            (monitor.protocol.unwrap_or(pool.protocol) == Protocol::Sctp).then_some(Loss::MonitorType(monitor.id)),
+            (pool.check.is_some() || monitor.protocol.unwrap_or(pool.protocol) == Protocol::Sctp)
+                .then_some(Loss::MonitorType(monitor.id)),
         );
     }
     losses.extend(has_https.then_some(Loss::Https));

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId};
+use crate::{Check, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId};
 
 /// A load balancer with everything under it: the spec from which rows and statuses are derived.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,16 +187,20 @@ pub struct Pool {
     pub members: BTreeMap<MemberId, Member>,
     /// The health monitor.
     pub monitor: Option<HealthMonitor>,
+    /// What that monitor asks, if it needs `octavia-ovn-prober`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
 }
 
 impl Pool {
     /// An enabled, empty `SOURCE_IP_PORT` pool.
     pub fn new(protocol: Protocol) -> Self {
         let (algorithm, persistence, members, monitor) = Default::default();
-        Self { protocol, enabled: true, algorithm, persistence, members, monitor }
+        Self { protocol, enabled: true, algorithm, persistence, members, monitor, check: None }
     }
 
     pub(crate) fn set_monitor(&mut self, monitor: Option<HealthMonitor>) {
+        self.check.take_if(|_| self.monitor.map(|it| it.id) != monitor.map(|it| it.id));
         let differs = |protocol: &Protocol| *protocol != self.protocol;
         self.monitor = monitor.map(|it| HealthMonitor { protocol: it.protocol.filter(differs), ..it });
     }
@@ -212,7 +216,8 @@ impl Pool {
 
     /// OVN acts only on probes of a backend's own port, so such a pool's failed members are taken out by the caller.
     pub(crate) fn is_probed_elsewhere(&self) -> bool {
-        self.members.values().any(|member| self.probe_target(member) != (self.protocol, member.port))
+        self.check.is_some()
+            || self.members.values().any(|member| self.probe_target(member) != (self.protocol, member.port))
     }
 
     /// The pool and its children.

@@ -142,8 +142,12 @@ impl ProberPorts {
         Ok(())
     }
 
-    /// For a rollback: also removes the probers' own rows, which any that still runs makes again.
-    pub async fn delete_all(&self) -> Result<(), CallError> {
+    /// For a rollback. With the last user go the trunk and the probers' own rows, which any that runs makes again.
+    pub async fn delete_all_unused(&self) -> Result<(), CallError> {
+        self.delete_orphaned_orders().await?;
+        if self.rows(ProberRows::has_work) {
+            return self.delete_unused(self.rows(|rows| rows.linked_subnets().collect())).await;
+        }
         self.delete_trunk().await?;
         self.write(self.rows(|rows| Vec::from_iter(rows.all_names().map(RowName::delete)))).await
     }

@@ -65,6 +65,7 @@ impl Replicas {
         context.chassis = Some(&models.chassis);
         context.subnets = Some(&models.subnets);
         context.settings = models.settings;
+        context.settings.has_prober = models.northbound.prober_rows().has_probers();
         context.now = self.epoch.elapsed();
         read(context)
     }

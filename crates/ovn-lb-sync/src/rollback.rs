@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ovn_lb_core::{Duty, losses_in_rollback};
 use ovn_lb_runtime::ovn::LEADER_LOCK;
+use ovn_lb_runtime::prober_ports::ProberPorts;
 use ovn_lb_runtime::repair::Comparison;
 use ovsdb_proto::{Client, Lock};
 
@@ -17,6 +18,10 @@ pub async fn keep_leaders_out(northbound: &Client) -> Result<Lock, SyncError> {
     let is_ours = tokio::time::timeout(LOCK_PATIENCE, lock.held().wait_for(|held| *held)).await.is_ok();
     let refusal = "an agent is leading, and would undo --for-rollback; stop octavia-driver-agent on every host first";
     is_ours.then_some(lock).ok_or_else(|| SyncError(refusal.into()))
+}
+
+pub async fn remove_prober_ports(ports: &ProberPorts) -> Result<(), SyncError> {
+    ports.delete_all_unused().await.map_err(|cause| SyncError(format!("cannot delete the prober's ports: {cause}")))
 }
 
 pub fn notes(found: &Comparison) -> Vec<String> {

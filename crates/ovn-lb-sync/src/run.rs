@@ -50,7 +50,11 @@ pub async fn run(
         true => Some(rollback::keep_leaders_out(&ovn.northbound).await?),
         false => None,
     };
-    Run { cloud: &cloud, options }.all(progress, stop).await
+    Run { cloud: &cloud, options }.all(progress, stop).await?;
+    if options.for_rollback && !options.dry_run {
+        rollback::remove_prober_ports(&cloud.cleanup.prober_ports).await?;
+    }
+    Ok(())
 }
 
 fn interrupted() -> SyncError {

@@ -87,6 +87,7 @@ pub const NORTHBOUND: &[Table] = &[
             IDS,
         ],
     ),
+    Table { has_unique_names: true, ..root("Address_Set", &[NAME, IDS]) },
     root("DHCP_Options", &[("cidr", Text), OPTIONS, IDS]),
     Table {
         has_unique_names: true,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use ovn_lb_core::api::{Admission, Base, Call, Target, admit};
+use ovn_lb_core::api::{Admission, Base, Call, Refusal, Target, admit};
 use ovn_lb_core::{LoadBalancer, LoadBalancerId, SubnetId, decode};
 use tracing::info;
 
@@ -40,6 +40,10 @@ impl Admissions {
             return Err(Failure::new(format!("the OVN provider has {MAX_REQUESTS} requests waiting; try again")));
         }
         let call = Call::parse(method, arguments, replicas.read(|context| context.settings))?;
+        if call.needs_prober() && !self.agent.cloud.cleanup.prober_ports.are_possible().await? {
+            let what = "this health monitor type without Neutron's trunk plugin, which octavia-ovn-prober needs";
+            return Err(Refusal::Unsupported(what.into()).into());
+        }
         let unknown = || Failure::new("Octavia does not show the OVN provider this load balancer");
         let id = match call.target {
             Target::LoadBalancer(id) => id,

@@ -9,7 +9,10 @@ use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFields, PoolFields, required};
 use super::models::{ListenerModel, LoadBalancerModel, MemberModel, MonitorModel, PoolModel};
 use super::premise::Premise;
-use crate::{Change, LoadBalancerId, LoadBalancerUpdate, PoolId, PortId, Settings};
+use crate::{
+    Applied, Change, Check, LoadBalancer, LoadBalancerId, LoadBalancerUpdate, PoolId, PortId, Settings, UnknownObject,
+    apply,
+};
 
 /// How a call names its load balancer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +34,8 @@ pub struct Call {
     /// The VIP ports that the deletion of a load balancer names.
     pub ports: BTreeSet<PortId>,
     pub(crate) premises: Vec<Premise>,
+    /// The part of a monitor that [`Change::SetMonitor`] has no room for.
+    check: Option<Check>,
 }
 
 #[derive(Deserialize)]
@@ -77,7 +82,8 @@ impl Call {
     /// assert!(refusal.to_string().contains("the protocol HTTP"));
     /// ```
     pub fn parse(method: &str, arguments: &str, settings: Settings) -> Result<Self, Refusal> {
-        let call = |target, change| Ok(Self { target, change, ports: BTreeSet::new(), premises: Vec::new() });
+        let call =
+            |target, change| Ok(Self { target, change, ports: BTreeSet::new(), premises: Vec::new(), check: None });
         let given = |premises, call: Result<Self, Refusal>| Ok(Self { premises, ..call? });
         let on = |id, change| call(Target::LoadBalancer(required(id, "loadbalancer_id")?), change);
         let in_pool = |pool, change: &dyn Fn(PoolId) -> Change| {
@@ -168,16 +174,17 @@ impl Call {
             }
             "health_monitor_create" => {
                 let model: MonitorModel = one(arguments)?;
-                model.fields.vet()?;
-                in_pool(model.pool_id, &|pool| Change::SetMonitor(pool, model.fields.build(model.healthmonitor_id)))
+                model.fields.vet(settings)?;
+                let monitor = model.fields.build(model.healthmonitor_id);
+                let call = in_pool(model.pool_id, &|pool| Change::SetMonitor(pool, monitor))?;
+                Ok(Self { check: model.fields.check(), ..call })
             }
             "health_monitor_update" => {
                 let Update::<MonitorModel, MonitorFields> { old, new } = read(arguments)?;
                 let before = old.fields.build(old.healthmonitor_id);
-                given(
-                    vec![Premise::Monitor(before)],
-                    in_pool(old.pool_id, &|pool| Change::SetMonitor(pool, new.over(before))),
-                )
+                let call = in_pool(old.pool_id, &|pool| Change::SetMonitor(pool, new.over(before)))?;
+                let check = old.fields.check().map(|check| new.check_over(check));
+                Ok(Self { check, premises: vec![Premise::Monitor(before)], ..call })
             }
             "health_monitor_delete" => {
                 let model: MonitorModel = one(arguments)?;
@@ -185,5 +192,23 @@ impl Call {
             }
             _ => Err(Refusal::Unsupported(format!("the call {method:?}"))),
         }
+    }
+
+    /// Whether it brings a new monitor that needs the prober.
+    #[doc(hidden)]
+    pub fn needs_prober(&self) -> bool {
+        match &self.change {
+            Change::CreateLoadBalancer(spec) => spec.pools.values().any(|pool| pool.check.is_some()),
+            Change::CreatePool(_, pool, _) => pool.check.is_some(),
+            _ => self.check.is_some() && self.premises.is_empty(),
+        }
+    }
+
+    pub(crate) fn apply(&self, id: LoadBalancerId, base: Option<LoadBalancer>) -> Result<Applied, UnknownObject> {
+        let mut applied = apply(id, base, &self.change)?;
+        if let (Some(spec), Some(pool), Some(check)) = (&mut applied.spec, self.change.pool(), &self.check) {
+            spec.pools.entry(pool).and_modify(|pool| pool.check = Some(check.clone()));
+        }
+        Ok(applied)
     }
 }

@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::Refusal;
 use crate::{
-    Algorithm, HealthMonitor, Listener, ListenerUpdate, LoadBalancer, LoadBalancerId, Member, MemberUpdate, MonitorId,
-    NetworkId, Persistence, Pool, PoolId, PoolUpdate, PortId, Protocol, Settings, SubnetId, Timing, Vip,
+    Algorithm, Check, HealthMonitor, HttpCheck, Listener, ListenerUpdate, LoadBalancer, LoadBalancerId, Member,
+    MemberUpdate, MonitorId, NetworkId, Persistence, Pool, PoolId, PoolUpdate, PortId, Protocol, Settings, SubnetId,
+    Timing, Vip,
 };
 
 const MAX_WEIGHT: u16 = 256;
@@ -279,14 +280,52 @@ pub struct MonitorFields {
     timeout: Option<u32>,
     max_retries: Option<u32>,
     max_retries_down: Option<u32>,
+    http_method: Option<String>,
+    url_path: Option<String>,
+    expected_codes: Option<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    http_version: Option<Option<f64>>,
+    #[serde(default, deserialize_with = "nullable")]
+    domain_name: Option<Option<String>>,
 }
 
 impl MonitorFields {
-    pub fn vet(&self) -> Result<(), Refusal> {
+    pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {
         match self.kind.as_deref() {
             None | Some("TCP" | "UDP-CONNECT" | "SCTP") => Ok(()),
+            Some(_) if self.check().is_some() && settings.has_prober => Ok(()),
+            Some(kind) if self.check().is_some() => refuse(format!(
+                "the health monitor type {kind} while no octavia-ovn-prober runs; \
+                 use TCP or UDP-CONNECT, or ask the operator to start one"
+            )),
             Some(other) => refuse(format!("the health monitor type {other}; use TCP or UDP-CONNECT")),
         }
+    }
+
+    /// What the prober must ask, if the type needs it.
+    pub fn check(&self) -> Option<Check> {
+        Some(self.check_over(match self.kind.as_deref()? {
+            "HTTP" => Check::Http(HttpCheck::default()),
+            "HTTPS" => Check::Https(HttpCheck::default()),
+            "TLS-HELLO" => Check::TlsHello,
+            "PING" => Check::Ping,
+            _ => return None,
+        }))
+    }
+
+    /// The check with the values that are given here.
+    pub fn check_over(&self, mut check: Check) -> Check {
+        if let Check::Http(old) | Check::Https(old) = &mut check {
+            let text = |new: &Option<String>, old: &String| new.as_ref().unwrap_or(old).clone();
+            *old = HttpCheck {
+                method: text(&self.http_method, &old.method),
+                path: text(&self.url_path, &old.path),
+                expected_codes: text(&self.expected_codes, &old.expected_codes),
+                is_http_1_1: self.http_version.map_or(old.is_http_1_1, |version| version > Some(1.05)),
+                domain_name: self.domain_name.as_ref().unwrap_or(&old.domain_name).clone().filter(|it| !it.is_empty()),
+            };
+        }
+        check
     }
 
     pub fn build(&self, id: MonitorId) -> HealthMonitor {

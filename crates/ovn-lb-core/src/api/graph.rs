@@ -251,6 +251,7 @@ impl Graph {
             let mut pool = listed.rest.fields.build()?;
             let monitor = monitor.as_ref().filter(|monitor| stays(Object::Monitor(monitor.id)));
             pool.set_monitor(monitor.map(|monitor| monitor.rest.fields.build(monitor.id)));
+            pool.check = monitor.and_then(|monitor| monitor.rest.fields.check());
             for member in members.iter().filter(|member| stays(Object::Member(member.id))) {
                 pool.members.insert(member.id, member.rest.build()?);
             }

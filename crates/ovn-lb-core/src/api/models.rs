@@ -97,13 +97,14 @@ impl PoolModel {
         let monitor = self.healthmonitor.as_ref().map(|monitor| monitor.fields.build(monitor.healthmonitor_id));
         let mut pool = Pool { members: members.collect::<Result<_, _>>()?, ..self.fields.build()? };
         pool.set_monitor(monitor);
+        pool.check = self.healthmonitor.as_ref().and_then(|monitor| monitor.fields.check());
         Ok(pool)
     }
 
     pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {
         self.fields.vet(settings)?;
         self.members.iter().flatten().try_for_each(|member| member.fields.vet())?;
-        self.healthmonitor.iter().try_for_each(|monitor| monitor.fields.vet())
+        self.healthmonitor.iter().try_for_each(|monitor| monitor.fields.vet(settings))
     }
 
     pub fn children(&self) -> impl Iterator<Item = Object> {

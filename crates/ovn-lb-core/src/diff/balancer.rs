@@ -13,6 +13,7 @@ use crate::format::layout::RowRole;
 use crate::format::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::northbound::rows::{BALANCER, NAT};
+use crate::prober::{self, Orders};
 use crate::render::{Group, WantedRow, group_names};
 use crate::{AttachmentReason, Authority, LoadBalancerId, Northbound, Wanted};
 
@@ -43,6 +44,7 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     plan.note(edits.iter().flat_map(|edit| edit.faults.iter().cloned()));
     spare.into_iter().for_each(|stored| plan.delete_row(stored));
     plan.groups(northbound, &wanted.groups);
+    plan.orders(northbound, &wanted.orders);
     for (nat, address) in &wanted.centralise {
         let cleared = ["logical_port", "external_mac"].map(|column| (column, Datum::Set(Vec::new())));
         plan.operations.push(operations::update(NAT, *nat, operations::row(cleared)));
@@ -97,6 +99,7 @@ pub fn diff_deletion(northbound: &Northbound, id: LoadBalancerId) -> Plan {
     let mut plan = Plan::new(id, &rows).guard_row_set();
     rows.iter().for_each(|stored| plan.delete_row(stored));
     plan.groups(northbound, &[]);
+    plan.orders(northbound, &Orders::default());
     plan
 }
 
@@ -141,6 +144,17 @@ impl Plan {
                 self.note_once(if attach { Fault::Detached { carrier } } else { Fault::Misattached { carrier } });
             }
         }
+    }
+
+    fn orders(&mut self, northbound: &Northbound, orders: &Orders) {
+        let (found, wanted) = (northbound.probe_group_of(self.id), orders.group(self.id));
+        let written = self.operations.len();
+        if found != wanted.as_ref().map(|it| (it.ports.clone(), it.acls.iter().map(Some).collect())) {
+            self.delete_group(&prober::group_name(self.id));
+            wanted.iter().for_each(|group| self.insert_group(group));
+        }
+        self.operations.extend(orders.operation(self.id, northbound.prober_rows()));
+        self.note((self.operations.len() > written).then_some(Fault::Orders));
     }
 
     /// Groups that differ are replaced whole. That is one step for OVN, so no packet slips through.

@@ -44,6 +44,7 @@ pub enum Fault {
     Refusal,
     ServesWhileDisabled,
     AclsRemoved,
+    Orders,
 }
 
 /// A value that may be absent, or very long.
@@ -94,6 +95,7 @@ impl fmt::Display for Finding {
             Fault::Refusal => f.write_str("it is not set to refuse connections while no member serves"),
             Fault::ServesWhileDisabled => f.write_str("it is disabled and still serves; a repair ends that traffic"),
             Fault::AclsRemoved => f.write_str("its ACLs were removed, so clients outside its allowed CIDRs get in"),
+            Fault::Orders => f.write_str("the prober's orders or ACLs do not match its monitors"),
             Fault::Marker => f.write_str("the record of its weights, backups and other settings is missing or stale"),
         }
     }

@@ -11,7 +11,7 @@ use super::keys::{self, Role};
 use super::layout::{RowRole, Share};
 use crate::northbound::rows::{BalancerRow, CheckRow};
 use crate::{
-    Algorithm, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, OperatingStatus, Persistence, PoolId,
+    Algorithm, Check, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, OperatingStatus, Persistence, PoolId,
     Protocol, SubnetId, Vip,
 };
 
@@ -57,6 +57,9 @@ pub struct Marker {
     /// From version 2.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     monitor_ports: BTreeMap<MemberId, u16>,
+    /// From version 2.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    checks: BTreeMap<PoolId, Check>,
 }
 
 /// What a row's marker key holds.
@@ -84,6 +87,7 @@ impl Marker {
             marker.persistence.extend(pool.persistence.map(|persistence| (*id, persistence)));
             marker.disabled_monitors.extend(pool.monitor.filter(|monitor| !monitor.enabled).map(|monitor| monitor.id));
             marker.monitor_protocols.extend(pool.monitor.and_then(|monitor| Some((monitor.id, monitor.protocol?))));
+            marker.checks.extend(pool.check.clone().map(|check| (*id, check)));
             for (id, member) in &pool.members {
                 marker.monitor_ports.extend(member.monitor_port.map(|port| (*id, port)));
                 marker.weights.extend((member.weight != 1).then_some((*id, member.weight)));
@@ -110,7 +114,7 @@ impl Marker {
     }
 
     fn needs_version_2(&self) -> bool {
-        self.siblings.is_some() || !self.monitor_ports.is_empty()
+        self.siblings.is_some() || !self.monitor_ports.is_empty() || !self.checks.is_empty()
     }
 
     /// Completes the part of a spec that was decoded from this marker's row.
@@ -130,6 +134,7 @@ impl Marker {
             if let Some(monitor) = &mut pool.monitor {
                 monitor.enabled = !self.disabled_monitors.contains(&monitor.id);
                 monitor.protocol = self.monitor_protocols.get(&monitor.id).copied();
+                pool.check = self.checks.get(id).cloned();
             }
             for (id, member) in &mut pool.members {
                 member.weight = self.weights.get(id).copied().unwrap_or(1);

@@ -138,6 +138,11 @@ impl PortRow {
         &*self.device_owner == "network:router_gateway"
     }
 
+    /// Such as a router's or the DHCP server's.
+    pub fn is_neutrons(&self) -> bool {
+        self.device_owner.starts_with("network:")
+    }
+
     pub fn project(&self) -> &str {
         &self.project_id
     }

@@ -14,7 +14,7 @@ use super::{FLOATING_IP_GRACE, Northbound};
 use crate::format::keys;
 use crate::format::layout::RowRole;
 use crate::replica::Table;
-use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Protocol, SubnetId};
+use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Protocol, SubnetId, prober};
 
 /// Stands for a load balancer's rows at one moment. The default stands for no rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,6 +56,9 @@ pub(crate) struct Link<'a> {
     pub row: &'a RouterPortRow,
 }
 
+/// An ACL that is not ours is `None`.
+type Acls<'a> = BTreeSet<Option<&'a AclRow>>;
+
 pub(super) fn rows<T>(table: &Table<T>, uuids: impl Iterator<Item = Uuid>) -> impl Iterator<Item = (Uuid, &T)> {
     uuids.filter_map(|uuid| Some((uuid, table.get(&uuid)?)))
 }
@@ -88,7 +91,7 @@ impl Northbound {
 
     /// Whether there are ACLs for the load balancer's `allowed_cidrs`.
     pub fn has_acls(&self, id: LoadBalancerId) -> bool {
-        self.by.group_balancer.contains(id)
+        self.groups_of(id).next().is_some()
     }
 
     /// Changes whenever the load balancer's rows or checks do, and does not come back when rows are changed back.
@@ -262,11 +265,17 @@ impl Northbound {
         (!self.by.nat_external_ip.contains(floating)).then(|| *since + FLOATING_IP_GRACE)
     }
 
-    /// The names, ports and ACLs of a load balancer's port groups. An ACL that is not ours is `None`.
-    pub(crate) fn groups_of(
-        &self,
-        id: LoadBalancerId,
-    ) -> impl Iterator<Item = (&str, BTreeSet<Uuid>, BTreeSet<Option<&AclRow>>)> {
+    /// The names, ports and ACLs of the port groups for a load balancer's `allowed_cidrs`.
+    pub(crate) fn groups_of(&self, id: LoadBalancerId) -> impl Iterator<Item = (&str, BTreeSet<Uuid>, Acls<'_>)> {
+        self.all_groups_of(id).filter(move |(name, ..)| *name != prober::group_name(id))
+    }
+
+    /// The ports and ACLs of the group that lets the prober through.
+    pub(crate) fn probe_group_of(&self, id: LoadBalancerId) -> Option<(BTreeSet<Uuid>, Acls<'_>)> {
+        self.all_groups_of(id).find(|(name, ..)| *name == prober::group_name(id)).map(|(_, ports, acls)| (ports, acls))
+    }
+
+    fn all_groups_of(&self, id: LoadBalancerId) -> impl Iterator<Item = (&str, BTreeSet<Uuid>, Acls<'_>)> {
         rows(&self.tables.groups, self.by.group_balancer.get(id)).map(|(uuid, row)| {
             let acls = self.columns.group_acls.children.get(uuid).map(|acl| self.tables.acls.get(&acl)).collect();
             (row.name.as_str(), self.columns.group_ports.children.get(uuid).collect(), acls)

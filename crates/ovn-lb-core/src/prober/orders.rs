@@ -9,10 +9,12 @@ use uuid::Uuid;
 use super::model::ProberRows;
 use super::records::{Link, MEMBER, Order, Outcome, POOL, Probing, RowName, SUBNET, VERDICT, json};
 use crate::format::keys;
-use crate::northbound::rows::{AclRow, GROUP, PortRow, PortType};
+use crate::northbound::port::{PortRow, PortType};
+use crate::northbound::rows::{AclRow, GROUP};
+use crate::place::Place;
 use crate::render::Group;
 use crate::replica::About;
-use crate::{Check, LoadBalancer, LoadBalancerId, MemberId, Northbound, PortId};
+use crate::{Check, LoadBalancer, LoadBalancerId, MemberId, Northbound, Pool, PoolId, PortId};
 
 /// Above the rules of security groups, and below those of `allowed_cidrs`.
 const PRIORITY: i64 = 1100;
@@ -34,13 +36,42 @@ pub fn delete_orphaned_orders(northbound: &Northbound) -> Vec<Operation> {
 pub(crate) struct Orders {
     entries: BTreeMap<String, String>,
     links: BTreeSet<Uuid>,
+    /// Why members fail, or are not probed.
+    pub reasons: BTreeMap<MemberId, String>,
     /// The members' addresses by the prober's port and their own, which a ping lacks.
     destinations: BTreeMap<(PortId, Option<u16>), BTreeSet<IpAddr>>,
 }
 
 impl Orders {
-    /// Sends the prober to a member whose address `port` owns. Returns its verdict so far, or why it cannot go there.
+    /// Sends the prober to a member, if its pool's monitor needs that. Returns its verdict so far, or why it cannot go.
     pub fn add(
+        &mut self,
+        spec: &LoadBalancer,
+        (id, pool): (PoolId, &Pool),
+        member: MemberId,
+        place: &Place<'_>,
+        northbound: &Northbound,
+        topics: &mut Vec<About>,
+    ) -> Option<Result<Option<Outcome>, String>> {
+        let (check, timing, server) = (pool.check.as_ref()?, pool.monitor?.timing, pool.members.get(&member)?);
+        let (address, port) = (server.address.ip(), server.monitor_port.unwrap_or(server.port));
+        let found = match (place.subnet, place.port) {
+            (Some(subnet), Some((_, row))) => {
+                let order = Order { pool: id, subnet, address, port };
+                self.order(spec, (member, order, row), &Probing { check: check.clone(), timing }, northbound, topics)
+            }
+            _ => Err("no port has its address".into()),
+        };
+        let reason = match &found {
+            Ok(Some(Outcome::Failing(reason))) | Err(reason) => reason,
+            Ok(Some(Outcome::Unreachable)) => "nothing answers, and the fault may be the prober's",
+            Ok(Some(Outcome::Passing) | None) => return Some(found),
+        };
+        self.reasons.insert(member, reason.into());
+        Some(found)
+    }
+
+    fn order(
         &mut self,
         spec: &LoadBalancer,
         (member, order, port): (MemberId, Order, &PortRow),
@@ -64,13 +95,13 @@ impl Orders {
             _ if !rows.has_probers() => return Err("no octavia-ovn-prober runs".into()),
             Some(Link::Ready(link)) => link,
             Some(Link::Refused(why)) => return Err(format!("Neutron refuses the prober a port on its subnet: {why}")),
-            Some(Link::Begun) | None => return Err("the prober has no port on its subnet yet".into()),
+            Some(Link::Begun) | None => return Ok(None),
         };
         if !link.address.contains(&order.address) || port.network() != Some(link.network) {
             return Err("its address is outside its subnet".into());
         }
         topics.push(About::Port(link.id));
-        let (uuid, _) = northbound.port(link.id).ok_or("the prober's port on its subnet is missing from OVN")?;
+        let Some((uuid, _)) = northbound.port(link.id) else { return Ok(None) };
 
         self.links.insert(uuid);
         let number = (probing.check != Check::Ping).then_some(order.port);

@@ -22,6 +22,7 @@ pub(crate) use self::row::WantedRow;
 use crate::assess::Assessment;
 use crate::format::layout;
 use crate::format::marker::Marker;
+use crate::prober::Orders;
 use crate::replica::About;
 use crate::{
     Authority, Context, Duty, LoadBalancer, LoadBalancerId, MemberId, Needs, NetworkId, Object, PortId, Protocol,
@@ -38,6 +39,8 @@ pub struct Wanted {
     pub presumed: Statuses,
     /// Whether each member serves, and why.
     pub duties: BTreeMap<MemberId, Duty>,
+    /// What the prober has against a member, such as `503`, or why it does not probe it.
+    pub probe_reasons: BTreeMap<MemberId, String>,
     /// The floating IPs of each VIP.
     pub floating_ips: BTreeMap<IpAddr, BTreeSet<IpAddr>>,
     /// The switches and routers that carry the load balancer, and why.
@@ -64,6 +67,7 @@ pub struct Wanted {
     pub(crate) needs_marker: bool,
     pub(crate) rows: Vec<WantedRow>,
     pub(crate) groups: Vec<Group>,
+    pub(crate) orders: Orders,
     /// NAT rows of members that must stop being distributed, with their floating IPs.
     pub(crate) centralise: BTreeMap<Uuid, IpAddr>,
 }
@@ -88,11 +92,13 @@ impl Wanted {
 pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Needs> {
     let (settings, mut spec) = (context.settings, Cow::Borrowed(spec));
     if settings.plain_form {
-        spec.to_mut()
-            .pools
-            .values_mut()
-            .flat_map(|pool| pool.members.values_mut())
-            .for_each(|it| it.monitor_port = None);
+        for pool in spec.to_mut().pools.values_mut() {
+            pool.members.values_mut().for_each(|member| member.monitor_port = None);
+            // OVN's own probe would ask something else, and could fail members that work.
+            if let (Some(_), Some(monitor)) = (pool.check.take(), &mut pool.monitor) {
+                monitor.enabled = false;
+            }
+        }
     }
     let spec = &*spec;
     let mut assessment = Assessment::of(spec, context)?;
@@ -121,6 +127,7 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
         statuses: status::current(spec, &assessment, context),
         presumed: status::presumed(spec, &assessment, context),
         duties: assessment.members().map(|placed| (placed.id, placed.duty)).collect(),
+        probe_reasons: std::mem::take(&mut assessment.orders.reasons),
         floating_ips: floating.by_vip,
         attachments,
         conflicts: spec.protocols().into_iter().filter(conflicts).collect(),
@@ -137,6 +144,7 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
         needs_marker,
         rows,
         groups,
+        orders: assessment.orders,
         centralise: floating.centralise,
     })
 }
