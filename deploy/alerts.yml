@@ -37,6 +37,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Work has been waiting for minutes on {{ $labels.instance }}.
+      - alert: OctaviaOvnNoProber
+        expr: max(octavia_ovn_prober_subnets) > 0 and max(octavia_ovn_probers) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No octavia-ovn-prober runs, so failed members of HTTP, HTTPS, TLS-HELLO and PING monitors get traffic.
+      - alert: OctaviaOvnProberWithoutPort
+        expr: max(octavia_ovn_prober_subnets_without_port) > 0 and max(octavia_ovn_probers) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The prober has no port on {{ $value }} subnets. The leader's log says why."
       - alert: OctaviaOvnRequestsFailing
         expr: increase(octavia_ovn_requests_total{result=~"failed|given_up"}[15m]) > 3
         labels: {severity: warning}

@@ -101,6 +101,13 @@ fn metrics(state: &State) -> String {
             "Whether this agent's last search for stuck requests worked",
             status.recovery.is_some_and(|it| it.ok).into(),
         ),
+        ("probers", "Probers that are alive", status.probers.probers.len() as u64),
+        ("prober_subnets", "Subnets with members for a prober", status.probers.prober_subnets as u64),
+        (
+            "prober_subnets_without_port",
+            "Those where it has no port",
+            status.probers.prober_subnets_without_port as u64,
+        ),
         ("pending_oldest_seconds", "Longest time without progress in Octavia", seconds(&status.oldest_pending)),
     ];
     for (name, help, value) in gauges {

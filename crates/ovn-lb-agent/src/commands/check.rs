@@ -60,6 +60,8 @@ pub(crate) async fn run(config: Result<Config, ConfigError>) -> Checks {
             let read = if files.is_empty() { Err("found no octavia.conf") } else { Ok(files.join(", ")) };
             let mut checks = vec![Check::new("configuration", read, remedy)];
             checks.extend(services(&config).await);
+            let probers = status::fetch(&config.sockets.agent).await.ok().and_then(|status| status.probers.verdict());
+            checks.extend(probers.map(|outcome| Check::new("probers", outcome, "see docs/prober.md")));
             (checks, config.warnings)
         }
         Err(error) => (vec![Check::new("configuration", Err(error), remedy)], Vec::new()),

@@ -89,6 +89,9 @@ struct Member {
     status: Option<OperatingStatus>,
     serves: bool,
     reason: Duty,
+    /// What the prober has against it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    probe: Option<String>,
 }
 
 /// What a load balancer should be, and what OVN lacks of that.
@@ -178,6 +181,7 @@ impl Explanation {
                 status: status(Object::Member(*id)),
                 serves: reason.serves(),
                 reason,
+                probe: wanted.probe_reasons.get(id).cloned(),
             })
         };
         let pools = spec.pools.iter().map(|(id, pool)| {
@@ -275,6 +279,7 @@ impl Pool {
             let weight = if member.weight == 1 { String::new() } else { format!(", weight {}", member.weight) };
             let Member { id, name, address, status, reason, .. } = member;
             let id = called(id, name);
+            let reason = member.probe.as_ref().map_or(reason.to_string(), |probe| format!("{reason} ({probe})"));
             Node::leaf(format!("member {id} {address}{}{weight}, {reason}", state(true, *status)))
         });
         let text = format!("pool {}{}, {hashing}{note}", called(self.id, &self.name), state(self.enabled, self.status));

@@ -18,6 +18,7 @@ mod health;
 mod legacy;
 mod marker;
 mod more_rows;
+mod probers;
 mod properties;
 mod requests;
 mod rows;

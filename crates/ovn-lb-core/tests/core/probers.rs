@@ -1,0 +1,147 @@
+//! Monitors that need the prober: their calls, orders, ACLs and verdicts, and which prober is on duty.
+
+use std::time::Duration;
+
+use ovn_lb_core::OperatingStatus::{Error, NoMonitor, Online};
+use ovn_lb_core::api::Call;
+use ovn_lb_core::prober::{Link, LinkPort, Mac, Outcome, Prober, RowName, review_probers};
+use ovn_lb_core::*;
+use ovn_lb_testkit::{Columns, Port, id};
+use ovsdb_proto::Operation;
+use serde_json::json;
+
+use crate::calls::{model, with};
+use crate::world::*;
+
+fn http() -> LoadBalancer {
+    edited(monitored(), |spec| pool(spec).check = Some(Check::Http(HttpCheck::default())))
+}
+
+fn write(world: &mut World, operations: impl IntoIterator<Item = Operation>) {
+    world.cloud.nb.transact(&Vec::from_iter(operations)).unwrap();
+    world.sync();
+}
+
+fn start_prober(world: &mut World, chassis: &str) {
+    let prober = Prober { chassis: chassis.into(), host: chassis.into(), version: "1".into() };
+    let record = world.nb.prober_rows().record(RowName::of_chassis(chassis), &prober);
+    write(world, record);
+}
+
+/// A world with a prober that has its port on `BACK`.
+fn probed() -> World {
+    let (mut world, own) = (World::new(), port(BACK, 7));
+    start_prober(&mut world, "east");
+    world.cloud.put_port(&own);
+    let (network, address) = (NetworkId(id(BACK)), "10.0.2.7/24".parse().unwrap());
+    let link = Link::Ready(LinkPort { id: PortId(own.id), network, vlan: 7, mac: Mac([2; 6]), address });
+    let record = world.nb.prober_rows().record(RowName::Link(subnet(BACK)), &link);
+    write(&mut world, record);
+    world
+}
+
+fn statuses(wanted: &Wanted) -> [OperatingStatus; 2] {
+    [FIRST, SECOND].map(|member| wanted.statuses[&Object::Member(member)])
+}
+
+fn acls(world: &World) -> Vec<&str> {
+    world.cloud.nb.rows("ACL").map(|(_, acl)| acl.text("match")).collect()
+}
+
+#[test]
+fn verdicts_decide_who_serves_until_the_last_prober_is_gone() {
+    let (mut world, spec) = (probed(), http());
+    assert_eq!(statuses(&world.converge(&spec)), [NoMonitor, NoMonitor]);
+    assert_eq!(world.decode(), Stored::Marked(spec.clone()));
+    assert!(world.key(MARKER).unwrap().starts_with(r#"{"version":2"#));
+    assert!(world.entries("ip_port_mappings").is_empty());
+    let way = format!(r#"inport == "{}" && ip4.dst == {{10.0.2.11,10.0.2.12}} && tcp.dst == 8080"#, port(BACK, 7).id);
+    assert_eq!(acls(&world), [&way, &way]);
+
+    write(&mut world, [Outcome::write(LB, [(FIRST, &Outcome::Passing), (SECOND, &Outcome::Failing("503".into()))])]);
+    let wanted = world.converge(&spec);
+    assert_eq!((statuses(&wanted), wanted.probe_reasons[&SECOND].as_str()), ([Online, Error], "503"));
+    assert!(!world.entries("vips").concat().contains("10.0.2.12"));
+
+    write(&mut world, [RowName::of_chassis("east").delete()]);
+    assert_eq!(statuses(&world.converge(&spec)), [NoMonitor, NoMonitor]);
+    assert!(world.entries("vips").concat().contains("10.0.2.12"));
+    assert_eq!(world.nb.prober_rows().verdict(LB, SECOND), None);
+}
+
+#[test]
+fn the_prober_is_sent_only_to_the_tenants_own_servers() {
+    let strangers =
+        [Port { project: "other".into(), ..port(BACK, 12) }, port(BACK, 12).labelled("", "network:dhcp", "")];
+    for stranger in strangers {
+        let mut world = probed();
+        world.cloud.put_port(&stranger);
+        assert_eq!(world.converge(&http()).duties[&SECOND], Duty::BeyondProber);
+        assert!(world.nb.prober_rows().orders(LB).map(|(member, _)| member).eq([FIRST]));
+        assert!(!acls(&world).concat().contains("10.0.2.12"));
+    }
+}
+
+#[test]
+fn orders_and_acls_go_with_the_monitor_and_in_the_plain_form() {
+    for (spec, plain_form) in [(web(), false), (http(), true)] {
+        let mut world = probed();
+        world.converge(&http());
+        assert!(!world.nb.has_acls(LB));
+        world.settings.plain_form = plain_form;
+        world.converge(&spec);
+        assert!(acls(&world).is_empty() && world.nb.prober_rows().is_unused(subnet(BACK)));
+        assert!(world.key(MARKER).unwrap().starts_with(r#"{"version":1"#));
+    }
+}
+
+#[test]
+fn every_http_field_is_taken_from_a_create_and_an_update() {
+    let mut settings = Settings::default();
+    let old = ["type", "http_method", "url_path", "expected_codes", "http_version", "domain_name"]
+        .into_iter()
+        .zip([json!("HTTPS"), json!("HEAD"), json!("/x"), json!("200, 204"), json!(1.1), json!("web.example")])
+        .fold(model("healthmonitor"), |model, (field, value)| with(model, field, value));
+    let create = json!({"healthmonitor": old}).to_string();
+    let refusal = Call::parse("health_monitor_create", &create, settings).unwrap_err();
+    assert!(refusal.to_string().contains("octavia-ovn-prober"));
+
+    settings.has_prober = true;
+    let mut world = probed();
+    world.converge(&web());
+    let mut apply = |method, arguments: &str| {
+        let call = Call::parse(method, arguments, settings).unwrap();
+        let Decision::Proceed(intent) = decide(LB, Cause::Request(&call), Evidence::new(&world.nb, None)) else {
+            panic!("{method} is not carried out");
+        };
+        world.converge(intent.spec().unwrap());
+        intent.spec().unwrap().pools[&POOL].check.as_ref().unwrap().http().unwrap().clone()
+    };
+    let member = "10.0.2.11:80".parse().unwrap();
+    let check = apply("health_monitor_create", &create);
+    assert_eq!(check.request(member), "HEAD /x HTTP/1.1\r\nHost: web.example\r\nConnection: close\r\n\r\n");
+    assert_eq!([200, 202, 204].map(|status| check.expects(status)), [true, false, true]);
+
+    let update = json!({"old": old, "new": {"expected_codes": "200-204", "domain_name": null}});
+    let check = apply("health_monitor_update", &update.to_string());
+    assert_eq!(check.request(member), "HEAD /x HTTP/1.1\r\nHost: 10.0.2.11:80\r\nConnection: close\r\n\r\n");
+    assert_eq!([199, 202, 205].map(|status| check.expects(status)), [false, true, false]);
+}
+
+#[test]
+fn the_duty_moves_from_a_silent_prober_and_stays_there() {
+    let mut world = probed();
+    world.converge(&http());
+    let review = |world: &mut World, silence_of_east| {
+        let silence = |name| Duration::from_secs(if name == RowName::of_chassis("east") { silence_of_east } else { 0 });
+        let operations = review_probers(world.nb.prober_rows(), |name| (silence(name), true));
+        write(world, operations);
+        (world.nb.prober_rows().on_duty().unwrap().chassis, world.nb.prober_rows().probers().count())
+    };
+    assert_eq!(review(&mut world, 0), ("east".into(), 1));
+    start_prober(&mut world, "west");
+    assert_eq!(review(&mut world, 9), ("east".into(), 2));
+    assert_eq!(review(&mut world, 10), ("west".into(), 2));
+    assert_eq!(review(&mut world, 0), ("west".into(), 2));
+    assert_eq!(review(&mut world, 60), ("west".into(), 1));
+}
