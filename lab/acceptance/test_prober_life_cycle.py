@@ -1,11 +1,12 @@
 """The prober's refusals, restarts, IPv6, tenants' isolation and clean-up."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from agents import command, kill_agent, status, wait_until_idle
 from balancer import eventually, who_answers
-from cloud import ApiError, rows
+from cloud import ApiError, rows, sh
 from operations import Service, stays, tidy  # noqa: F401
 from probers import prober
 from servers import Website
@@ -68,12 +69,31 @@ def test_a_rollback_leaves_nothing_of_the_prober(cloud, site):
     with prober("lab"):
         site.lb.monitor(site.pool, type="PING")
         eventually(lambda: site.lb.operating(site.member_a), ["ONLINE"], 30)
-    subprocess.run(["lab", "kill", "driver-agent"], check=True)
+    sh("lab", "kill", "driver-agent")
     try:
         subprocess.run(["octavia-ovn-db-sync-util", "--for-rollback"], check=True, timeout=300)
         assert (prober_rows(), prober_ports(cloud), cloud.neutron("GET", "trunks")) == ([], [], [])
         assert not [group for group in rows("Port_Group") if group["name"].endswith("_probes")]
         assert who_answers(site.client, site.lb.vip) == {"a", "b"}
     finally:
-        subprocess.run(["lab", "start", "driver-agent"], check=True)
+        sh("lab", "start", "driver-agent")
         wait_until_idle()
+
+
+def test_without_the_trunk_plugin_the_refusal_names_it(cloud, site):
+    conf = Path("/etc/neutron/neutron.conf")
+    original = conf.read_text()
+
+    def restart_neutron(text):
+        conf.write_text(text)
+        sh("lab", "kill", "neutron")
+        sh("lab", "start", "neutron")
+        cloud.warm_up()
+
+    restart_neutron(original.replace(",trunk", ""))
+    try:
+        with prober("lab"), pytest.raises(ApiError, match="trunk plugin") as refusal:
+            site.lb.monitor(site.pool, **HTTP)
+        assert refusal.value.status == 501
+    finally:
+        restart_neutron(original)

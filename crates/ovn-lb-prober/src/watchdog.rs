@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use ovn_lb_core::prober::LOST_AFTER;
 use tokio::io::AsyncReadExt;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::switch::Switch;
@@ -27,6 +28,8 @@ impl Watchdog {
 
 /// The watchdog itself. It ends with the prober.
 pub async fn run(tap: String) -> Result<(), Box<dyn Error>> {
+    // Log rotation may send it to both processes.
+    let _ = signal(SignalKind::hangup())?;
     let (switch, mut pipe) = (Switch::connect(tap)?, tokio::io::stdin());
     loop {
         match timeout(LOST_AFTER, pipe.read_u8()).await {

@@ -171,7 +171,10 @@ fn entry_of(found: Comparison, options: &Options) -> Entry {
     let extras = wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra);
     entry.notes.extend(extras.map(|it| format!("it need not be attached to {:?}; --prune detaches it", it.name)));
     let impaired = wanted.impaired.iter().map(|it| format!("{it} lacks a probe port, which Neutron refuses"));
-    for failure in impaired.chain(unreported.map(|cause| format!("its statuses did not reach Octavia: {cause}"))) {
+    let mut unreported = unreported.map(|cause| format!("its statuses did not reach Octavia: {cause}"));
+    // A rollback runs while Octavia's driver agent is stopped, and only the rows matter to it.
+    entry.notes.extend(unreported.take_if(|_| options.for_rollback));
+    for failure in impaired.chain(unreported) {
         entry.outcome = Outcome::Failed;
         entry.notes.push(failure);
     }

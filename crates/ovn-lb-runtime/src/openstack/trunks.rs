@@ -63,7 +63,9 @@ fn link_name(subnet: SubnetId) -> String {
 
 impl Trunks<'_> {
     pub async fn are_offered(&self) -> Result<bool, CallError> {
-        Ok(found(self.0.get::<IgnoredAny>("extensions/trunk", "extension").await)?.is_some())
+        // The 404 for a single extension looks like a proxy's.
+        let extensions: Vec<Value> = self.0.get("extensions", "extensions").await?;
+        Ok(extensions.iter().any(|extension| extension["alias"] == "trunk"))
     }
 
     /// Anyone can give an object this name, so the project counts too.
