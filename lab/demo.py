@@ -116,7 +116,9 @@ class Demo:
             subprocess.Popen(["ip", "netns", "exec", host.namespace, *web], **quiet)
             self.change(f"member set --monitor-port 8080 servers {host.name}")
         self.change("healthmonitor delete connect")
-        self.change("healthmonitor create --type HTTP --url-path /healthz --delay 1 --timeout 1 --max-retries 1 servers")
+        self.change(
+            "healthmonitor create --type HTTP --url-path /healthz --delay 1 --timeout 1 --max-retries 1 servers"
+        )
         self.traffic(self.servers)
 
         sick, *well = self.servers

@@ -101,7 +101,9 @@ def answer(wire: socket.socket, seconds: float) -> dict[bytes, list[float]]:
 
 
 def processor_seconds(pid: int) -> float:
-    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[11:13])) / os.sysconf(
+        "SC_CLK_TCK"
+    )
 
 
 def measure(binary: str, members: int, folder: Path, started: list["subprocess.Popen[bytes]"]) -> str:

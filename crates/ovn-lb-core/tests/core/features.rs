@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ovn_lb_core::api::Refusal;
+use ovn_lb_core::Settings;
+use ovn_lb_core::api::{Call, Refusal};
 use ovn_lb_testkit::id;
 use serde_json::{Value, json};
 
-use crate::calls::{model, parse, with};
+use crate::calls::{model, with};
 
 /// Every field of Octavia's create and update requests, with a value that differs from the one in `model`.
 fn fields(kind: &str) -> BTreeMap<String, Value> {
@@ -58,12 +59,23 @@ fn documented(heading: &str) -> BTreeMap<String, String> {
     table
 }
 
+/// As in a cloud with a prober.
+fn parse(method: &str, arguments: &Value) -> Result<Call, Refusal> {
+    let mut settings = Settings::default();
+    settings.has_prober = true;
+    Call::parse(method, &arguments.to_string(), settings)
+}
+
 /// The model without the field, and with it. Octavia renames a few on their way to a driver.
 fn models(kind: &str, field: &str, value: Value) -> [Value; 2] {
     let persistent = with(model(kind), "session_persistence", json!({"type": "SOURCE_IP"}));
     match (field, field.split_once('.')) {
         ("flavor_id", _) => [model(kind), with(model(kind), "flavor", value)],
         ("request_sriov", _) => [model(kind), with(model(kind), "vnic_type", value)],
+        ("http_method" | "http_version" | "url_path" | "expected_codes" | "domain_name", _) => {
+            let http = with(model(kind), "type", json!("HTTP"));
+            [http.clone(), with(http, field, value)]
+        }
         ("session_persistence.type", _) => [model(kind), persistent],
         (_, Some((outer, inner))) => {
             let changed = with(persistent[outer].clone(), inner, value);
@@ -110,8 +122,10 @@ fn an_update_treats_a_field_as_a_create_does() {
     for (heading, kind, names) in updatable {
         let method = format!("{}_update", kind.replace("healthm", "health_m"));
         for field in names.split(' ') {
-            let update = |new| parse(&method, &json!({"old": model(kind), "new": new}));
-            let treatment = match models(kind, field, fields(kind)[field].clone()).map(update) {
+            let models = models(kind, field, fields(kind)[field].clone());
+            let old = if kind == "healthmonitor" { models[0].clone() } else { model(kind) };
+            let update = |new| parse(&method, &json!({"old": old, "new": new}));
+            let treatment = match models.map(update) {
                 [_, Err(_)] => "refused",
                 [plain, changed] if plain != changed => "honoured",
                 _ => "no meaning",
