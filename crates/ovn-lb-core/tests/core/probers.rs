@@ -54,6 +54,8 @@ fn verdicts_decide_who_serves_until_the_last_prober_is_gone() {
     assert_eq!(statuses(&world.converge(&spec)), [NoMonitor, NoMonitor]);
     assert_eq!(world.decode(), Stored::Marked(spec.clone()));
     assert!(world.key(MARKER).unwrap().starts_with(r#"{"version":2"#));
+    let stored = r#"{"type":"HTTP","method":"GET","path":"/","is_http_1_1":false,"expected_codes":"200"}"#;
+    assert!(world.key(MARKER).unwrap().contains(&format!(r#""checks":{{"{POOL}":{stored}}}"#)));
     assert!(world.entries("ip_port_mappings").is_empty());
     let way = format!(r#"inport == "{}" && ip4.dst == {{10.0.2.11,10.0.2.12}} && tcp.dst == 8080"#, port(BACK, 7).id);
     assert_eq!(acls(&world), [&way, &way]);
