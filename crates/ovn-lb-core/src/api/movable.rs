@@ -56,6 +56,6 @@ fn vet(object: &str, field: &str, value: &Value, address: Option<&str>, settings
         "listener" => parse::<ListenerFields>(alone).and_then(|it| it.vet().and(it.build().map(drop))),
         "pool" => parse::<PoolFields>(alone).and_then(|it| it.vet(settings).and(it.build().map(drop))),
         "member" => parse::<MemberFields>(alone).and_then(|it| it.vet().and(it.build().map(drop))),
-        _ => parse::<MonitorFields>(alone)?.vet(),
+        _ => parse::<MonitorFields>(alone)?.vet(settings),
     }
 }
