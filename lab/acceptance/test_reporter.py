@@ -259,10 +259,11 @@ def test_it_takes_the_agents_reports_and_survives_a_restart_of_the_database(lb):
     pids = reporter_pids()
     assert REPORTER.stat().st_mode & 0o777 == 0o600
     assert re.search(r"reports +resident reporter", run(AGENT, "status").stdout)
-    sh("mariadb", "-e", "flush engine logs")  # The lab's database loses its last second when it is killed.
+    sql("set global innodb_flush_log_at_trx_commit = 1")  # Or the lab's database loses its last second when killed.
+    rename(lb)
     restart("mysql")
+    sql("set global innodb_flush_log_at_trx_commit = 1")
     assert not forks_during(lambda: rename(lb))
-    sh("mariadb", "-e", "flush engine logs")
     sh("lab", "kill", "mysql")
     try:
         assert "database" in status()["reports"]["detail"] and route() == "status-socket"
