@@ -60,8 +60,8 @@ pub(crate) struct AssessedPool<'a> {
     pub is_reached: bool,
     /// The listener ports that get a live check.
     pub checked_ports: BTreeSet<u16>,
-    /// Set if a helper row must probe its members.
-    pub probes_elsewhere: Option<Timing>,
+    /// Whether a helper row must probe its members.
+    pub needs_probe_row: bool,
 }
 
 pub(crate) struct Assessment<'a> {
@@ -185,8 +185,8 @@ impl<'a> Assessment<'a> {
         if is_elsewhere {
             checked_ports.clear();
         }
-        let probes_elsewhere = timing.filter(|_| is_elsewhere && pool.check.is_none());
-        AssessedPool { pool, members, is_reached, checked_ports, probes_elsewhere }
+        let needs_probe_row = timing.is_some() && is_elsewhere && pool.check.is_none();
+        AssessedPool { pool, members, is_reached, checked_ports, needs_probe_row }
     }
 
     /// The Python provider leaves some listeners of a monitored pool unchecked. A new check could cut off members there.

@@ -39,7 +39,7 @@ fn sealed(mut wanted: WantedRow) -> Option<WantedRow> {
 /// Makes OVN probe the pools that have a `monitor_port`. Each pool gets a VIP port number, for its own timing.
 pub(super) fn probes(id: LoadBalancerId, assessment: &Assessment<'_>, protocol: Protocol) -> Option<WantedRow> {
     let (mut backends, mut checks, mut members) = (Backends::new(), Vec::new(), Vec::new());
-    let pools = assessment.pools.iter().filter(|(_, assessed)| assessed.probes_elsewhere.is_some());
+    let pools = assessment.pools.iter().filter(|(_, assessed)| assessed.needs_probe_row);
     for ((pool_id, AssessedPool { pool, members: all, .. }), number) in pools.zip(1..=u16::MAX) {
         let mut own = Backends::new();
         for placed in all.iter().filter(|placed| placed.is_on_duty) {
