@@ -254,8 +254,8 @@ impl Case<'_> {
             Answer::Gone if self.stored == Stored::Absent => self.removal(),
             // A repair that was killed, or a restore, can leave the rows of a deleted load balancer. A deletion takes
             // the VIP port with it, which tells that case from an Octavia that has lost its data.
-            Answer::Gone if matches!(self.stored, Stored::Marked(_)) => {
-                let port = self.stored.spec().and_then(|spec| spec.vip.port).ok_or(Skip::Gone)?;
+            Answer::Gone if !matches!(self.stored, Stored::Newer(_)) => {
+                let port = self.evidence.northbound.vip_port_of_marked_rows(self.id).ok_or(Skip::Gone)?;
                 Ok(Intent { unless_port_exists: Some(port), ..self.removal()? })
             }
             Answer::Graph(graph) if !graph.is_pending() => {

@@ -111,6 +111,13 @@ impl Northbound {
         self.rows_of(id).into_iter().flat_map(lists).collect()
     }
 
+    /// The primary VIP's port, by a row that has a marker. The marker need not be good, nor the row decodable.
+    pub(crate) fn vip_port_of_marked_rows(&self, id: LoadBalancerId) -> Option<PortId> {
+        let rows = self.rows_of(id);
+        let mut marked = rows.iter().map(|it| &it.row.external_ids).filter(|ids| ids.contains_key(keys::MARKER));
+        marked.find_map(|ids| ids.get(keys::VIP_PORT)?.parse().ok())
+    }
+
     /// The labels of a Neutron port, as its switch port has them.
     pub fn port_labels(&self, id: PortId) -> Option<PortLabels> {
         self.port(id).map(|(_, row)| row.labels())

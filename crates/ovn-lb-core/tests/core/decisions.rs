@@ -62,7 +62,7 @@ fn each_cause_meets_each_state_of_the_rows() {
         (Cause::Repair, "graph", "octavia octavia rows octavia octavia Newer"),
         (Cause::Repair, "pending", "Pending Pending Pending Pending Pending Pending"),
         (Cause::Repair, "socket", "Pending Pending Pending octavia octavia Newer"),
-        (Cause::Repair, "gone", "remove remove Gone Gone Gone Gone"),
+        (Cause::Repair, "gone", "remove remove Gone remove remove Gone"),
         (Cause::Recovery, "pending", "octavia octavia octavia octavia octavia octavia"),
         (Cause::Recovery, "socket", "RestApi RestApi RestApi RestApi RestApi RestApi"),
         (Cause::Recovery, "gone", "Gone Gone Gone Gone Gone Gone"),
@@ -105,13 +105,15 @@ fn no_event_removes_the_acls_of_rows_without_a_marker() {
 
 #[test]
 fn rows_that_octavia_does_not_know_go_only_if_the_vip_port_is_gone_too() {
-    let mut world = World::with(&web());
-    let (gone, port) = (Reading::new(world.nb.fingerprint(LB), Answer::Gone), PortId(id(1010)));
-    world.ports.insert(port, true);
-    assert_eq!(world.carry_out(Cause::Repair, Some(&gone)).err(), Some(Obstacle::VipPortRemains));
-    world.ports.insert(port, false);
-    world.carry_out(Cause::Repair, Some(&gone)).unwrap();
-    assert_eq!(world.decode(), Stored::Absent);
+    let [_, marked, _, edited, damaged, _] = worlds();
+    for mut world in [marked, edited, damaged] {
+        let (gone, port) = (Reading::new(world.nb.fingerprint(LB), Answer::Gone), PortId(id(1010)));
+        world.ports.insert(port, true);
+        assert_eq!(world.carry_out(Cause::Repair, Some(&gone)).unwrap_err(), Obstacle::VipPortRemains);
+        world.ports.insert(port, false);
+        world.carry_out(Cause::Repair, Some(&gone)).unwrap();
+        assert_eq!(world.decode(), Stored::Absent);
+    }
 }
 
 #[test]
