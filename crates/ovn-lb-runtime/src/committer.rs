@@ -43,6 +43,11 @@ impl Committer {
         outcome
     }
 
+    /// Waits until the replica has seen all that was committed before.
+    pub async fn catch_up(&self) -> Result<(), Setback> {
+        self.database.transact(Vec::new()).await.map_err(|error| Setback::Outage(format!("Northbound: {error}")))
+    }
+
     /// How many plans have failed a guard.
     pub fn failed_guards(&self) -> u64 {
         self.failed_guards.load(Ordering::Relaxed)

@@ -113,7 +113,14 @@ impl Repairer {
         match self.replicas.northbound(|northbound| decide(id, cause, Evidence::new(northbound, Some(&reading)))) {
             Decision::Proceed(intent) => {
                 let inserts = intent.spec().is_some() && reading.basis == Fingerprint::default() && !dry_run;
-                self.unconfirmed.lock().extend(inserts.then_some(id));
+                if inserts {
+                    // The replica may lag behind both its creation and its deletion, which no guard would show.
+                    self.executor.committer.catch_up().await?;
+                    if self.replicas.rows_went_after(id, asked) {
+                        return Err(Setback::Stale);
+                    }
+                    self.unconfirmed.lock().insert(id);
+                }
                 let has_https = matches!(&reading.answer, Answer::Graph(graph) if graph.has_https);
                 self.carry_out(&intent, asked, has_https, dry_run).await
             }

@@ -13,6 +13,8 @@ use tokio::time::Instant;
 
 /// Fetched subnets are forgotten beyond this number, so that deleted ones do not pile up.
 const MAX_SUBNETS: usize = 200_000;
+/// The same for load balancers whose rows have gone.
+const MAX_VANISHED: usize = 100_000;
 
 /// Hears of what may call for work. All but `rewrote` come while the replicas are locked, so that no change falls
 /// between a rendering and the note of what it read.
@@ -40,6 +42,8 @@ struct Models {
     chassis: Liveness,
     settings: Settings,
     has_loaded: bool,
+    /// When each load balancer's last row went.
+    vanished: BTreeMap<LoadBalancerId, Instant>,
 }
 
 pub struct Replicas {
@@ -82,6 +86,11 @@ impl Replicas {
     /// The state of a load balancer's rows, to be taken before Octavia is read.
     pub fn fingerprint(&self, id: LoadBalancerId) -> Fingerprint {
         self.northbound(|northbound| northbound.fingerprint(id))
+    }
+
+    /// A fingerprint cannot tell "no rows" from "no rows again".
+    pub fn rows_went_after(&self, id: LoadBalancerId, time: Instant) -> bool {
+        self.models.read().vanished.get(&id).is_some_and(|went| *went > time)
     }
 
     pub fn follow_schema(&self, schema: &Schema) {
@@ -167,6 +176,12 @@ impl Replicas {
     pub fn update_northbound(&self, updates: Updates<'_>) -> Result<(), ReplicaError> {
         let mut models = self.models.write();
         let affected = models.northbound.update(updates, self.epoch.elapsed())?;
+        let Models { northbound, vanished, .. } = &mut *models;
+        if vanished.len() >= MAX_VANISHED {
+            vanished.clear();
+        }
+        let gone = affected.edited.iter().filter(|id| !northbound.has_provider_rows(**id));
+        vanished.extend(gone.map(|id| (*id, Instant::now())));
         if !affected.restored.is_empty() {
             let count = affected.restored.len();
             tracing::warn!("Northbound was restored from a backup; {count} load balancers differ from before");

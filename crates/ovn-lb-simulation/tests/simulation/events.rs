@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, NetworkId, Object, OperatingStatus, PortId, PortLabels, ProvisioningStatus, Record};
+use ovn_lb_core::{
+    Cause, LoadBalancerId, NetworkId, Object, OperatingStatus, PortId, PortLabels, ProvisioningStatus, Record,
+};
 use ovn_lb_testkit::Columns;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::api::Order;
+use super::api::{Fate, Order};
 use super::neutron::{address, network, router, subnet};
 use super::rig::{Rig, Service, State, seconds};
 use super::store::merged;
 use ovn_lb_runtime::cleanup::VIP_PORT_GRACE;
+use ovn_lb_runtime::repair::Baseline;
+use ovn_lb_runtime::retry::Setback;
 use ovn_lb_runtime::services::{FixedIp, NewPort};
 
 const TABLE: &str = "Load_Balancer";
@@ -121,6 +125,22 @@ fn a_repair_ends_with_the_term_of_its_leader() {
         leader.set_leading(true);
         sleep(seconds(10)).await;
         assert_eq!(rows(), 1);
+    });
+}
+
+#[test]
+fn a_repair_does_not_bring_back_rows_that_came_and_went_while_octavia_was_read() {
+    Rig::stage(async |rig| {
+        let cloud = &rig.agent(2).unwrap().running.cloud;
+        let baseline = Baseline::take(&cloud.replicas);
+        let (id, ..) = rig.create(2).await;
+        let reading = baseline.reading(cloud.services.octavia.graph(id).await.unwrap().unwrap());
+        rig.request(1, id, Order::Delete(Object::LoadBalancer(id)), Fate::Committed).await.unwrap();
+        sleep(seconds(5)).await;
+
+        let outcome = cloud.repairer.repair(id, Cause::Sync, Some(reading), false).await;
+        assert!(matches!(outcome, Err(Setback::Stale)), "{outcome:?}");
+        assert_eq!(rig.lock().cloud.nb.rows(TABLE).count(), 0);
     });
 }
 
