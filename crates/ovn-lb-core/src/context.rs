@@ -156,6 +156,9 @@ pub struct Context<'a> {
     pub shown: Option<&'a Statuses>,
     /// Whether the caller has been following this load balancer, and so has seen any port go that is gone now.
     pub watched: bool,
+    /// Whether the caller acts on [`Planned::needs_second_look`](crate::Planned::needs_second_look). That spares most
+    /// requests a guard for which the server reads the whole table.
+    pub takes_second_look: bool,
     /// The operator's choices.
     pub settings: Settings,
     /// Where the spec came from.
@@ -181,6 +184,7 @@ impl<'a> Context<'a> {
             chassis: None,
             shown: None,
             watched: false,
+            takes_second_look: false,
             settings: Settings::default(),
             authority: Authority::default(),
             prune: false,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ovsdb_proto::Operation;
 
 use crate::{
-    Context, Intent, LoadBalancer, Need, NetworkId, Object, OperatingStatus, Plan, PortId, Statuses, Wanted, diff,
-    diff_attachments, diff_deletion, render, transaction,
+    Context, Intent, LoadBalancer, Need, NetworkId, Object, OperatingStatus, Plan, PortId, Statuses, Stored, Wanted,
+    decode, diff, diff_attachments, diff_deletion, render, transaction,
 };
 
 /// The result of [`plan`].
@@ -19,6 +19,9 @@ pub struct Planned {
     pub wanted: Option<Wanted>,
     /// Whether the plan must be sent. That of a request must be even if it is empty, for its guards.
     pub must_be_sent: bool,
+    /// No guard looks for a row that the Python provider has added unseen. Once the replica has seen the commit, the
+    /// rows must still be [`Stored::Marked`]; otherwise decide again. Only with [`Context::takes_second_look`].
+    pub needs_second_look: bool,
 }
 
 impl Planned {
@@ -97,7 +100,12 @@ pub fn plan(intent: &Intent, context: &Context<'_>) -> Result<Planned, Obstacle>
         }
     };
     let must_be_sent = intent.is_awaited || !plan.is_empty();
-    Ok(Planned { plan: if intent.is_awaited { plan.guard_row_set() } else { plan }, wanted, must_be_sent })
+    // We never add a serving row without changing the markers of the others, which the other guards see.
+    let is_marked = || matches!(decode(northbound, intent.id), Stored::Marked(_));
+    let has_rows = wanted.as_ref().is_some_and(|wanted| !wanted.rows.is_empty());
+    let needs_second_look = intent.is_awaited && context.takes_second_look && has_rows && is_marked();
+    let plan = if intent.is_awaited && !needs_second_look { plan.guard_row_set() } else { plan };
+    Ok(Planned { plan, wanted, must_be_sent, needs_second_look })
 }
 
 fn rendered(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Obstacle> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ovn_lb_core::{
     Fault, Finding, Intent, LoadBalancer, Locks, Need, Object, Obstacle, OperatingStatus, Planned, PortId,
-    ProbeSources, Question, Record, Statuses, SubnetId, Wanted, plan,
+    ProbeSources, Question, Record, Statuses, Stored, SubnetId, Wanted, plan,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
@@ -71,7 +71,7 @@ pub struct Executor {
 impl Executor {
     pub async fn carry_out(&self, intent: &Intent, options: Options<'_>) -> Result<Done, Setback> {
         let (mut answers, started) = (Answers::default(), Instant::now());
-        let Planned { plan, wanted, must_be_sent, .. } = loop {
+        let Planned { plan, wanted, must_be_sent, needs_second_look, .. } = loop {
             self.committer.require_northbound()?;
             match self.plan(intent, options, &answers) {
                 Ok(planned) => break planned,
@@ -88,6 +88,9 @@ impl Executor {
         if must_be_sent && !options.dry_run {
             let members = wanted.as_ref().map_or(0, |wanted| wanted.duties.len());
             self.committer.commit(plan, members, intent.is_awaited()).await?;
+            if needs_second_look && !matches!(self.replicas.stored(intent.id()), Stored::Marked(_)) {
+                return Err(Setback::Stale);
+            }
             if findings.iter().any(|finding| *finding.fault() == Fault::AclsRemoved) {
                 warn!("its ACLs had been removed and are back; some releases of Neutron's sync utility do that");
             }
@@ -135,6 +138,7 @@ impl Executor {
             context.ports = Some(&answers.ports);
             context.shown = options.shown;
             context.watched = options.watched;
+            context.takes_second_look = true;
             let planned = plan(intent, &context)?;
             if let Some(wanted) = &planned.wanted {
                 self.replicas.observer.rendered(intent.id(), wanted, &context);
@@ -178,7 +182,7 @@ fn log_member_changes(spec: &LoadBalancer, wanted: &Wanted) {
         };
         let address = std::net::SocketAddr::new(member.address.ip(), member.port);
         match (before, duty.has_failed()) {
-            (OperatingStatus::Online, true) => {
+            (OperatingStatus::Online | OperatingStatus::NoMonitor, true) => {
                 info!(loadbalancer = %spec.id, "member {id} at {address} has failed, and {duty}")
             }
             (OperatingStatus::Error, false) => {

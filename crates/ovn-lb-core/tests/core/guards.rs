@@ -1,9 +1,11 @@
 //! Plans that were made from a replica that lags.
 
 use ovn_lb_core::*;
-use ovn_lb_testkit::id;
-use ovsdb_proto::{Operation, TransactError};
+use ovn_lb_testkit::{id, row};
+use ovsdb_proto::{Datum, Operation, TransactError};
+use serde_json::json;
 
+use crate::calls::model;
 use crate::world::*;
 
 fn conflicts(world: &mut World, plan: &Plan) -> bool {
@@ -69,4 +71,24 @@ fn plans_share_a_transaction_and_one_mutation_for_each_carrier() {
     assert_eq!(operations.iter().filter(|operation| matches!(operation, Operation::Mutate { .. })).count(), 4);
     world.cloud.nb.transact(&operations).unwrap();
     assert!(specs.iter().all(|spec| world.plan(spec).is_empty()));
+}
+
+#[test]
+fn a_request_notices_a_row_that_the_python_provider_has_added_unseen() {
+    let call = crate::calls::parse("member_update", &json!({"old": model("member"), "new": {"weight": 3}})).unwrap();
+    for takes_second_look in [false, true] {
+        let mut world = World::with(&web());
+        let Decision::Proceed(intent) = decide(LB, Cause::Request(&call), Evidence::new(&world.nb, None)) else {
+            panic!("no intent")
+        };
+        let planned = plan(&intent, &edited(world.context(), |it| it.takes_second_look = takes_second_look)).unwrap();
+        assert_eq!(planned.needs_second_look, takes_second_look);
+
+        let ids = Datum::map([("enabled", "True"), ("neutron:vip", world.key("neutron:vip").unwrap())]);
+        let columns = row([("name", LB.to_string().into()), ("protocol", "udp".into()), ("external_ids", ids)]);
+        let insert = Operation::Insert { table: TABLE.into(), row: columns, uuid_name: None };
+        world.cloud.nb.transact(&[insert]).unwrap();
+        assert_eq!(conflicts(&mut world, &planned.plan), !takes_second_look);
+        assert!(world.decode().needs_octavia());
+    }
 }
