@@ -3,12 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any, Optional
+from typing import Any
 
 from octavia.api.drivers.driver_agent import driver_updater
 from octavia.db import api
-from sqlalchemy import orm
+from sqlalchemy import event, orm
 
 
 def warm_up() -> None:
@@ -23,15 +22,19 @@ def updater() -> Iterator[Callable[[Any], Any]]:
         # A new updater has a new session, so no row or snapshot outlives a message.
         octavia = driver_updater.DriverUpdater()
         octavia.db_session.bind = connection
+        event.listen(octavia.db_session, "do_orm_execute", _load_relations_when_used)
         for repository in (octavia.member_repo, octavia.health_mon_repo, octavia.pool_repo, octavia.listener_repo):
             repository.get = functools.partial(_get_for_quota, repository.model_class)
         with contextlib.closing(octavia.db_session):
             yield octavia.update_loadbalancer_status
 
 
-def _get_for_quota(model: Any, session: orm.Session, **filters: Any) -> Optional[SimpleNamespace]:
+def _load_relations_when_used(query: orm.ORMExecuteState) -> None:
+    """Octavia's models load their tags and more with every row, which takes longer than the change of status."""
+    if query.is_select:
+        query.statement = query.statement.options(orm.lazyload("*"))
+
+
+def _get_for_quota(model: Any, session: orm.Session, **filters: Any) -> Any:
     """The updater reads two fields of a deleted child, for which Octavia's `get` loads the whole load balancer."""
-    row = session.query(model).filter_by(**filters).first()
-    if row is None:
-        return None
-    return SimpleNamespace(project_id=row.project_id, provisioning_status=row.provisioning_status)
+    return session.query(model.project_id, model.provisioning_status).filter_by(**filters).first()

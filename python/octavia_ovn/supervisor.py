@@ -1,5 +1,7 @@
 """The `ovn` provider agent: keeps octavia-ovn-agent and the resident reporter running beside octavia-driver-agent."""
 
+from __future__ import annotations
+
 import contextlib
 import gc
 import logging
@@ -8,11 +10,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from oslo_config import cfg
 
 from . import binaries, command_line
+
+if TYPE_CHECKING:
+    from .reporter_keeper import Keeper
 
 LOG = logging.getLogger(__name__)
 
@@ -34,7 +39,11 @@ class _OptionalReporter:
     """The agent works without the resident reporter, so no fault of it gets past here, not even one in an import."""
 
     def __init__(self) -> None:
-        self._keeper = None
+        self._keeper: Keeper | None = None
+        self._is_set_up = False
+
+    def _set_up(self) -> None:
+        self._is_set_up = True
         try:
             from . import reporter_keeper
 
@@ -43,6 +52,8 @@ class _OptionalReporter:
             LOG.exception("Cannot set up the resident reporter; reports go to Octavia's status socket")
 
     def tend(self, private: Sequence[int]) -> None:
+        if not self._is_set_up:  # Only now, since the agent has the longer start.
+            self._set_up()
         try:
             if self._keeper is not None:
                 self._keeper.tend(private)

@@ -76,8 +76,8 @@ impl Observer for Events {
     fn reloaded(&self, Context { northbound, southbound, .. }: &Context<'_>) {
         if self.is_leading() {
             let failed = southbound.map(|southbound| southbound.failed_addresses()).unwrap_or_default();
-            let all = northbound.load_balancers_with_members_at(&failed).into_iter().chain(northbound.load_balancers());
-            self.queue.push_all(all.map(|id| (id, Job::Rescan)));
+            let urgent = northbound.load_balancers_with_members_at(&failed).into_iter().map(|id| (id, Job::Event));
+            self.queue.push_all(urgent.chain(northbound.load_balancers().into_iter().map(|id| (id, Job::Rescan))));
         }
     }
 

@@ -17,12 +17,17 @@ use crate::queue::{Lane, Work};
 
 /// Works for ever. The jobs share one task, so those that are ready together commit together.
 pub async fn work(agent: &Agent) {
-    // Apart, so that a request's next step does not wait for the turns of thousands of events.
-    let (mut requests, mut others, mut failures) =
-        (FuturesUnordered::new(), FuturesUnordered::new(), Failures::default());
+    // Apart, so that a job's next step does not wait for the turns of many that are less urgent.
+    let [mut requests, mut others, mut rescans] = std::array::from_fn(|_| FuturesUnordered::new());
+    let mut failures = Failures::default();
     loop {
         for (id, job) in agent.queue.take() {
-            if job.lane() == Lane::Request { &requests } else { &others }.push(async move {
+            let running = match job.lane() {
+                Lane::Request => &requests,
+                Lane::Recovery | Lane::Event | Lane::Repair => &others,
+                Lane::Rescan => &rescans,
+            };
+            running.push(async move {
                 (id, job.lane(), run(agent, id, job).instrument(info_span!("job", loadbalancer = %id)).await)
             });
         }
@@ -30,6 +35,7 @@ pub async fn work(agent: &Agent) {
             biased;
             Some(finished) = requests.next() => Some(finished),
             Some(finished) = others.next() => Some(finished),
+            Some(finished) = rescans.next() => Some(finished),
             () = agent.queue.changed() => None,
         };
         if let Some((id, lane, is_done)) = finished {
