@@ -9,6 +9,7 @@ use ovn_lb_core::{Northbound, Southbound};
 use ovsdb_proto::{Client, ConnectionState, Monitor, Operation, Replica, Schema, TransactError, Updates};
 
 use crate::config::Config;
+use crate::repair::Baseline;
 use crate::replicas::Replicas;
 use crate::services::Database;
 
@@ -19,12 +20,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
-struct NorthboundFeed(Arc<Replicas>);
+struct NorthboundFeed(Arc<Replicas>, fn() -> Vec<Monitor>);
 
 impl Replica for NorthboundFeed {
     fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
         self.0.follow_schema(schema);
-        Northbound::monitors()
+        (self.1)()
     }
 
     fn replace(&mut self, snapshot: Updates<'_>) -> Outcome {
@@ -81,6 +82,18 @@ pub async fn connected(client: &Client, patience: Duration) -> Result<String, St
     remote_of(client)
 }
 
+async fn northbound_loaded(client: &Client) -> Result<(), String> {
+    connected(client, PATIENCE).await.map(drop).map_err(|cause| format!("cannot read Northbound: {cause}"))
+}
+
+/// For a command: loads the load balancers' own rows alone, so that Octavia can be read while all the rest loads.
+pub async fn early_baseline(config: &Config) -> Result<Baseline, String> {
+    let replicas = Arc::new(Replicas::new(config.agent.settings, Arc::new(())));
+    let feed = NorthboundFeed(replicas.clone(), Northbound::fingerprint_monitors);
+    northbound_loaded(&Client::spawn(config.northbound.client_config(), feed)).await?;
+    Ok(Baseline::take(&replicas))
+}
+
 #[derive(Clone)]
 pub struct Ovn {
     pub northbound: Client,
@@ -89,7 +102,8 @@ pub struct Ovn {
 
 impl Ovn {
     pub fn connect(config: &Config, replicas: &Arc<Replicas>) -> Self {
-        let northbound = Client::spawn(config.northbound.client_config(), NorthboundFeed(replicas.clone()));
+        let northbound =
+            Client::spawn(config.northbound.client_config(), NorthboundFeed(replicas.clone(), Northbound::monitors));
         let southbound = Client::spawn(config.southbound.client_config(), SouthboundFeed(replicas.clone()));
         let (mut state, replicas) = (southbound.state(), replicas.clone());
         tokio::spawn(async move {
@@ -103,15 +117,12 @@ impl Ovn {
 
     /// For a command: waits for both replicas. Without Southbound it goes on, and members stay as they were.
     pub async fn loaded(&self) -> Result<(), String> {
-        let northbound = async {
-            connected(&self.northbound, PATIENCE).await.map_err(|cause| format!("cannot read Northbound: {cause}"))
-        };
         let southbound = async {
             if let Err(cause) = connected(&self.southbound, PATIENCE).await {
                 tracing::warn!("cannot read Southbound, so members' health is taken as Octavia shows it: {cause}");
             }
             Ok(())
         };
-        tokio::try_join!(northbound, southbound).map(drop)
+        tokio::try_join!(northbound_loaded(&self.northbound), southbound).map(drop)
     }
 }

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use ovn_lb_core::api::Graph;
 use ovn_lb_core::{AttachmentReason, Cause, LoadBalancerId, Skip};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::ovn::early_baseline;
 use ovn_lb_runtime::repair::{Baseline, Comparison, Repair, TimedReading};
 use ovn_lb_runtime::retry::{Setback, backoff, replanning};
 use tracing::{Instrument, info_span, warn};
@@ -34,23 +36,21 @@ pub async fn run(
 ) -> Result<(), SyncError> {
     let mut config = config.clone();
     config.agent.settings.plain_form = options.for_rollback;
-    let ((cloud, ovn), stop) = (Cloud::connect(&config, Arc::new(())), stop.shared());
-    let work = async {
-        // Only a load balancer that is named can be read without seeing the whole cloud.
-        let needs_all = options.prune || options.load_balancers.is_empty() || !options.projects.is_empty();
-        let rights = async { if needs_all { cloud.services.octavia.sees_all_projects().await } else { Ok(()) } };
-        let unproven = |error| SyncError(format!("cannot prove that Octavia shows the whole cloud: {error}"));
-        tokio::try_join!(ovn.loaded().map(|it| it.map_err(SyncError)), rights.map(|it| it.map_err(unproven)))
-    };
-    tokio::select! {
-        outcome = work => drop(outcome?),
+    let stop = stop.shared();
+    let baseline = tokio::select! {
+        baseline = early_baseline(&config) => baseline.map_err(SyncError)?,
         () = stop.clone() => return Err(interrupted()),
-    }
-    let _lock = match options.for_rollback && !options.dry_run {
-        true => Some(rollback::keep_leaders_out(&ovn.northbound).await?),
-        false => None,
     };
-    Run { cloud: &cloud, options }.all(progress, stop).await?;
+    let (cloud, ovn) = Cloud::connect(&config, Arc::new(()));
+    let mut lock = None;
+    let loading = async {
+        ovn.loaded().await.map_err(SyncError)?;
+        if options.for_rollback && !options.dry_run {
+            lock = Some(rollback::keep_leaders_out(&ovn.northbound).await?);
+        }
+        Ok(())
+    };
+    Run { cloud: &cloud, options }.all(baseline, loading, progress, stop).await?;
     if options.for_rollback && !options.dry_run {
         rollback::remove_prober_ports(&cloud.cleanup.prober_ports).await?;
     }
@@ -69,16 +69,24 @@ pub struct Run<'a> {
 type Selection<'a> = (BTreeSet<LoadBalancerId>, BoxStream<'a, (LoadBalancerId, Option<Graph>)>);
 
 impl<'a> Run<'a> {
+    /// Octavia is read after `baseline`, and already while the replicas are `loading`.
     pub async fn all(
         &self,
+        baseline: Baseline,
+        loading: impl Future<Output = Result<(), SyncError>>,
         progress: &mut dyn Progress,
         stop: impl Future<Output = ()> + Clone,
     ) -> Result<(), SyncError> {
-        let baseline = Baseline::take(&self.cloud.replicas);
+        let loaded = loading.and_then(|()| self.ask_for_dead_chassis().map(Ok)).shared();
+        let read_ahead = async {
+            let (ids, mut graphs) = self.select(loaded.clone()).await?;
+            let early: Vec<_> = graphs.by_ref().take_until(loaded.clone()).collect().await;
+            Ok((ids, stream::iter(early).chain(graphs)))
+        };
         let (ids, graphs) = tokio::select! {
             biased;
             () = stop.clone() => return Err(interrupted()),
-            (selection, ()) = async { tokio::join!(self.select(), self.ask_for_dead_chassis()) } => selection?,
+            both = try_join(loaded.clone(), read_ahead) => both?.1,
         };
         progress.expect(ids.len());
         let visits = graphs.take_until(stop.clone()).map(|(id, graph)| {
@@ -107,8 +115,13 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn select(&self) -> Result<Selection<'a>, SyncError> {
+    async fn select(&self, loaded: impl Future<Output = Result<(), SyncError>>) -> Result<Selection<'a>, SyncError> {
         let (octavia, Options { load_balancers, projects, .. }) = (&self.cloud.services.octavia, self.options);
+        // Only a load balancer that is named can be read without seeing the whole cloud.
+        if self.options.prune || load_balancers.is_empty() || !projects.is_empty() {
+            let unproven = |error| SyncError(format!("cannot prove that Octavia shows the whole cloud: {error}"));
+            octavia.sees_all_projects().await.map_err(unproven)?;
+        }
         let (mut ids, mut streams) = (BTreeSet::new(), Vec::new());
         let everything = (load_balancers.is_empty() && projects.is_empty()).then_some(None);
         for project in projects.iter().map(|project| Some(project.as_str())).chain(everything).collect::<BTreeSet<_>>()
@@ -121,6 +134,9 @@ impl<'a> Run<'a> {
             }
             ids.extend(graphs.ids);
             streams.push(graphs.stream.map(|(id, graph)| (id, graph.ok())).boxed());
+        }
+        if !load_balancers.is_empty() {
+            loaded.await?;
         }
         for &id in load_balancers {
             if ids.contains(&id) {

@@ -7,8 +7,9 @@ use std::net::IpAddr;
 use ovn_lb_core::diagnosis::{Code, Problem, Tree, unknown_to_octavia};
 use ovn_lb_core::{LoadBalancerId, OperatingStatus};
 use ovn_lb_runtime::config::Config;
-use ovn_lb_runtime::openstack::Listing;
-use ovn_lb_runtime::repair::Baseline;
+use ovn_lb_runtime::openstack::{Listing, OctaviaClient};
+use ovn_lb_runtime::ovn::early_baseline;
+use ovn_lb_runtime::services::Octavia;
 use serde::Serialize;
 
 use super::shared::{View, listed_problems, write_problem, write_table, write_unchecked};
@@ -38,15 +39,15 @@ struct Line {
 }
 
 pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: bool) -> Result<List, String> {
-    let View { cloud, inspector, unchecked, .. } = &View::load(config).await?;
-    let mut unchecked = unchecked.clone();
     // Octavia's list takes a while, so it is held only against rows that stay the same meanwhile.
-    let before = Baseline::take(&cloud.replicas).fingerprints;
+    let (before, listing) = (early_baseline(config).await?.fingerprints, Listing::new(config));
+    let octavia = OctaviaClient::new(config);
+    let listed = async { Ok(tokio::try_join!(octavia.sees_all_projects(), listing.overview(project))) };
+    let (View { cloud, inspector, unchecked, .. }, listed) = &tokio::try_join!(View::load(config), listed)?;
+    let mut unchecked = unchecked.clone();
     let is_steady = |id| before.get(&id).copied().unwrap_or_default() == cloud.replicas.fingerprint(id);
-    let listing = Listing::new(config);
-    let listed = tokio::try_join!(cloud.services.octavia.sees_all_projects(), listing.overview(project));
     let trees: Option<BTreeMap<_, _>> = match listed {
-        Ok(((), trees)) => Some(trees.into_iter().map(|tree| (tree.id(), tree)).collect()),
+        Ok(((), trees)) => Some(trees.iter().map(|tree| (tree.id(), tree)).collect()),
         Err(cause) if project.is_some() => return Err(format!("only Octavia knows the projects: {cause}")),
         Err(cause) => {
             unchecked.push(format!("names, requests and fields, as Octavia cannot be read: {cause}"));
@@ -54,7 +55,7 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
         }
     };
     let has_rows = |id| cloud.replicas.northbound(|northbound| northbound.has_provider_rows(id));
-    let tree_of = |id| trees.as_ref().and_then(|trees| trees.get(&id));
+    let tree_of = |id| trees.as_ref().and_then(|trees| trees.get(&id).copied());
     let unlisted = before.keys().copied().filter(|id| project.is_none() && tree_of(*id).is_none() && has_rows(*id));
     let ids: Vec<_> = trees.iter().flat_map(BTreeMap::keys).copied().chain(unlisted).collect();
     // Rows come and go with a request.

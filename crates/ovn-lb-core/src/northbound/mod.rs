@@ -143,6 +143,12 @@ impl Northbound {
         ]
     }
 
+    /// The part of [`monitors`](Self::monitors) that [`fingerprint`](Self::fingerprint) reads, which loads much sooner.
+    #[doc(hidden)]
+    pub fn fingerprint_monitors() -> Vec<Monitor> {
+        Self::monitors().into_iter().filter(|it| [rows::BALANCER, rows::CHECK].contains(&it.table.as_str())).collect()
+    }
+
     /// What agents and probers tell each other.
     #[doc(hidden)]
     pub fn prober_rows(&self) -> &ProberRows {

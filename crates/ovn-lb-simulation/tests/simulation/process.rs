@@ -11,10 +11,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::rig::{Rig, State, Step, seconds};
+use futures::FutureExt;
 use ovn_lb_agent::server::Admissions;
 use ovn_lb_agent::{agent, leader, worker};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::repair::Baseline;
 use ovn_lb_runtime::replicas::{Observer, Replicas};
 use ovn_lb_runtime::services::Services;
 use ovn_lb_sync::entry::{Entry, Progress, SyncError};
@@ -157,7 +159,8 @@ impl Rig {
             while cloud.services.northbound.readiness().is_err() {
                 sleep(seconds(1)).await;
             }
-            Run { cloud: &cloud, options: &options }.all(&mut entries, std::future::pending()).await
+            let (baseline, loading) = (Baseline::take(&cloud.replicas), self.pause(1000).map(Ok));
+            Run { cloud: &cloud, options: &options }.all(baseline, loading, &mut entries, std::future::pending()).await
         };
         let outcome = tokio::select! {
             biased;
