@@ -53,7 +53,7 @@ def test_several_candidates_are_listed_and_names_stay_text(cloud, tenant):
         text = run(AGENT, *argv).stdout
         assert r"shop\u{1b}[2J\n$(reboot)" in text and "\x1b" not in text
     assert run(AGENT, "explain", ours.id).stdout.startswith("no-router: ")
-    assert run(AGENT, "explain", "nobody").returncode == 1
+    assert run(AGENT, "explain", "nobody").returncode == 2
 
     (only,) = run_json(AGENT, "list", "--project", tenant.project_id)[1]["load_balancers"]
     assert (only["id"], only["name"], only["project_id"]) == (theirs.id, name, tenant.project_id)
@@ -131,7 +131,7 @@ def test_the_leader_counts_statuses_and_problems(cloud, site):
         eventually(counts, expected, 45)
 
 
-def test_a_failed_member_and_an_outage_read_plainly(site, tmp_path):
+def test_a_failed_member_and_an_outage_read_plainly(cloud, site, tmp_path):
     def lines(part):
         return [line for line in log.read_text().splitlines() if part in line]
 
@@ -143,6 +143,8 @@ def test_a_failed_member_and_an_outage_read_plainly(site, tmp_path):
         site.b.halt()
         (line,) = until(lambda: lines(f"{site.b.ip}:80")[earlier:], what="the member's line")
         assert site.lb.id in line and "probes fail" in line and not lines("out of date")
+        site.lb.member(site.pool, cloud.host("mute", site.subnet).ip, site.subnet, name="never ONLINE")
+        until(lambda: lines(f"member {site.lb.members[-1]['id']} at"), what="a line for a member that never answered")
 
         assert run(AGENT, "status", "--exit-code").returncode == 0
         before = len(lines("WARNING"))

@@ -1,13 +1,14 @@
 """Each problem that `test_diagnosis.py` leaves out: packets fail, the code says why, and its remedy cures it."""
 
 import subprocess
+import sys
 
 import pytest
 from balancer import Balancer, eventually, who_answers
 from cloud import sh, until
 from operations import Service, destroy, events_held_back, nbctl, paused, set_map, tidy  # noqa: F401
 from programs import AGENT, run, run_json, sql
-from servers import power_off
+from servers import Website, power_off
 
 
 def problems(lb):
@@ -136,15 +137,27 @@ def test_udp_with_a_persistence_timeout(cloud):
     assert second.ask(lb.vip, protocol="udp") == ["a"]
 
 
+def test_a_pool_that_counts_on_tls_to_its_members(cloud, tmp_path):
+    def fetch(scheme):
+        unverified = "context=ssl._create_unverified_context()"
+        code = f"import ssl, urllib.request as web; web.urlopen('{scheme}://{lb.vip}:80', timeout=2, {unverified})"
+        return subprocess.run(["ip", "netns", "exec", client.namespace, sys.executable, "-c", code]).returncode
+
+    (net,) = routed(cloud, "10.1.0.0/24")
+    server, client = cloud.host("a", net), cloud.host("client", net)
+    website, lb = Website(server, tmp_path, 80, tls=True), Service(cloud, net, server.ip)
+    sql(f"update pool set tls_enabled = 1 where id = '{lb.back['id']}'")  # As the Python provider accepted it.
+    eventually(lambda: fetch("https"), 0)
+    assert fetch("http") != 0
+    cure(cloud, lb, "ineffective-field", "tls_enabled", lb.back["id"])
+    website.stop()
+
+
 def test_fields_that_have_no_effect(cloud, site):
     site.lb.change("PUT", f"listeners/{site.listener['id']}", listener={"connection_limit": 1})
     cure(cloud, site.lb, "ineffective-field", "connection_limit", site.listener["id"])
 
-    # As the Python provider accepted them.
-    sql(f"update pool set tls_enabled = 1 where id = '{site.pool['id']}'")
-    assert who_answers(site.client, site.lb.vip) == {"a", "b"}  # These servers speak no TLS.
-    cure(cloud, site.lb, "ineffective-field", "tls_enabled", site.pool["id"])
-    if "vip_sg_ids" in site.lb.created:
+    if "vip_sg_ids" in site.lb.created:  # As the Python provider accepted it.
         sql(f"insert into vip_security_group values ('{site.lb.id}', '{cloud.security_group()['id']}')")
         assert who_answers(site.client, site.lb.vip) == {"a", "b"}  # That group admits nobody.
         cure(cloud, site.lb, "ineffective-field", "vip_sg_ids")
@@ -198,6 +211,8 @@ def test_a_dead_chassis_under_a_member_and_under_a_gateway(cloud):
     sh("lab", "chassis", "doomed")
     try:
         on_node = Service(cloud, first, cloud.host("a", first, chassis="doomed").serve().ip)
+        survivor = Service(cloud, first, on_node.members[0]["address"], cloud.host("c", first).serve().ip)
+        survivor.monitor(survivor.back)
         behind_gateway, elsewhere = (Service(cloud, net, cloud.host("b", net).serve().ip) for net in (second, third))
         fip = cloud.floating_ip(behind_gateway.vip_port_id)
         spared = cloud.floating_ip(elsewhere.vip_port_id)["floating_ip_address"]
@@ -217,6 +232,8 @@ def test_a_dead_chassis_under_a_member_and_under_a_gateway(cloud):
             (problem,) = problems(lb).values()
             assert problem["code"] == "chassis-down" and named in problem["message"]
             assert "doomed" in sh("sh", "-c", problem["remedy"])
+        eventually(lambda: who_answers(client, survivor.vip), {"c"}, 30)
+        assert problems(survivor) == {}
         assert (visitor.ask(spared), problems(elsewhere)) == (["b"], {})
     finally:
         sh("lab", "kill", "controller@doomed")

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 
+use crate::commands::find::UnknownHandle;
 use crate::commands::{check, explain, list, movable, status};
 use crate::daemon;
 use ovn_lb_runtime::config::{Config, ConfigArgs};
@@ -13,6 +14,8 @@ use ovn_lb_runtime::logging::{self, Stream};
 use ovn_lb_runtime::program::{Format, block_on, print, print_completions};
 
 const PROGRAM: &str = "octavia-ovn-agent";
+/// The exit status that clap gives too.
+const BAD_ARGUMENT: u8 = 2;
 
 /// The OVN provider's agent: turns Octavia's load balancers into OVN rows, and keeps them so.
 ///
@@ -93,7 +96,7 @@ pub fn main() -> ExitCode {
         Ok(false) => ExitCode::FAILURE,
         Err(cause) => {
             eprintln!("{PROGRAM}: {cause}");
-            ExitCode::FAILURE
+            if cause.is::<UnknownHandle>() { ExitCode::from(BAD_ARGUMENT) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -11,7 +11,8 @@ from typing import TypeVar
 from cloud import ApiError, Cloud, Json, as_list, rows
 
 from .model import Snapshot, expected_vips, select
-from .traffic import NAME as ANSWERING
+from .nodes import NAME as WATCHED
+from .traffic import NAME as UNTOUCHED
 
 T = TypeVar("T")
 
@@ -88,7 +89,7 @@ def false_alarms() -> list[str]:
     return report["unchecked"] + [
         f"{lb['name']}: {problem['code']}: {problem['message']}"
         for lb, problem in found
-        if lb["name"] == ANSWERING or problem["code"] not in ("no-member", "ineffective-field")
+        if lb["name"] in (UNTOUCHED, WATCHED) or problem["code"] not in ("no-member", "ineffective-field")
     ]
 
 

@@ -45,9 +45,17 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _storm(arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, link: Link) -> list[str]:
-    """Returns why the run ended early, if it did."""
-    pace = Pace(arguments.requests, arguments.faults)
+def _storm(
+    arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, link: Link
+) -> tuple[list[str], list[str]]:
+    """Returns why the run ended early, if it did, and the false alarms at its quiet points."""
+    pace, alarms = Pace(arguments.requests, arguments.faults), []
+
+    def rest() -> None:
+        audit.patiently(partial(audit.pending, Cloud()), arguments.patience)
+        audit.patiently(audit.sync_findings, arguments.patience)
+        alarms.extend(found := audit.false_alarms())
+        print(f"{time.strftime('%T')} quiet point: {len(found)} false alarms", flush=True)
 
     def attempt(work: Callable[[], None]) -> str:
         try:
@@ -58,10 +66,10 @@ def _storm(arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, l
         return ""
 
     works = [partial(client.run, pace, arguments.patience) for client in clients]
-    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets, nodes, link))
+    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets, nodes, link, rest))
     with ThreadPoolExecutor(len(works)) as threads:
         try:
-            return list(filter(None, threads.map(attempt, works)))
+            return list(filter(None, threads.map(attempt, works))), alarms
         finally:
             pace.abandon()
 
@@ -107,7 +115,7 @@ def main() -> int:
     ):
         sending = background.submit(traffic.run)
         try:
-            broke_off = _storm(arguments, clients, nodes, link)
+            broke_off, early_alarms = _storm(arguments, clients, nodes, link)
             print("waiting for recovery", flush=True)
             cloud = Cloud()  # The old one's connections died with the services.
             look = partial(audit.patiently, partial(nodes.false_statuses, cloud), arguments.patience)
@@ -118,6 +126,7 @@ def main() -> int:
         finally:
             traffic.stop.set()
         sending.result()
+    findings["false alarms"] += early_alarms
     findings["failed connections"] = traffic.failures
 
     # Only an empty cloud shows whether the probes' ports go with their last user.

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -16,6 +17,7 @@ from .pace import Pace
 
 SERVICES = ("agent", "driver-agent", "octavia", "neutron", "nb", "sb")
 TARGETS = (*SERVICES, "restore", "link", "chassis", "server")
+FAULTS_BETWEEN_RESTS = 10
 NORTHBOUND = Path("/run/lab/nb.db")
 # A few pauses outlast the time for which an agent owns a request.
 PAUSE_SECONDS = (1, 1, 2, 2, 3, 5, 8, 25)
@@ -67,15 +69,19 @@ def _cut(link: Link, seconds: float) -> None:
     link.mend()
 
 
-def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link) -> None:
+def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link, rest: Callable[[], None]) -> None:
+    """Calls `rest` now and then, while no request is sent and no service is away."""
     dice = Random(f"{seed} faults")
     kinds = [(target, kill) for target in targets for kill in (True, False)[: 1 + (target in SERVICES)]]
     plan: list[tuple[str, bool]] = []
     while len(plan) < pace.faults:
         plan += dice.sample(kinds, len(kinds))
     for number, (target, kill) in enumerate(plan[: pace.faults], 1):
-        if not pace.take_fault():
+        if not pace.wait_for_fault():
             return
+        if number % FAULTS_BETWEEN_RESTS == 0:
+            rest()
+        pace.begin_fault()
         time.sleep(dice.random())  # Lets the requests that were waiting get under way.
         seconds = dice.choice(PAUSE_SECONDS)
         what = f"kill {target}" if kill else f"pause {target} for {seconds} s"

@@ -29,13 +29,16 @@ class Pace:
             self._changed.notify_all()
             return True
 
-    def take_fault(self) -> bool:
-        """Waits until the next fault is due; False if the run was abandoned."""
+    def wait_for_fault(self) -> bool:
+        """Waits until the next fault is due, which holds requests back; False if the run was abandoned."""
         with self._changed:
             self._changed.wait_for(lambda: self._abandoned or self.sent >= self._due(self._begun))
+            return not self._abandoned
+
+    def begin_fault(self) -> None:
+        with self._changed:
             self._begun += 1
             self._changed.notify_all()
-            return not self._abandoned
 
     def abandon(self) -> None:
         with self._changed:

@@ -1,6 +1,7 @@
 //! `octavia-ovn-agent explain`: one load balancer: its problems, then a tree with the reason for everything.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -104,7 +105,7 @@ struct Picture {
     is_gone: bool,
 }
 
-pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, String> {
+pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Box<dyn Error>> {
     let (View { cloud, inspector, unchecked, .. }, listing) = (&View::load(config).await?, Listing::new(config));
     let id = find::load_balancer(cloud, &listing, handle).await?;
     let vip_ports = cloud.replicas.northbound(diagnosis::vip_ports);

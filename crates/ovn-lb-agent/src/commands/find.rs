@@ -1,5 +1,7 @@
 //! From what an operator has in hand to a load balancer's id.
 
+use std::error::Error;
+
 use ovn_lb_core::LoadBalancerId;
 use ovn_lb_core::diagnosis::{Entry, load_balancers_at};
 use ovn_lb_runtime::cloud::Cloud;
@@ -8,8 +10,17 @@ use ovn_lb_runtime::openstack::Listing;
 /// Beyond this many candidates, only ids are shown.
 const DESCRIBED: usize = 20;
 
+/// The argument is no id, and nothing has it as a name or an address either.
+#[derive(Debug, thiserror::Error)]
+#[error("no such ovn load balancer: none has the name, VIP or floating IP {0:?}")]
+pub(crate) struct UnknownHandle(String);
+
 /// `handle` is an id, a VIP, a floating IP or a name. The first three need no Octavia.
-pub(super) async fn load_balancer(cloud: &Cloud, listing: &Listing, handle: &str) -> Result<LoadBalancerId, String> {
+pub(super) async fn load_balancer(
+    cloud: &Cloud,
+    listing: &Listing,
+    handle: &str,
+) -> Result<LoadBalancerId, Box<dyn Error>> {
     if let Ok(id) = handle.parse::<LoadBalancerId>() {
         // A name may look like an id.
         let is_known = cloud.replicas.northbound(|northbound| northbound.has_provider_rows(id));
@@ -34,7 +45,7 @@ pub(super) async fn load_balancer(cloud: &Cloud, listing: &Listing, handle: &str
     match (&ids[..], handle.parse()) {
         ([only], _) => return Ok(*only),
         ([], Ok(id)) => return Ok(id),
-        ([], _) => return Err(format!("no such ovn load balancer: none has the name, VIP or floating IP {handle:?}")),
+        ([], _) => return Err(UnknownHandle(handle.into()).into()),
         _ => {}
     }
     if entries.is_empty() {
@@ -55,5 +66,6 @@ pub(super) async fn load_balancer(cloud: &Cloud, listing: &Listing, handle: &str
         "{handle:?} fits {} load balancers; give one of these ids:{}",
         ids.len(),
         ids.iter().map(line).collect::<String>()
-    ))
+    )
+    .into())
 }

@@ -2,7 +2,7 @@
 
 pub mod check;
 pub mod explain;
-mod find;
+pub(crate) mod find;
 pub mod list;
 pub mod movable;
 mod northd;

@@ -89,7 +89,7 @@ struct Case<'a> {
     surroundings: Surroundings<'a>,
     vip_network: Option<NetworkId>,
     targets: Vec<Target<'a>>,
-    /// Those that would be targets if their chassis were alive.
+    /// Those that would be targets if their chassis were alive, of listeners that have no other.
     stranded: Vec<Target<'a>>,
 }
 
@@ -129,7 +129,8 @@ impl<'a> Case<'a> {
                 targets.push(Target { id: *id, address, listener, duty, subnet: member.subnet, network, port });
             }
         }
-        let (targets, stranded) = targets.into_iter().partition(|target| target.duty.serves());
+        let (targets, mut stranded): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| target.duty.serves());
+        stranded.retain(|out| !targets.iter().any(|target| std::ptr::eq(target.listener, out.listener)));
         Self { spec, wanted, context, northbound, surroundings, vip_network, targets, stranded }
     }
 

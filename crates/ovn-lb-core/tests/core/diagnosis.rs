@@ -108,3 +108,14 @@ fn southbound_must_follow_both_a_change_and_a_removal() {
     world.converge(&spec);
     assert_eq!(codes(&mut world, &spec, None, Some(&delivery)), [Code::NotInSouthbound]);
 }
+
+#[test]
+fn an_http_monitor_hinders_a_move_only_while_no_prober_runs() {
+    let entry = |fields| serde_json::from_value(fields).unwrap();
+    let mut tree = diagnosis::Tree::new(entry(json!({"id": LB})));
+    tree.healthmonitors.push(entry(json!({"id": MONITOR, "type": "HTTP", "url_path": "/", "delay": 5})));
+    for (has_prober, expected) in [(false, &["type"][..]), (true, &[])] {
+        let found = api::hindrances(&tree, edited(Settings::default(), |it| it.has_prober = has_prober));
+        assert_eq!(found.iter().map(|it| it.field.as_str()).collect::<Vec<_>>(), expected);
+    }
+}
