@@ -37,25 +37,25 @@ def running(*command: str | Path, **environment: str) -> Iterator[psutil.Process
             process.kill()
 
 
-def serve(stack: ExitStack, folder: Path, short: str, name: str) -> Database:
+def serve(stack: ExitStack, folder: Path, short: str, name: str) -> tuple[Database, psutil.Process]:
     file, path = folder / f"{short}.db", folder / f"{short}.sock"
     schema = OVN / f"root/usr/share/ovn/ovn-{short}.ovsschema"
     subprocess.run([OVN / "bin/ovsdb-tool", "create", file, schema], check=True)
     flags = (f"--remote=punix:{path}", f"--unixctl={file}.ctl", "-voff")
-    stack.enter_context(running(OVN / "bin/ovsdb-server", file, *flags))
+    server = stack.enter_context(running(OVN / "bin/ovsdb-server", file, *flags))
     while not path.exists():
         time.sleep(0.05)
-    return Database(name, str(path))
+    return Database(name, str(path)), server
+
+
+def processor_seconds(*processes: psutil.Process) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def settle() -> None:
     """Waits until the agent and the databases are idle."""
-
-    def used() -> float:
-        return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
-
     before = -1.0
-    while (now := used()) - before > 0.03:
+    while (now := processor_seconds(*psutil.Process().children())) - before > 0.03:
         before = now
         time.sleep(1)
 
@@ -119,13 +119,14 @@ def fill(nb: Database, sb: Database, times: int) -> tuple[list[Site], Balancer, 
 
 
 def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str, float]:
-    nb, sb = serve(stack, folder, "nb", "OVN_Northbound"), serve(stack, folder, "sb", "OVN_Southbound")
+    nb, server = serve(stack, folder, "nb", "OVN_Northbound")
+    sb, _ = serve(stack, folder, "sb", "OVN_Southbound")
     octavia = Octavia(folder, stack.enter_context(socket.socket(socket.AF_UNIX)))
     sites, new, spares = fill(nb, sb, times)
     victims = (site.balancers[0].members[0] for site in sites)
     settings = {f"OS_OVN__OVN_{name.upper()}_CONNECTION": f"unix:{folder}/{name}.sock" for name in ("nb", "sb")}
     settings["OS_DRIVER_AGENT__STATUS_SOCKET_PATH"] = str(folder / "status.sock")
-    agent, agents, starts, memory = stack.enter_context(ExitStack()), [], [], []
+    agent, agents, starts, serving, memory = stack.enter_context(ExitStack()), [], [], [], []
 
     def fail(member: Member) -> None:
         sb.transact(ovn_rows.probe_results([member], "offline"))
@@ -137,7 +138,9 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
         agent.close()
         fail(victim := next(victims))
         settle()
+        used = processor_seconds(server)
         starts.append(octavia.time(start, victim, operating_status="ERROR"))
+        serving.append(processor_seconds(server) - used)
         settle()
         memory.append(agents[-1].memory_full_info().pss / 2**20)
 
@@ -148,7 +151,8 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
         add = partial(octavia.call, "member_create", member=member_model(new, spare))
         requests.append(1000 * octavia.time(add, spare, provisioning_status="ACTIVE"))
         events.append(1000 * octavia.time(partial(fail, victim), victim, operating_status="ERROR"))
-    samples = {"start, s": starts, "memory, MiB": memory, "request, ms": requests, "event, ms": events}
+    samples = {"start, s": starts, "of that in Northbound's server, s": serving, "memory, MiB": memory}
+    samples |= {"request, ms": requests, "event, ms": events}
     return {label: statistics.median(values) for label, values in samples.items()}
 
 

@@ -30,13 +30,18 @@ pub struct Cloud {
 impl Cloud {
     /// Returns at once. The connections are made, and remade, in the background.
     pub fn connect(config: &Config, observer: Arc<dyn Observer>) -> (Self, Ovn) {
+        Self::connect_with(config, observer, OctaviaClient::new(config))
+    }
+
+    /// The same, with a client that may have its token already.
+    pub fn connect_with(config: &Config, observer: Arc<dyn Observer>, octavia: OctaviaClient) -> (Self, Ovn) {
         let replicas = Arc::new(Replicas::new(config.agent.settings, observer));
         let ovn = Ovn::connect(config, &replicas);
         let services = Services {
             northbound: Arc::new(ovn.northbound.clone()),
             southbound: Some(Arc::new(ovn.southbound.clone())),
             neutron: Arc::new(NeutronClient(Service::neutron(config))),
-            octavia: Arc::new(OctaviaClient::new(config)),
+            octavia: Arc::new(octavia),
         };
         (Self::new(replicas, services), ovn)
     }

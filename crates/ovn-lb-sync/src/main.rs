@@ -14,6 +14,10 @@ use ovn_lb_sync::options::Options;
 
 use crate::report::Report;
 
+/// As in the agent, for the replica's many small values.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const PROGRAM: &str = "octavia-ovn-db-sync-util";
 const EXIT_CODES: &str = "\
 Exit codes:

@@ -12,9 +12,11 @@ use ovn_lb_core::{AttachmentReason, Cause, LoadBalancerId, Skip};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::openstack::OctaviaClient;
 use ovn_lb_runtime::ovn::early_baseline;
 use ovn_lb_runtime::repair::{Baseline, Comparison, Repair, TimedReading};
 use ovn_lb_runtime::retry::{Setback, backoff, replanning};
+use ovn_lb_runtime::services::Octavia;
 use tracing::{Instrument, info_span, warn};
 
 use crate::entry::{Entry, Outcome, Progress, SyncError};
@@ -36,12 +38,16 @@ pub async fn run(
 ) -> Result<(), SyncError> {
     let mut config = config.clone();
     config.agent.settings.plain_form = options.for_rollback;
-    let stop = stop.shared();
-    let baseline = tokio::select! {
-        baseline = early_baseline(&config) => baseline.map_err(SyncError)?,
+    let (octavia, stop) = (OctaviaClient::new(&config), stop.shared());
+    // Only a load balancer that is named can be read without seeing the whole cloud.
+    let needs_all = options.prune || options.load_balancers.is_empty() || !options.projects.is_empty();
+    let rights = async { if needs_all { octavia.sees_all_projects().await } else { Ok(()) } };
+    let unproven = |error| SyncError(format!("cannot prove that Octavia shows the whole cloud: {error}"));
+    let (baseline, ()) = tokio::select! {
+        both = try_join(early_baseline(&config).map_err(SyncError), rights.map_err(unproven)) => both?,
         () = stop.clone() => return Err(interrupted()),
     };
-    let (cloud, ovn) = Cloud::connect(&config, Arc::new(()));
+    let (cloud, ovn) = Cloud::connect_with(&config, Arc::new(()), octavia);
     let mut lock = None;
     let loading = async {
         ovn.loaded().await.map_err(SyncError)?;
@@ -117,11 +123,6 @@ impl<'a> Run<'a> {
 
     async fn select(&self, loaded: impl Future<Output = Result<(), SyncError>>) -> Result<Selection<'a>, SyncError> {
         let (octavia, Options { load_balancers, projects, .. }) = (&self.cloud.services.octavia, self.options);
-        // Only a load balancer that is named can be read without seeing the whole cloud.
-        if self.options.prune || load_balancers.is_empty() || !projects.is_empty() {
-            let unproven = |error| SyncError(format!("cannot prove that Octavia shows the whole cloud: {error}"));
-            octavia.sees_all_projects().await.map_err(unproven)?;
-        }
         let (mut ids, mut streams) = (BTreeSet::new(), Vec::new());
         let everything = (load_balancers.is_empty() && projects.is_empty()).then_some(None);
         for project in projects.iter().map(|project| Some(project.as_str())).chain(everything).collect::<BTreeSet<_>>()
