@@ -211,7 +211,7 @@ from test_reporter import Rig
 supervisor.supervise({agent!r}, lambda: False, Rig({str(rig.folder)!r}).keeper.tend)
 """
     rig.keeper.tend = lambda: None
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, list(Path(__file__).parents)[:2]))}
     with subprocess.Popen([sys.executable, "-c", program], env=env, stdout=subprocess.PIPE) as process:
         try:
             rig.greeted().hang_up()
