@@ -9,7 +9,7 @@ use ovn_lb_core::{Leftovers, LoadBalancerId, PortId, PortLabels};
 use crate::probe_ports::ProbePorts;
 use crate::prober_ports::ProberPorts;
 use crate::replicas::Replicas;
-use crate::services::{CallError, PortFilter, SECOND_OPINION, Services, delete_port, unless_refused};
+use crate::services::{CallError, Port, PortFilter, SECOND_OPINION, Services, delete_port, unless_refused};
 
 /// A VIP port is made before Octavia commits its load balancer, so only age tells an orphan.
 pub const VIP_PORT_GRACE: Duration = Duration::from_secs(600);
@@ -47,24 +47,25 @@ impl Cleanup {
         self.delete_vip_ports(id, &BTreeSet::new()).await.map(|()| true)
     }
 
+    async fn vip_ports(&self, id: LoadBalancerId, named: &BTreeSet<PortId>) -> Result<Vec<Port>, CallError> {
+        let neutron = &self.services.neutron;
+        let mut ports = neutron.ports(PortFilter::Device(&PortLabels::vip(id, 0).device_id)).await?;
+        let others: Vec<_> = named.iter().copied().filter(|id| ports.iter().all(|it| it.id != *id)).collect();
+        ports.extend(neutron.ports(PortFilter::Ids(&others)).await?);
+        Ok(ports)
+    }
+
     /// `named` are ports that the load balancer names. They are ours only if an old release made them.
     async fn delete_vip_ports(&self, id: LoadBalancerId, named: &BTreeSet<PortId>) -> Result<(), CallError> {
-        let neutron = &*self.services.neutron;
-        let mut ports = Vec::new();
-        // A Neutron that has just started leaves ports out of its lists, so Northbound is asked whether to believe it.
-        for is_last_try in [false, false, true] {
-            ports = neutron.ports(PortFilter::Device(&PortLabels::vip(id, 0).device_id)).await?;
-            let mut unlisted: Vec<_> = named.iter().copied().filter(|id| ports.iter().all(|it| it.id != *id)).collect();
-            ports.extend(neutron.ports(PortFilter::Ids(&unlisted)).await?);
-            unlisted.retain(|id| ports.iter().all(|port| port.id != *id));
-            if is_last_try || self.replicas.northbound(|it| unlisted.iter().all(|id| it.port_labels(*id).is_none())) {
-                break;
-            }
+        // A Neutron that has just started leaves ports out of its lists.
+        let mut ports = self.vip_ports(id, named).await?;
+        if ports.is_empty() || !named.iter().all(|named| ports.iter().any(|port| port.id == *named)) {
             tokio::time::sleep(SECOND_OPINION).await;
+            ports = self.vip_ports(id, named).await?;
         }
         for port in ports {
             if port.labels.is_deleted_with(id, named.contains(&port.id)) {
-                delete_port(neutron, port.id, "VIP").await?;
+                delete_port(&*self.services.neutron, port.id, "VIP").await?;
             }
         }
         Ok(())

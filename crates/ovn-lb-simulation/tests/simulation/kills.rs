@@ -106,6 +106,22 @@ fn a_create_that_is_not_committed_leaves_no_port() {
 }
 
 #[test]
+fn a_neutron_that_has_just_started_keeps_no_vip_port() {
+    for fate in [Fate::RolledBack, Fate::Committed] {
+        Rig::stage(async |rig| {
+            if let Ok(id) = create_at_fixed_address(rig, 1, fate).await {
+                sleep(seconds(5)).await;
+                rig.request(1, id, Order::Delete(Object::LoadBalancer(id)), Fate::Committed).await.unwrap();
+            }
+            assert_eq!(port_owners(rig).len(), 1);
+            rig.lock().faults.lists_nothing_until = Some(tokio::time::Instant::now() + seconds(1));
+            sleep(seconds(5)).await;
+            assert_eq!(port_owners(rig), []);
+        });
+    }
+}
+
+#[test]
 fn a_create_that_is_committed_unannounced_keeps_its_port() {
     for fate in [Fate::Misreported, Fate::DiesAfterCommit] {
         Rig::stage(async |rig| {

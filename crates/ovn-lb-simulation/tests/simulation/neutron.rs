@@ -240,6 +240,9 @@ impl Neutron for Process {
             return Ok(Vec::new());
         }
         let mut ports: Vec<Port> = self.ask_neutron(false, |state| Ok(state.ports.values().cloned().collect())).await?;
+        if self.rig.lock().faults.lists_nothing_until.is_some_and(|until| tokio::time::Instant::now() < until) {
+            ports.clear();
+        }
         ports.retain(|port| match filter {
             PortFilter::Ids(ids) => ids.contains(&port.id),
             PortFilter::Name(name) => port.labels.name == name,

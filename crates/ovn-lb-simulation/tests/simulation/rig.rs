@@ -55,6 +55,8 @@ pub struct Faults {
     pub trap: Option<Step>,
     /// Neutron makes the next port only after its client has given up.
     pub late_port: bool,
+    /// Neutron has just started, and lists no port until then.
+    pub lists_nothing_until: Option<Instant>,
     /// The next report gets no answer; it is applied if this is true.
     pub unanswered_report: Option<bool>,
     /// Octavia answers 500 to this object's records, or Neutron 409 to a new owner for this port.
