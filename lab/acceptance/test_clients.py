@@ -86,6 +86,9 @@ def test_an_example_is_applied_twice_changed_and_destroyed(cloud, tenant, tmp_pa
         assert (lb["provider"], tenant.settle(lb["id"])) == ("ovn", "ACTIVE")
         eventually(lambda: who_answers(visitor, lb["vip_address"]), {host.name for host in servers}, 30)
         assert [check["options"]["interval"] for check in rows("Load_Balancer_Health_Check")] == [str(interval)]
+        members = f"pools/{lb['pools'][0]['id']}/members"
+        # The first probes' results go into the rows too.
+        eventually(lambda: {it["operating_status"] for it in tenant.octavia("GET", members)}, {"ONLINE"}, 30)
         before = written()
         assert (client.apply(**variables), written()) == (0, before)
         return lb["id"]
