@@ -61,6 +61,8 @@ MATRIX_FILES = (
     "test_more_rows.py",
     "test_layer4.py",
     "test_networks.py",
+    "test_reporter.py",
+    "test_diagnosis.py",
     ROLLBACK,
 )
 ALSO_IN_ALL = (Run("test_health.py", Cloud("2026.2", "bookworm")), Run(TEMPEST))
