@@ -143,8 +143,8 @@ def test_a_failed_member_and_an_outage_read_plainly(cloud, site, tmp_path):
         site.b.halt()
         (line,) = until(lambda: lines(f"{site.b.ip}:80")[earlier:], what="the member's line")
         assert site.lb.id in line and "probes fail" in line and not lines("out of date")
-        site.lb.member(site.pool, cloud.host("mute", site.subnet).ip, site.subnet, name="never ONLINE")
-        until(lambda: lines(f"member {site.lb.members[-1]['id']} at"), what="a line for a member that never answered")
+        mute = site.lb.member(site.pool, cloud.host("mute", site.subnet).ip, site.subnet)
+        until(lambda: lines(f"member {mute['id']} at"), what="a line for a member that never answered")
 
         assert run(AGENT, "status", "--exit-code").returncode == 0
         before = len(lines("WARNING"))
