@@ -139,8 +139,8 @@ def test_udp_with_a_persistence_timeout(cloud):
 
 def test_a_pool_that_counts_on_tls_to_its_members(cloud, tmp_path):
     def fetch(scheme):
-        unverified = "context=ssl._create_unverified_context()"
-        code = f"import ssl, urllib.request as web; web.urlopen('{scheme}://{lb.vip}:80', timeout=2, {unverified})"
+        url, unverified = f"{scheme}://{lb.vip}:80/healthz", "ssl._create_unverified_context()"
+        code = f"import ssl, urllib.request as web; web.urlopen('{url}', timeout=2, context={unverified})"
         return subprocess.run(["ip", "netns", "exec", client.namespace, sys.executable, "-c", code]).returncode
 
     (net,) = routed(cloud, "10.1.0.0/24")
@@ -232,7 +232,7 @@ def test_a_dead_chassis_under_a_member_and_under_a_gateway(cloud):
             (problem,) = problems(lb).values()
             assert problem["code"] == "chassis-down" and named in problem["message"]
             assert "doomed" in sh("sh", "-c", problem["remedy"])
-        eventually(lambda: who_answers(client, survivor.vip), {"c"}, 30)
+        eventually(lambda: set(client.ask(survivor.vip, count=12)), {"c"}, 30)
         assert problems(survivor) == {}
         assert (visitor.ask(spared), problems(elsewhere)) == (["b"], {})
     finally:

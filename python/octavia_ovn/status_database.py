@@ -3,7 +3,8 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Optional
 
 from octavia.api.drivers.driver_agent import driver_updater
 from octavia.db import api
@@ -35,6 +36,9 @@ def _load_relations_when_used(query: orm.ORMExecuteState) -> None:
         query.statement = query.statement.options(orm.lazyload("*"))
 
 
-def _get_for_quota(model: Any, session: orm.Session, **filters: Any) -> Any:
+def _get_for_quota(model: Any, session: orm.Session, **filters: Any) -> Optional[SimpleNamespace]:
     """The updater reads two fields of a deleted child, for which Octavia's `get` loads the whole load balancer."""
-    return session.query(model.project_id, model.provisioning_status).filter_by(**filters).first()
+    row = session.query(model).filter_by(**filters).first()
+    if row is None:
+        return None
+    return SimpleNamespace(project_id=row.project_id, provisioning_status=row.provisioning_status)
