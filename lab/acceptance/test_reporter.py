@@ -60,6 +60,12 @@ def reporter_pids():
     return [int(pid) for pid in run("pgrep", "--pgroup", group, "--full", "resident reporter").stdout.split()]
 
 
+def freeze(pid):
+    """A signal reaches one thread first, and the others run on until that one has had its turn."""
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: set(sh("ps", "-L", "-o", "state=", "-p", str(pid)).split()) == {"T"}, what="every thread to stop")
+
+
 def route():
     return status().get("reports", {}).get("via")
 
@@ -247,7 +253,7 @@ def test_messages_that_wait_for_a_row_hold_up_no_other(objects):
 def test_a_message_that_it_takes_late_is_not_applied(objects):
     (pid,), before = reporter_pids(), dump()
     with connected(REPORTER) as (peer, replies):
-        os.kill(pid, signal.SIGSTOP)
+        freeze(pid)
         peer.sendall(frame(records(objects, provisioning_status="ERROR")))
         time.sleep(3.2)
         os.kill(pid, signal.SIGCONT)
@@ -278,7 +284,7 @@ def test_it_takes_the_agents_reports_and_survives_a_restart_of_the_database(lb):
 def test_reports_go_to_octavias_socket_until_it_is_replaced(lb, number):
     (pid,) = reporter_pids()
     supervisor = int(sh("ps", "-o", "ppid=", str(pid)))
-    os.kill(supervisor, signal.SIGSTOP)  # Or the replacement might come before the report.
+    freeze(supervisor)  # Or the replacement might come before the report.
     try:
         os.kill(pid, number)
         assert forks_during(lambda: rename(lb))
