@@ -66,6 +66,8 @@ def inside(provider: str) -> None:
     reaches(lambda: lb.vips()[f"{lb.vip}:81"], {f"{a.ip}:80", f"{b.ip}:80"})
     lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": False})
     reaches(lambda: who_answers(client, lb.vip), {"-"})
+    # Version 6.0.1 cannot delete members while a listener is disabled, even in rows that it made itself.
+    lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": True})
     # The Python provider reports ACTIVE between the steps of a cascade.
     cloud.octavia("DELETE", f"loadbalancers/{lb.id}?cascade=true")
     reaches(lambda: cloud.settle(lb.id), "DELETED")
