@@ -54,6 +54,14 @@ fn site(cloud: &mut Cloud, site: u64) -> Vec<LoadBalancer> {
     (0..10).map(balancer).collect()
 }
 
+/// A member's first answer changes the status that its row holds.
+fn store_first_probe(cloud: &mut Cloud, southbound: &Southbound, spec: &LoadBalancer) {
+    let northbound = Northbound::load(Updates::from_json(&cloud.nb.snapshot())).unwrap();
+    let mut context = Context::new(&northbound);
+    context.southbound = Some(southbound);
+    cloud.nb.transact(&transaction([&diff(&northbound, &render(spec, &context).unwrap())])).unwrap();
+}
+
 fn last_two(database: &mut Database) -> [String; 2] {
     database.take_updates().last_chunk().unwrap().clone()
 }
@@ -78,11 +86,12 @@ impl Fixture {
         operations.retain(|operation| !matches!(operation, Operation::Wait { .. }));
         cloud.nb.transact(&operations).unwrap();
         cloud.run_northd();
-        let snapshot = cloud.nb.snapshot();
-        let northbound = Northbound::load(Updates::from_json(&snapshot)).unwrap();
 
         cloud.probe("10.0.1.10", true);
         let southbound = Southbound::load(Updates::from_json(&cloud.sb.snapshot())).unwrap();
+        store_first_probe(&mut cloud, &southbound, &specs[0]);
+        let snapshot = cloud.nb.snapshot();
+        let northbound = Northbound::load(Updates::from_json(&snapshot)).unwrap();
         cloud.probe("10.0.1.10", false);
         cloud.probe("10.0.1.10", true);
         cloud.add_interface(id(9), &Port::new(id(3001), id(2), "192.168.0.1/24"), &[id(12)]);

@@ -119,6 +119,8 @@ PACKAGES_IN_CI = (
     _module("lab.tools.packages", "try-wheel"),
 )
 PACKAGES_IN_ALL = (
+    # One round of each benchmark at its smallest size, for the sake of its assertions.
+    _cargo("test", "--quiet", "--package=ovn-lb-benches", "--bench=scale", "--", "/1000$"),
     _module("lab.tools.programs", "promtool"),
     Job(
         "promtool", [str(TOOLS / "prometheus/usr/bin/promtool"), "test", "rules", str(ROOT / "deploy/alerts.test.yml")]
