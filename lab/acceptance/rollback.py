@@ -12,7 +12,7 @@ from upgrade import INSIDE, PATIENT, SWAP, outside, reaches
 if INSIDE:
     from balancer import who_answers
     from cloud import Cloud, rows, sh
-    from operations import Service, wait_for_agent
+    from operations import RELEASE, Service, wait_for_agent
     from programs import SYNC, run
 
 
@@ -67,7 +67,8 @@ def inside(provider: str) -> None:
     lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": False})
     reaches(lambda: who_answers(client, lb.vip), {"-"})
     # Version 6.0.1 cannot delete members while a listener is disabled, even in rows that it made itself.
-    lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": True})
+    if RELEASE == "2024.1":
+        lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": True})
     # The Python provider reports ACTIVE between the steps of a cascade.
     cloud.octavia("DELETE", f"loadbalancers/{lb.id}?cascade=true")
     reaches(lambda: cloud.settle(lb.id), "DELETED")
