@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from balancer import Balancer
 from cloud import Json, sh, until
 
 AGENT, SYNC = "octavia-ovn-agent", "octavia-ovn-db-sync-util"
@@ -26,6 +27,11 @@ def run_json(*argv: object, **env: str) -> tuple[int, Json]:
     done = run(*argv, "--format", "json", **env)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)
+
+
+def problems(lb: Balancer) -> list[str]:
+    """The codes that `explain` gives, each once."""
+    return sorted({problem["code"] for problem in run_json(AGENT, "explain", lb.id)[1]["problems"]})
 
 
 def status(**env: str) -> Json:

@@ -1,14 +1,9 @@
 """`allowed_cidrs` with real packets: other protocols and families, repairs, and security groups."""
 
 from balancer import Balancer, eventually, who_answers
-from cloud import rows, sh
-from operations import destroy, events_held_back, nbctl, sync, tidy  # noqa: F401
+from cloud import sh
+from operations import destroy, events_held_back, nbctl, ours, sync, tidy  # noqa: F401
 from programs import populated
-
-
-def ours(table):
-    found = (row for row in rows(table) if "octavia:loadbalancer" in row["external_ids"])
-    return sorted(found, key=lambda row: row["_uuid"])
 
 
 def reaches(client, address, protocol="tcp"):
@@ -51,10 +46,11 @@ def test_tcp_and_udp_in_both_families_stay_limited_through_every_repair(cloud):
         sync()
         assert_limited()
 
-    nbctl("set", "ACL", ours("ACL")[0]["_uuid"], "action=allow")
-    eventually(lambda: [acl["action"] for acl in ours("ACL")], ["drop"] * 12)
+    nbctl("set", "ACL", next(acl for acl in ours("ACL") if acl["priority"] == 30000)["_uuid"], "action=allow")
+    expected = [(1, "drop")] * 6 + [(2, "allow")] * 6 + [(30000, "drop")] * 12
+    eventually(lambda: sorted((acl["priority"], acl["action"]) for acl in ours("ACL")), expected)
     lb.delete()
-    assert ours("ACL") + ours("Port_Group") == []
+    assert ours("ACL") + ours("Port_Group") + ours("Logical_Router_Policy") + ours("QoS") == []
 
 
 def test_without_a_router_and_beside_security_groups(cloud):

@@ -1,20 +1,9 @@
 """VLAN project networks, and switches that answer ARP for ports that are down. Run on every `LAB_OPENSTACK`."""
 
-from contextlib import contextmanager
-
 from agents import LOGS, agent_configured_with, wait_until_idle
 from balancer import eventually, who_answers
 from cloud import rows
-from operations import Service, nbctl, outage, tidy  # noqa: F401
-
-
-@contextmanager
-def ports_announced():
-    nbctl("set", "NB_Global", ".", "options:ignore_lsp_down=true")
-    try:
-        yield
-    finally:
-        nbctl("set", "NB_Global", ".", "options:ignore_lsp_down=false")
+from operations import Service, nbctl, outage, ports_announced, tidy  # noqa: F401
 
 
 def test_allowed_cidrs_hold_on_vlan_networks_and_come_back_when_they_are_deleted(cloud):

@@ -70,6 +70,20 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             "routers in a second transaction, which is what that agent watches for.",
         ),
         cfg.IntOpt(
+            "max_list_entries",
+            default=640,
+            min=1,
+            help="The most entries in one list of backends, and so the most members of one IP version that a pool may "
+            "have in service. Open vSwitch 3.5 cannot describe a list of more than 681 IPv6 or 817 IPv4 entries.",
+        ),
+        cfg.IntOpt(
+            "max_acl_flows",
+            default=50000,
+            min=1,
+            help="The most flows that one listener's allowed_cidrs may cost a chassis, counted over all networks "
+            "that carry its load balancer.",
+        ),
+        cfg.IntOpt(
             "max_refused_ranges",
             default=5000,
             min=1,

@@ -1,6 +1,6 @@
 //! Feeds the core's diagnosis. It has connections of its own, so an agent that makes none pays nothing for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use ovn_lb_core::diagnosis::{self, Delivery, Filters, Problem, Surroundings, diagnose};
 use ovn_lb_core::{
-    Authority, Liveness, LoadBalancer, LoadBalancerId, Need, Object, OperatingStatus, PortId, ProbeSources,
+    Authority, Liveness, LoadBalancer, LoadBalancerId, Need, Object, OperatingStatus, PortId, ProbeSources, Query,
     ReplicaError, Stored, Wanted, render,
 };
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::{Config, OvsdbConfig};
+use ovn_lb_runtime::executor::COMMAND_PATIENCE;
 use ovn_lb_runtime::ovn::{connected, remote_of};
 use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates};
 use parking_lot::RwLock;
@@ -75,7 +76,12 @@ pub(crate) struct Examination {
     pub members: Vec<OperatingStatus>,
     pub serving: usize,
     pub problems: Vec<Problem>,
+    /// What Neutron or Octavia must say before all problems can be found.
+    pub queries: BTreeSet<Query>,
 }
+
+/// What a command says where [`Examination::queries`] stay without an answer.
+pub(crate) const OWNERS_UNCHECKED: &str = "what other projects own, as Neutron or Octavia does not say";
 
 pub(crate) type VipPorts = BTreeMap<PortId, LoadBalancerId>;
 
@@ -139,6 +145,18 @@ impl Inspector {
             all.insert(id, self.look(cloud, id, &vip_ports).await);
             tokio::task::coop::consume_budget().await;
         }
+        let mut asked = BTreeSet::new();
+        loop {
+            let queries = &all.values().flat_map(|it: &Examination| &it.queries).copied().collect() - &asked;
+            if queries.is_empty() || !cloud.directory.ask_and_wait(&queries, COMMAND_PATIENCE).await {
+                break;
+            }
+            asked.extend(queries);
+            for (id, earlier) in all.iter_mut().filter(|(_, examination)| !examination.queries.is_empty()) {
+                *earlier = self.look(cloud, *id, &vip_ports).await;
+                tokio::task::coop::consume_budget().await;
+            }
+        }
         let deadline = Instant::now() + LASTING;
         let is_in_doubt = |examination: &Examination| examination.problems.iter().any(|problem| problem.may_pass);
         while Instant::now() < deadline && all.values().any(is_in_doubt) {
@@ -172,6 +190,7 @@ impl Inspector {
             members: spec.members().filter_map(|(id, _)| wanted.statuses.get(&Object::Member(id)).copied()).collect(),
             serving: wanted.duties.values().filter(|duty| duty.serves()).count(),
             problems: self.diagnose(cloud, spec, &wanted, vip_ports),
+            queries: cloud.replicas.read(|context| diagnosis::queries(spec, &wanted, &context)),
         }
     }
 }

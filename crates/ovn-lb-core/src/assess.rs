@@ -7,10 +7,12 @@ use uuid::Uuid;
 
 use crate::format::keys::{self, MemberStatuses};
 use crate::health::{FirstProbe, Inquiry, Verdict};
+use crate::limits::is_unicast;
 use crate::northbound::StoredRow;
 use crate::place::{Mapping, Place, Placer};
 use crate::prober::Orders;
 use crate::replica::About;
+use crate::tenancy::{Asker, Truth};
 use crate::{
     Authority, Context, Duty, Listener, LoadBalancer, Member, MemberId, Need, Needs, NetworkId, Object,
     OperatingStatus, Pool, PoolId, Protocol, Timing, format, southbound,
@@ -79,6 +81,7 @@ pub(crate) struct Assessment<'a> {
     pub releases: BTreeSet<Uuid>,
     pub orders: Orders,
     pub topics: Vec<About>,
+    pub asker: Asker<'a>,
     /// The moments at which the result changes by the passing of time alone.
     pub deadlines: Vec<Duration>,
 }
@@ -92,14 +95,37 @@ impl<'a> Assessment<'a> {
         let serves_on = context.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
         let (pools, impaired, holds, releases, orders, topics, deadlines) = Default::default();
         let (vip_network, is_open) = (context.vip_network(spec), spec.enabled || serves_on);
-        let mut this =
-            Self { rows, vip_network, is_open, pools, stored, impaired, holds, releases, orders, topics, deadlines };
+        let asker = Asker::new(context.tenancy, context.now);
+        let mut this = Self {
+            rows,
+            vip_network,
+            is_open,
+            pools,
+            stored,
+            impaired,
+            holds,
+            releases,
+            orders,
+            topics,
+            asker,
+            deadlines,
+        };
+        if vip_network.is_none() {
+            this.asker.project_in_octavia(spec.id);
+        }
         let mut needs = BTreeMap::new();
         for (id, pool) in &spec.pools {
-            let mut placer = Placer { spec, context, rows: &this.rows, vip_network, topics: &mut this.topics };
+            let mut placer = Placer {
+                spec,
+                context,
+                rows: &this.rows,
+                vip_network,
+                topics: &mut this.topics,
+                asker: &mut this.asker,
+            };
             let mut members = Vec::with_capacity(pool.members.len());
             for (id, member) in &pool.members {
-                match placer.place(member, pool) {
+                match placer.place(*id, member, pool) {
                     Ok(place) => members.push(Placed {
                         id: *id,
                         member: Member { subnet: place.subnet, ..member.clone() },
@@ -127,7 +153,7 @@ impl<'a> Assessment<'a> {
 
     fn judge_pool(
         &mut self,
-        spec: &LoadBalancer,
+        spec: &'a LoadBalancer,
         id: PoolId,
         pool: &'a Pool,
         mut members: Vec<Placed<'a>>,
@@ -164,8 +190,10 @@ impl<'a> Assessment<'a> {
             for placed in members.iter_mut().filter(|placed| placed.member.backup == backups) {
                 placed.is_on_duty = on_duty && placed.member.could_serve();
                 let is_reached = is_reached && spec.has_family_of(placed.member.address.ip());
+                placed.is_withheld = !is_unicast(placed.member.address.ip());
                 (placed.duty, placed.status) = match timing {
                     _ if !placed.member.enabled => (Duty::Disabled, OperatingStatus::Offline),
+                    _ if placed.is_withheld => (Duty::Unusable, OperatingStatus::Error),
                     _ if placed.member.weight == 0 => (Duty::Draining, OperatingStatus::Draining),
                     _ if !on_duty => (Duty::StandingBy, OperatingStatus::NoMonitor),
                     _ if !is_reached => (Duty::Unreached, OperatingStatus::NoMonitor),
@@ -179,7 +207,7 @@ impl<'a> Assessment<'a> {
         }
         for is_ipv4 in [true, false].into_iter().filter(|_| timing.is_some()) {
             let mut family: Vec<_> = members.iter_mut().filter(|it| it.member.socket().is_ipv4() == is_ipv4).collect();
-            self.hold_newcomers(&mut family, pool.protocol, is_elsewhere);
+            self.hold_newcomers(spec, &mut family, pool.protocol, is_elsewhere);
             keep_the_last(&mut family);
         }
         if is_elsewhere {
@@ -264,7 +292,13 @@ impl<'a> Assessment<'a> {
     }
 
     /// A member that has not passed a probe yet gets no traffic, provided that another has.
-    fn hold_newcomers(&mut self, members: &mut [&mut Placed<'_>], protocol: Protocol, is_elsewhere: bool) {
+    fn hold_newcomers(
+        &mut self,
+        spec: &'a LoadBalancer,
+        members: &mut [&mut Placed<'_>],
+        protocol: Protocol,
+        is_elsewhere: bool,
+    ) {
         if !members.iter().any(|it| it.is_new()) || !members.iter().any(|it| it.verdict == Some(Verdict::Passing)) {
             return;
         }
@@ -273,7 +307,11 @@ impl<'a> Assessment<'a> {
             if is_elsewhere && !placed.has_failed() && !listed.contains(&placed.member.socket()) {
                 (placed.duty, placed.is_withheld) = (Duty::Waiting, true);
             } else if let (false, Some(Verdict::NotYetKnown(FirstProbe::Open(row)))) = (is_elsewhere, placed.verdict) {
-                self.holds.extend(row);
+                // The row is shared, so a hold would keep traffic from the load balancers of the server's own project.
+                let project = placed.place.port.map_or("", |(_, port)| port.project());
+                if self.asker.is_own(spec, project) == Truth::Yes {
+                    self.holds.extend(row);
+                }
             }
         }
     }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::northbound::rows::BALANCER;
-use crate::{Liveness, LoadBalancer, NetworkId, Northbound, PortId, Southbound, Statuses, SubnetId, Vip};
+use crate::northbound::rows::{BALANCER, QOS};
+use crate::tenancy::NOTHING_KNOWN;
+use crate::{
+    Limits, Liveness, LoadBalancer, NetworkId, Northbound, PortId, Southbound, Statuses, SubnetId, Tenancy, Vip,
+};
 
 /// The operator's choices, and what the live schema offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,12 +22,16 @@ pub struct Settings {
     pub attach_to_provider_networks: bool,
     /// `selection_fields` may hold `ipv6_src` and `ipv6_dst`, as from OVN 25.03.
     pub hash_ipv6: bool,
-    /// Write only what the Python provider handles: one row for each protocol, and no helper rows.
+    /// A QoS rule may set `pkt.mark`, which OVN 23.03 cannot.
+    pub can_mark: bool,
+    /// Write only what the Python provider handles: one row for each protocol, and no helper rows or policies.
     pub plain_form: bool,
+    /// In the plain form, remove the ACLs of `allowed_cidrs` too, which opens those listeners to everyone.
+    pub drops_acls: bool,
     /// Write rows and make VIP ports in the way that `ovn-bgp-agent` watches for.
     pub for_bgp_agent: bool,
-    /// The most ranges that one listener's `allowed_cidrs` may shut out. `None` stands for 5,000.
-    pub max_refused_ranges: Option<u32>,
+    /// What one list may cost.
+    pub limits: Limits,
     /// Accept the monitors that need `octavia-ovn-prober`. Calls must then be applied by [`decide`](crate::decide).
     pub has_prober: bool,
 }
@@ -33,6 +40,7 @@ impl Settings {
     /// Takes note of what Northbound's schema offers. `allows` says whether a table's column may hold a value.
     pub fn follow_schema(&mut self, allows: impl Fn(&str, &str, &str) -> bool) {
         self.hash_ipv6 = allows(BALANCER, "selection_fields", "ipv6_src");
+        self.can_mark = allows(QOS, "action", "mark");
     }
 }
 
@@ -71,8 +79,8 @@ pub enum Need {
         subnet: SubnetId,
         /// Its network.
         network: NetworkId,
-        /// The project of a member's port, for where the network's own project cannot own the probe port.
-        project: String,
+        /// The address that probes come from now, which a new port should have too.
+        address: Option<IpAddr>,
     },
 }
 
@@ -150,6 +158,8 @@ pub struct Context<'a> {
     /// Whether each network that a [`Question::Network`](crate::Question::Network) named is external. Without this
     /// map nothing is asked, and only a network with a router's gateway on it counts as external.
     pub external_networks: Option<&'a BTreeMap<NetworkId, bool>>,
+    /// Who owns what. Whatever depends on a fact that it lacks is left as it is.
+    pub tenancy: &'a Tenancy,
     /// Which chassis are dead. Without it, none is.
     pub chassis: Option<&'a Liveness>,
     /// The statuses that Octavia shows. Without them, those stored in the rows stand in.
@@ -181,6 +191,7 @@ impl<'a> Context<'a> {
             probe_sources: None,
             ports: None,
             external_networks: None,
+            tenancy: &NOTHING_KNOWN,
             chassis: None,
             shown: None,
             watched: false,
@@ -213,13 +224,24 @@ impl<'a> Context<'a> {
     /// All VIPs are on one network.
     pub(crate) fn vip_network(&self, spec: &LoadBalancer) -> Option<NetworkId> {
         let of_port = |vip: &Vip| self.northbound.port(vip.port?)?.1.network();
-        spec.vips().find_map(|vip| vip.network).or_else(|| spec.vips().find_map(of_port))
+        let in_octavia = || self.tenancy.vips_of(spec.id).iter().find_map(|vip| vip.network);
+        spec.vips().find_map(|vip| vip.network).or_else(|| spec.vips().find_map(of_port)).or_else(in_octavia)
     }
 
-    /// The port that holds a VIP's address while the VIP's own port is gone.
+    /// Whether the VIP's port still reserves its address. A tenant can delete that port, or give it another.
+    pub(crate) fn is_reserved(&self, vip: &Vip) -> bool {
+        let holds_it = |port| self.northbound.port(port).is_some_and(|(_, row)| row.ips().any(|ip| ip == vip.address));
+        vip.port.is_none_or(holds_it)
+    }
+
+    /// The port that has a VIP's address now, as its own or as a floating IP, if that is not the VIP's port.
     pub(crate) fn rival_of(&self, spec: &LoadBalancer, vip: &Vip) -> Option<PortId> {
-        vip.port.filter(|own| self.northbound.port(*own).is_none())?;
-        Some(self.northbound.port_at(self.vip_network(spec)?, vip.address)?.0)
+        if self.is_reserved(vip) {
+            return None;
+        }
+        let network = self.vip_network(spec)?;
+        let port = self.northbound.port_at(network, vip.address).map(|(id, _)| id);
+        port.or_else(|| self.northbound.port_behind(network, vip.address))
     }
 
     /// The subnet of a VIP whose range holds the address. Fails with a subnet that must be fetched.

@@ -41,21 +41,35 @@ pub enum Duty {
     ChassisSilent,
     /// It serves unprobed: its monitor needs the prober, which cannot probe it.
     BeyondProber,
+    /// It serves unprobed: it is another project's server, which OVN may not probe for this load balancer.
+    OtherProject,
+    /// Its address is no unicast address.
+    Unusable,
 }
 
 impl Duty {
     /// Whether the member gets new connections.
     pub fn serves(self) -> bool {
-        use Duty::{BeyondProber, ChassisSilent, LastResort, NoProbePort, Serving, StandingIn, Unprobed, UnprobedSctp};
         matches!(
             self,
-            Serving | StandingIn | NoProbePort | Unprobed | UnprobedSctp | LastResort | ChassisSilent | BeyondProber
+            Self::Serving
+                | Self::StandingIn
+                | Self::NoProbePort
+                | Self::Unprobed
+                | Self::UnprobedSctp
+                | Self::LastResort
+                | Self::ChassisSilent
+                | Self::BeyondProber
+                | Self::OtherProject
         )
     }
 
     /// Whether its monitor counts it as failed.
     pub fn has_failed(self) -> bool {
-        matches!(self, Self::NoPort | Self::Failing | Self::ServerOff | Self::ChassisDead | Self::LastResort)
+        matches!(
+            self,
+            Self::NoPort | Self::Failing | Self::ServerOff | Self::ChassisDead | Self::LastResort | Self::Unusable
+        )
     }
 }
 
@@ -79,6 +93,10 @@ impl fmt::Display for Duty {
             Self::LastResort => "serves although its chassis is dead or was deleted, since no other member can",
             Self::ChassisSilent => "serves unprobed: its chassis is silent, but so are most",
             Self::BeyondProber => "serves unprobed: the prober cannot probe it",
+            Self::OtherProject => {
+                "serves unprobed: it is another project's, and is closed to its subnet or monitored at another pace"
+            }
+            Self::Unusable => "does not serve: its address is no unicast address",
         })
     }
 }

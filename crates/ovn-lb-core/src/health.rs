@@ -69,7 +69,7 @@ impl Inquiry<'_, '_> {
 fn neutron_port(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
     let is_missing = inquiry.place.port.is_none_or(|(_, port)| port.disabled);
     match inquiry.place.mapping {
-        Mapping::StandIn(_) => None,
+        Mapping::StandIn(_) | Mapping::OffLimits(_) => None,
         // Where nothing probes, a missing port proves nothing.
         _ if inquiry.target.0 == Protocol::Sctp && inquiry.place.port.is_none() => None,
         _ => is_missing.then_some(Verdict::Failing(Duty::NoPort)),
@@ -152,6 +152,7 @@ fn service_monitor(inquiry: &mut Inquiry<'_, '_>) -> Option<Verdict> {
         southbound::Verdict::NotProbed if will_be_probed => Verdict::NotYetKnown(FirstProbe::Open(row)),
         southbound::Verdict::NotProbed => Verdict::CannotBeProbed(match inquiry.place.mapping {
             Mapping::NoProbePort(_) => Duty::NoProbePort,
+            Mapping::OffLimits(_) => Duty::OtherProject,
             _ => Duty::Unprobed,
         }),
     })

@@ -48,6 +48,28 @@ ids! {
     PortId;
     /// The id of a Neutron floating IP.
     FloatingIpId;
+    /// The id of a Neutron router.
+    RouterId;
+    /// The id of a Neutron security group.
+    SecurityGroupId;
+}
+
+/// The id of a Keystone project, which need not be a UUID.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ProjectId(Box<str>);
+
+impl ProjectId {
+    /// The id as Keystone spells it.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for ProjectId {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
 }
 
 /// Any object that has a status in Octavia. Children sort before their parents, as reports need them.

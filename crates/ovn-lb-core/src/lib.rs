@@ -51,10 +51,13 @@ mod format;
 mod health;
 mod ids;
 mod intent;
+mod limits;
 mod liveness;
+mod neighbour;
 mod northbound;
 mod place;
 mod plan;
+mod port_care;
 mod ports;
 #[doc(hidden)]
 pub mod prober;
@@ -65,6 +68,7 @@ mod rollback;
 mod southbound;
 mod spec;
 mod status;
+mod tenancy;
 
 pub use ipnet::IpNet;
 pub use ovsdb_proto;
@@ -82,14 +86,17 @@ pub use self::diff::{Fault, Finding, Plan, diff, diff_attachments, diff_deletion
 pub use self::duty::Duty;
 pub use self::format::{Damage, Stored, decode};
 pub use self::ids::{
-    FloatingIpId, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId,
+    FloatingIpId, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, ProjectId,
+    RouterId, SecurityGroupId, SubnetId,
 };
 pub use self::intent::{Intent, Leftovers};
+pub use self::limits::Limits;
 pub use self::liveness::Liveness;
 pub use self::northbound::{Fingerprint, Northbound};
 pub use self::plan::{Obstacle, Planned, Question, plan};
+pub use self::port_care::{PortEdit, Silence, port_edits};
 pub use self::ports::PortLabels;
-pub use self::render::{Attachment, AttachmentReason, Wanted, floating_ips_to_give_back, render};
+pub use self::render::{Attachment, AttachmentReason, KeptOff, Wanted, floating_ips_to_give_back, render};
 pub use self::replica::{Affected, ReplicaError, Topic};
 pub use self::report::{Locks, OperatingStatus, ProvisioningStatus, Record, Statuses, health_report};
 #[doc(hidden)]
@@ -99,3 +106,4 @@ pub use self::spec::{
     Algorithm, HealthMonitor, Listener, LoadBalancer, Member, MemberAddress, Persistence, Pool, Protocol, Timing, Vip,
 };
 pub use self::status::roll_up;
+pub use self::tenancy::{Doubts, Fact, Home, IngressRule, NetworkFacts, Query, SubnetFacts, Tenancy};

@@ -4,11 +4,14 @@ use std::net::IpAddr;
 
 use crate::format::keys;
 use crate::format::layout::made_up;
+use crate::limits::is_unicast;
+use crate::neighbour::Neighbour;
 use crate::northbound::StoredRow;
 use crate::northbound::port::{PortRow, PortType};
 use crate::replica::About;
 use crate::spec::same_family;
-use crate::{Context, LoadBalancer, Member, Need, NetworkId, Pool, PortId, SubnetId};
+use crate::tenancy::{Asker, Truth};
+use crate::{Context, LoadBalancer, Member, MemberId, Need, NetworkId, Pool, PortId, SubnetId};
 
 /// Under a check, OVN sends traffic only to addresses that are mapped to a port, so each one that can work is mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub(crate) enum Mapping {
     NoProbePort(Option<PortId>),
     /// It has a port, and OVN is not the one to probe it.
     LeftToProber,
+    /// It is another project's, and nothing may probe it. The port is a stand-in.
+    OffLimits(Option<PortId>),
 }
 
 impl Mapping {
@@ -30,8 +35,10 @@ impl Mapping {
     pub fn target(self, member: IpAddr) -> Option<(PortId, IpAddr)> {
         match self {
             Self::Probed(port, source) => Some((port, source)),
-            Self::StandIn(port) | Self::NoProbePort(Some(port)) => Some((port, made_up(member))),
-            Self::None | Self::NoProbePort(None) | Self::LeftToProber => None,
+            Self::StandIn(port) | Self::NoProbePort(Some(port)) | Self::OffLimits(Some(port)) => {
+                Some((port, made_up(member)))
+            }
+            Self::None | Self::NoProbePort(None) | Self::LeftToProber | Self::OffLimits(None) => None,
         }
     }
 }
@@ -39,20 +46,22 @@ impl Mapping {
 pub(crate) struct Place<'a> {
     pub subnet: Option<SubnetId>,
     pub network: Option<NetworkId>,
+    /// `None` also if it is off limits, since a status must tell nothing about such a server.
     pub port: Option<(PortId, &'a PortRow)>,
     pub mapping: Mapping,
 }
 
 pub(crate) struct Placer<'a, 'b> {
-    pub spec: &'b LoadBalancer,
+    pub spec: &'a LoadBalancer,
     pub context: &'b Context<'a>,
     pub rows: &'b [StoredRow<'a>],
     pub vip_network: Option<NetworkId>,
     pub topics: &'b mut Vec<About>,
+    pub asker: &'b mut Asker<'a>,
 }
 
 impl<'a> Placer<'a, '_> {
-    pub fn place(&mut self, member: &Member, pool: &Pool) -> Result<Place<'a>, Need> {
+    pub fn place(&mut self, id: MemberId, member: &Member, pool: &Pool) -> Result<Place<'a>, Need> {
         let (spec, context, address) = (self.spec, self.context, member.address.ip());
         let subnet = match member.subnet {
             Some(subnet) => Some(subnet),
@@ -65,21 +74,23 @@ impl<'a> Placer<'a, '_> {
         let port = network.and_then(|network| context.northbound.port_at(network, address));
         self.topics.extend(network.map(|network| About::Address(network, address)));
         let mapping = match (subnet, network) {
-            (Some(subnet), Some(network)) if pool.monitor.is_some() => {
-                self.map(pool, address, subnet, network, port)?
+            (Some(subnet), Some(network)) if pool.monitor.is_some() && is_unicast(address) => {
+                self.map(pool, id, address, subnet, network, port)?
             }
             _ => Mapping::None,
         };
+        let port = port.filter(|_| !matches!(mapping, Mapping::OffLimits(_)));
         Ok(Place { subnet, network, port, mapping })
     }
 
     fn map(
         &mut self,
         pool: &Pool,
+        member: MemberId,
         address: IpAddr,
         subnet: SubnetId,
         network: NetworkId,
-        port: Option<(PortId, &PortRow)>,
+        port: Option<(PortId, &'a PortRow)>,
     ) -> Result<Mapping, Need> {
         let northbound = self.context.northbound;
         let Some((id, row)) = port else {
@@ -92,17 +103,43 @@ impl<'a> Placer<'a, '_> {
         // A probe port beside a machine outside the cloud would take an address there for nothing.
         let is_outside = !row.is_a_servers() && row.is_up == Some(false) && northbound.is_physical(network);
         let only_reserves = row.disabled && !row.is_a_servers() && northbound.is_address_pair(network, address);
+        let is_probed_now = || northbound.prober_rows().has_order(self.spec.id, member);
+        if pool.check.is_some() {
+            // The prober's ACLs overrule security groups, and on a shared network a tenant can name anyone's address.
+            let is_own = self.asker.is_own(self.spec, row.project());
+            if !self.asker.settle(is_own, is_probed_now) {
+                return Ok(Mapping::OffLimits(None));
+            }
+        }
         if row.kind != PortType::Plain || is_outside || only_reserves {
             return Ok(self.stand_in(Some(id)).map_or(Mapping::None, Mapping::StandIn));
         }
         if pool.check.is_some() {
             return Ok(Mapping::LeftToProber);
         }
+        if !self.may_probe(id, row, address) {
+            return Ok(Mapping::OffLimits(self.stand_in(Some(id))));
+        }
         self.topics.push(About::Subnet(subnet));
-        Ok(match self.probe_source(subnet, network, address, row)?.or_else(|| self.stored_source(network, address)) {
+        Ok(match self.probe_source(subnet, network, address)?.or_else(|| self.stored_source(network, address)) {
             Some(source) => Mapping::Probed(id, source),
             None => Mapping::NoProbePort(self.stand_in(Some(id))),
         })
+    }
+
+    fn may_probe(&mut self, id: PortId, port: &'a PortRow, address: IpAddr) -> bool {
+        let is_probed = || {
+            let mut targets = self.rows.iter().filter_map(|it| it.row.ip_port_mappings.get(&keys::host(address)));
+            targets.any(|target| keys::mapped_port(target) == Some(id))
+        };
+        let mut truth = self.asker.is_own(self.spec, port.project());
+        // While the project is unknown, what is probed stays so in any case.
+        if truth == Truth::No || (truth == Truth::Unknown && !is_probed()) {
+            let (spec, northbound) = (self.spec, self.context.northbound);
+            let neighbour = Neighbour { spec, northbound, id, port, address, is_probed: is_probed() };
+            truth = truth.or(neighbour.may_be_probed(self.asker, self.topics));
+        }
+        self.asker.settle(truth, is_probed)
     }
 
     /// An enabled port that is never probed at the member's address. A VIP's lasts as long as the load balancer.
@@ -115,20 +152,14 @@ impl<'a> Placer<'a, '_> {
         Some(port)
     }
 
-    fn probe_source(
-        &self,
-        subnet: SubnetId,
-        network: NetworkId,
-        address: IpAddr,
-        port: &PortRow,
-    ) -> Result<Option<IpAddr>, Need> {
+    fn probe_source(&mut self, subnet: SubnetId, network: NetworkId, address: IpAddr) -> Result<Option<IpAddr>, Need> {
         let source = match self.context.northbound.probe_port(subnet, network) {
             // On a network with SLAAC subnets, Neutron gives the port an address in each of them too.
             Some(probe) => probe.ips().filter(|ip| same_family(*ip, address)).min_by_key(|ip| distance(*ip, address)),
-            None => {
-                let need = || Need::ProbePort { subnet, network, project: port.project().into() };
-                *self.context.probe_sources.and_then(|sources| sources.get(&subnet)).ok_or_else(need)?
-            }
+            None => match self.context.probe_sources.and_then(|sources| sources.get(&subnet)) {
+                Some(source) => *source,
+                None => return Err(Need::ProbePort { subnet, network, address: self.stored_source(network, address) }),
+            },
         };
         Ok(source.filter(|source| same_family(*source, address)))
     }

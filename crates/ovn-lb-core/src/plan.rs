@@ -91,7 +91,7 @@ pub fn plan(intent: &Intent, context: &Context<'_>) -> Result<Planned, Obstacle>
             }
             let shown = context.shown.or(intent.shown.as_ref().filter(|_| !intent.is_awaited));
             let context = Context { authority: intent.authority, prune: intent.prune, shown, ..*context };
-            let wanted = match rival.filter(|_| is_gone) {
+            let wanted = match rival.filter(|_| is_gone || unseen.is_none()) {
                 Some(rival) => displaced(spec, rival, &context)?,
                 None => rendered(spec, &context)?,
             };
@@ -122,7 +122,7 @@ fn displaced(spec: &LoadBalancer, rival: PortId, context: &Context<'_>) -> Resul
     let mut unmonitored = spec.clone();
     unmonitored.pools.values_mut().for_each(|pool| pool.monitor = None);
     let mut wanted = rendered(&unmonitored, context)?;
-    (wanted.rows, wanted.groups, wanted.centralise, wanted.attachments) = Default::default();
+    (wanted.rows, wanted.groups, wanted.gates, wanted.centralise, wanted.attachments) = Default::default();
     for (object, status) in &mut wanted.statuses {
         if !matches!(object, Object::Member(_)) && *status == OperatingStatus::Online {
             *status = OperatingStatus::Error;

@@ -47,6 +47,17 @@ impl PortLabels {
         vip_balancer(&self.device_owner, &self.device_id)
     }
 
+    /// The same for a port that was left without an owner.
+    pub fn ownerless_vip_of(&self) -> Option<LoadBalancerId> {
+        ownerless_vip_balancer(&self.name, &self.device_owner, &self.device_id)
+    }
+
+    /// The same labels without an owner. Neutron then gives a VIP's port no addresses in OVN.
+    #[must_use]
+    pub fn ownerless(self) -> Self {
+        Self { device_owner: String::new(), ..self }
+    }
+
     /// Whether the port has the name of a VIP port of that load balancer.
     #[doc(hidden)]
     pub fn is_named_for(&self, id: LoadBalancerId) -> bool {
@@ -83,6 +94,12 @@ impl PortLabels {
 
 pub(crate) fn vip_balancer(device_owner: &str, device_id: &str) -> Option<LoadBalancerId> {
     device_id.strip_prefix("lb-").filter(|_| device_owner == VIP_OWNER)?.parse().ok()
+}
+
+/// The load balancer of a VIP port that was left without an owner.
+pub(crate) fn ownerless_vip_balancer(name: &str, device_owner: &str, device_id: &str) -> Option<LoadBalancerId> {
+    let id = device_id.strip_prefix("lb-")?;
+    (device_owner.is_empty() && name.starts_with(VIP_PREFIX) && name.ends_with(id)).then(|| id.parse().ok())?
 }
 
 pub(crate) fn probed_subnet(name: &str, device_owner: &str, device_id: &str) -> Option<SubnetId> {

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use ovsdb_proto::{Atom, Datum, ParseError, RowUpdate, Updates};
 use uuid::Uuid;
 
-use crate::{LoadBalancerId, NetworkId, PortId, SubnetId};
+use crate::{LoadBalancerId, NetworkId, PortId, Query, SubnetId};
 
 /// An update could not be applied. The model must be loaded again.
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +52,12 @@ pub(crate) enum About {
     AddressPairs(NetworkId),
     /// The chassis on the host whose name has this hash.
     Host(u64),
+    /// An answer of Neutron's or Octavia's.
+    Fact(Query),
+    /// Another load balancer's ACLs and policies.
+    Access(LoadBalancerId),
+    /// The rows that have a port probed.
+    MonitorsOf(PortId),
 }
 
 /// What an update touched.
@@ -174,6 +180,10 @@ impl<K: Ord + Copy> Index<K> {
 
     pub fn contains(&self, key: K) -> bool {
         self.get(key).next().is_some()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Uuid> {
+        self.0.iter().map(|(_, row)| *row)
     }
 
     /// Each key once for each of its rows.

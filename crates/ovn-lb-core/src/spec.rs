@@ -8,7 +8,9 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, SubnetId};
+use crate::{
+    Check, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, ProjectId, SubnetId,
+};
 
 /// A load balancer with everything under it: the spec from which rows and statuses are derived.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +18,9 @@ use crate::{Check, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, O
 pub struct LoadBalancer {
     /// Octavia's id.
     pub id: LoadBalancerId,
+    /// Its project, by Octavia's word. Where rows do not hold it, it is asked for when something depends on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectId>,
     /// The administrative state.
     pub enabled: bool,
     /// The primary VIP.
@@ -32,7 +37,7 @@ impl LoadBalancer {
     /// An enabled load balancer without children.
     pub fn new(id: LoadBalancerId, vip: Vip) -> Self {
         let (additional_vips, listeners, pools) = Default::default();
-        Self { id, enabled: true, vip, additional_vips, listeners, pools }
+        Self { id, project: None, enabled: true, vip, additional_vips, listeners, pools }
     }
 
     /// All VIPs, the primary first.

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
-use crate::engine::{Engine, Target};
+use crate::engine::{Engine, Location, Target};
 use crate::switch::Switch;
 use crate::tap::Tap;
 use crate::watchdog::Watchdog;
@@ -206,11 +206,16 @@ impl Daemon {
 
 fn targets(rows: &ProberRows, id: LoadBalancerId) -> BTreeMap<MemberId, Target> {
     let pools: BTreeMap<_, _> = rows.pools(id).map(|(pool, probing)| (pool, Arc::new(probing))).collect();
-    let mut links = BTreeMap::new();
+    let (own_host, mut links) = (rows.on_duty().map(|prober| prober.host), BTreeMap::new());
     let targets = rows.orders(id).filter_map(|(member, order)| {
         let link = (*links.entry(order.subnet).or_insert_with(|| rows.link_port(order.subnet)))?;
         let (address, probing) = (SocketAddr::new(order.address, order.port), pools.get(&order.pool)?.clone());
-        Some((member, Target { link, address, probing, stored: rows.verdict(id, member) }))
+        let location = match order.host {
+            _ if order.is_down => Location::Down,
+            host if host.is_some() && host == own_host => Location::Local,
+            host => Location::Remote(host),
+        };
+        Some((member, Target { link, address, probing, location, stored: rows.verdict(id, member) }))
     });
     targets.collect()
 }

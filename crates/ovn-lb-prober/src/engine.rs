@@ -6,13 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::prober::{Answer, LinkPort, Mac, Outcome, Tally, is_mass_silence};
+use ovn_lb_core::prober::{Answer, Hearing, LinkPort, Mac, Outcome, Tally};
 use ovn_lb_core::{LoadBalancerId, MemberId};
 use rustls::ClientConfig;
 
 use crate::frames::{self, Content, Frame, Sink};
-pub use crate::probe::Target;
 use crate::probe::{End, Probe, Step};
+pub use crate::probe::{Location, Target};
 
 /// First probes are spread over their delay, but no longer than this.
 const SPREAD: Duration = Duration::from_secs(5);
@@ -33,7 +33,8 @@ struct Member {
     /// Its entry in `Engine::timers`.
     timer: Duration,
     last_port: u16,
-    is_silent: bool,
+    /// When its last probe ended, if that met silence.
+    last_silence: Option<Duration>,
     unresolved_since: Option<Duration>,
 }
 
@@ -57,8 +58,9 @@ pub struct Engine {
     flows: BTreeMap<Flow, MemberId>,
     timers: BTreeSet<(Duration, MemberId)>,
     changed: BTreeSet<LoadBalancerId>,
-    /// Until when the answer holds, and the answer.
-    mass_silence: (Duration, bool),
+    hearing: Hearing,
+    /// Until when the hosts of `hearing` count as current.
+    hosts_hold_until: Duration,
     tls: Arc<ClientConfig>,
 }
 
@@ -68,8 +70,18 @@ fn delay(target: &Target) -> Duration {
 
 impl Engine {
     pub fn new() -> Result<Self, rustls::Error> {
-        let (members, load_balancers, subnets, flows, timers, changed, mass_silence) = Default::default();
-        Ok(Self { members, load_balancers, subnets, flows, timers, changed, mass_silence, tls: crate::tls::config()? })
+        let (members, load_balancers, subnets, flows, timers, changed, hearing, hosts_hold_until) = Default::default();
+        Ok(Self {
+            members,
+            load_balancers,
+            subnets,
+            flows,
+            timers,
+            changed,
+            hearing,
+            hosts_hold_until,
+            tls: crate::tls::config()?,
+        })
     }
 
     pub fn clear(&mut self) {
@@ -93,9 +105,12 @@ impl Engine {
             let is_same = |Member { target: old, .. }: &Member| {
                 (old.link, old.address, &old.probing) == (target.link, target.address, &target.probing)
             };
-            if !self.members.get(&member).is_some_and(is_same) {
-                self.remove(member);
-                self.add(id, member, target, now);
+            match self.members.get_mut(&member).filter(|known| is_same(known)) {
+                Some(known) => known.target.location = target.location,
+                None => {
+                    self.remove(member);
+                    self.add(id, member, target, now);
+                }
             }
         }
     }
@@ -116,7 +131,7 @@ impl Engine {
             next_probe: timer,
             timer,
             last_port: (dice >> 16) as u16,
-            is_silent: false,
+            last_silence: None,
             unresolved_since: None,
         };
         self.members.insert(id, member);
@@ -226,18 +241,31 @@ impl Engine {
 
     fn finish(&mut self, id: MemberId, end: End, now: Duration) {
         let is_answered = matches!(end, End::Answered(_));
-        let is_mass_silence = !is_answered && self.is_mass_silence(now);
+        if !is_answered {
+            self.take_stock(now);
+        }
         let Some(member) = self.members.get_mut(&id) else { return };
         let probe = member.probe.take();
         self.flows.remove(&member.flow(member.last_port));
-        (member.mac, member.is_silent) =
-            (probe.as_ref().and_then(|probe| probe.mac).filter(|_| is_answered), !is_answered);
+        member.mac = probe.as_ref().and_then(|probe| probe.mac).filter(|_| is_answered);
+        // An answer at the very start of a first silent probe may be from before the tunnels failed.
+        let halfway = probe.as_ref().map_or(now, |probe| (probe.started + now) / 2);
+        let silent_since = member.last_silence.unwrap_or(halfway);
+        member.last_silence = (!is_answered).then_some(now);
+        let is_doubted = match &member.target.location {
+            Location::Remote(_) if is_answered => {
+                self.hearing.note_answer(now);
+                false
+            }
+            Location::Remote(host) => self.hearing.doubts(host.as_deref(), silent_since),
+            Location::Local | Location::Down => false,
+        };
         let since = member.unresolved_since.or(probe.map(|probe| probe.started));
         member.unresolved_since = since.filter(|_| matches!(end, End::Unresolved));
         let heard = self.subnets.get(&member.target.link.vlan).map(|subnet| subnet.heard);
         let answer = match end {
             End::Answered(answer) => answer,
-            _ if is_mass_silence => Answer::Doubt,
+            _ if is_doubted => Answer::Doubt,
             End::Silent => Answer::Silence("timed out"),
             End::Unresolved if heard > since => Answer::Silence("nobody answers for its address"),
             End::Unresolved => Answer::Doubt,
@@ -247,18 +275,15 @@ impl Engine {
         }
     }
 
-    /// It looks at every member, so its answer is kept for a moment.
-    fn is_mass_silence(&mut self, now: Duration) -> bool {
-        if now >= self.mass_silence.0 {
-            let counts = self.load_balancers.values().map(|ids| {
-                let known = ids
-                    .iter()
-                    .filter_map(|id| self.members.get(id))
-                    .filter(|member| member.tally.is_expected_to_answer());
-                known.fold((0, 0), |(all, silent), member| (all + 1, silent + usize::from(member.is_silent)))
-            });
-            self.mass_silence = (now + Duration::from_millis(250), is_mass_silence(counts));
+    /// It may look at every member, so its result is kept for a moment.
+    fn take_stock(&mut self, now: Duration) {
+        if now >= self.hosts_hold_until {
+            let expected = self.members.values().filter(|member| member.tally.is_expected_to_answer());
+            self.hearing.set_hosts(expected.filter_map(|member| match &member.target.location {
+                Location::Remote(host) => Some(host.as_deref()),
+                Location::Local | Location::Down => None,
+            }));
+            self.hosts_hold_until = now + Duration::from_millis(250);
         }
-        self.mass_silence.1
     }
 }

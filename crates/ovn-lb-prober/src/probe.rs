@@ -20,8 +20,20 @@ pub struct Target {
     pub link: LinkPort,
     pub address: SocketAddr,
     pub probing: Arc<Probing>,
+    pub location: Location,
     /// The verdict in Northbound.
     pub stored: Option<Outcome>,
+}
+
+/// Where a member is, seen from the prober.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// On its own host, which it reaches without a tunnel.
+    Local,
+    /// On that host, if Neutron names one.
+    Remote(Option<String>),
+    /// Its port is down.
+    Down,
 }
 
 /// What each step of a probe works with.

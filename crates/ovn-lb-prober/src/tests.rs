@@ -15,7 +15,7 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, IpCidr};
 
-use crate::engine::{Engine, Target};
+use crate::engine::{Engine, Location, Target};
 use crate::reply::Reply;
 
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
@@ -133,6 +133,10 @@ impl Rig {
     }
 
     fn add(&mut self, check: Check, mood: Mood, ipv6: bool, stored: Option<Outcome>) -> usize {
+        self.add_at(Location::Local, check, mood, ipv6, stored)
+    }
+
+    fn add_at(&mut self, location: Location, check: Check, mood: Mood, ipv6: bool, stored: Option<Outcome>) -> usize {
         let (own, member) = if ipv6 { ("fd00::2/64", "fd00::9") } else { ("10.0.0.2/24", "10.0.0.9") };
         let (own, member): (IpNet, IpAddr) = (own.parse().unwrap(), member.parse().unwrap());
         let (number, mut cable) = (self.servers.len(), Cable::default());
@@ -147,8 +151,13 @@ impl Rig {
         let link =
             LinkPort { id: PortId(id), network: NetworkId(id), vlan, mac: Mac([2, 0, 0, 0, 0, 2]), address: own };
         let timing = Timing { interval: 2, timeout: 1, success_count: 3, failure_count: 2 };
-        let target =
-            Target { link, address: SocketAddr::new(member, 80), probing: Probing { check, timing }.into(), stored };
+        let target = Target {
+            link,
+            address: SocketAddr::new(member, 80),
+            probing: Probing { check, timing }.into(),
+            location,
+            stored,
+        };
         self.engine.set(LoadBalancerId(id), BTreeMap::from([(MemberId(id), target)]), self.now);
         number
     }
@@ -263,14 +272,52 @@ fn silence_counts_only_once_the_way_is_known_to_be_open() {
     assert_eq!(rig.verdict(unplugged), Some(Outcome::Unreachable));
 }
 
+fn on(host: &str) -> Location {
+    Location::Remote(Some(host.into()))
+}
+
 #[test]
 fn a_prober_that_loses_its_tunnels_fails_nobody() {
     let mut rig = Rig::new();
-    let servers: Vec<_> = (0..20).map(|_| rig.add(Check::Ping, Mood::Closed, false, None)).collect();
+    let local = rig.add(Check::Ping, Mood::Closed, false, None);
+    let hosts = ["east", "west"].into_iter().cycle().take(20);
+    let servers: Vec<_> = hosts.map(|host| rig.add_at(on(host), Check::Ping, Mood::Closed, false, None)).collect();
     rig.run(5);
-    rig.servers.iter_mut().for_each(|server| server.mood = Mood::Hung);
+    servers.iter().for_each(|server| rig.servers[*server].mood = Mood::Hung);
     rig.run(30);
     assert!(servers.iter().all(|server| rig.verdict(*server) == Some(Outcome::Passing)));
+    rig.run(40);
+    assert!(servers.iter().all(|server| rig.verdict(*server) == Some(Outcome::Unreachable)));
+    assert_eq!(rig.verdict(local), Some(Outcome::Passing));
+}
+
+#[test]
+fn another_projects_silent_servers_neither_bring_back_nor_shield_a_hung_member() {
+    for (theirs, ours) in [(on("west"), on("east")), (Location::Down, on("east")), (on("west"), Location::Local)] {
+        let mut rig = Rig::new();
+        let mut add = |location: &Location| rig.add_at(location.clone(), Check::Ping, Mood::Closed, false, None);
+        let [well, early, late] = [(); 3].map(|()| add(&ours));
+        let others: Vec<_> = (0..20).map(|_| add(&theirs)).collect();
+        rig.run(5);
+        rig.servers[early].mood = Mood::Hung;
+        rig.run(10);
+        others.iter().chain([&late]).for_each(|server| rig.servers[*server].mood = Mood::Hung);
+        rig.run(80);
+        let verdicts = [well, early, late].map(|server| rig.verdict(server));
+        assert_eq!(verdicts, [Some(Outcome::Passing), failing("timed out"), failing("timed out")], "{theirs:?}");
+    }
+}
+
+#[test]
+fn a_member_that_has_failed_stays_out_while_the_prober_is_in_doubt() {
+    let mut rig = Rig::new();
+    let [hung, other] = ["east", "west"].map(|host| rig.add_at(on(host), Check::Ping, Mood::Closed, false, None));
+    rig.run(5);
+    rig.servers[hung].mood = Mood::Hung;
+    rig.run(10);
+    rig.servers[other].mood = Mood::Hung;
+    rig.run(80);
+    assert_eq!([rig.verdict(hung), rig.verdict(other)], [failing("timed out"), Some(Outcome::Unreachable)]);
 }
 
 #[test]

@@ -64,7 +64,9 @@ impl Cleanup {
             ports = self.vip_ports(id, named).await?;
         }
         for port in ports {
-            if port.labels.is_deleted_with(id, named.contains(&port.id)) {
+            // Anyone can give a port our labels, also that of a server.
+            let is_named = named.contains(&port.id);
+            if port.labels.is_deleted_with(id, is_named) && (is_named || !port.is_bound()) {
                 delete_port(&*self.services.neutron, port.id, "VIP").await?;
             }
         }

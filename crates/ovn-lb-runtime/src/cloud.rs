@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::cleanup::Cleanup;
 use crate::committer::Committer;
 use crate::config::Config;
+use crate::directory::Directory;
 use crate::executor::Executor;
 use crate::health_reports::HealthReports;
 use crate::openstack::{NeutronClient, OctaviaClient, Service};
@@ -20,6 +21,7 @@ use crate::services::Services;
 pub struct Cloud {
     pub replicas: Arc<Replicas>,
     pub services: Services,
+    pub directory: Arc<Directory>,
     pub executor: Arc<Executor>,
     pub cleanup: Cleanup,
     pub reporter: Arc<Reporter>,
@@ -48,7 +50,9 @@ impl Cloud {
 
     pub fn new(replicas: Arc<Replicas>, services: Services) -> Self {
         let probe_ports = Arc::new(ProbePorts::new(replicas.clone(), services.neutron.clone()));
+        let directory = Arc::new(Directory::new(replicas.clone(), services.neutron.clone(), services.octavia.clone()));
         let executor = Arc::new(Executor {
+            directory: directory.clone(),
             replicas: replicas.clone(),
             neutron: services.neutron.clone(),
             southbound: services.southbound.clone(),
@@ -67,6 +71,6 @@ impl Cloud {
             cleanup: cleanup.clone(),
             unconfirmed: Default::default(),
         };
-        Self { replicas, services, executor, cleanup, reporter, health, repairer }
+        Self { replicas, services, directory, executor, cleanup, reporter, health, repairer }
     }
 }

@@ -1,23 +1,28 @@
 //! Carries out an intent in Northbound: plans it, asks Neutron for what the plan lacks, and commits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_core::{
     Fault, Finding, Intent, LoadBalancer, Locks, Need, Object, Obstacle, OperatingStatus, Planned, PortId,
-    ProbeSources, Question, Record, Statuses, Stored, SubnetId, Wanted, plan,
+    ProbeSources, Query, Question, Record, Statuses, Stored, SubnetId, Wanted, plan,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use crate::committer::Committer;
+use crate::directory::Directory;
 use crate::probe_ports::ProbePorts;
 use crate::replicas::Replicas;
 use crate::retry::Setback;
 use crate::services::{CallError, Database, Neutron, PortFilter, SECOND_OPINION};
 
 const SOUTHBOUND_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a job waits to learn an owner, before it does all that it can without.
+const DIRECTORY_PATIENCE: Duration = Duration::from_secs(3);
+/// The same for a command, which has no later chance.
+pub const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -27,12 +32,14 @@ pub struct Options<'a> {
     pub shown: Option<&'a Statuses>,
     /// That belief comes from following the load balancer.
     pub watched: bool,
+    /// Wait for every owner, also for those that could only take something away.
+    pub is_thorough: bool,
 }
 
 impl<'a> Options<'a> {
     /// For a leader, which may have a belief.
     pub fn believing(shown: Option<&'a Statuses>) -> Self {
-        Self { dry_run: false, shown, watched: shown.is_some() }
+        Self { dry_run: false, shown, watched: shown.is_some(), is_thorough: false }
     }
 }
 
@@ -58,11 +65,14 @@ struct Answers {
     probe_sources: ProbeSources,
     ports: BTreeMap<PortId, bool>,
     missing_probe_ports: Vec<SubnetId>,
+    /// What has been waited for once.
+    queried: BTreeSet<Query>,
 }
 
 pub struct Executor {
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) neutron: Arc<dyn Neutron>,
+    pub(crate) directory: Arc<Directory>,
     pub(crate) southbound: Option<Arc<dyn Database>>,
     pub(crate) probe_ports: Arc<ProbePorts>,
     pub committer: Committer,
@@ -74,7 +84,11 @@ impl Executor {
         let Planned { plan, wanted, must_be_sent, needs_second_look, .. } = loop {
             self.committer.require_northbound()?;
             match self.plan(intent, options, &answers) {
-                Ok(planned) => break planned,
+                Ok(planned) => {
+                    if !Box::pin(self.wait_for_owners(planned.wanted.as_ref(), options, &mut answers)).await {
+                        break planned;
+                    }
+                }
                 Err(Obstacle::NeedsNeutron(questions)) => {
                     for question in questions {
                         Box::pin(self.ask(question, &mut answers, options.dry_run)).await?;
@@ -111,6 +125,20 @@ impl Executor {
             Box::pin(self.adjust_probes(wanted.as_ref())).await;
         }
         Ok(Done { wanted, findings, missing_probe_ports: answers.missing_probe_ports })
+    }
+
+    /// Returns whether it has waited, so that the plan is out of date. An answer that comes later wakes the leader.
+    async fn wait_for_owners(&self, wanted: Option<&Wanted>, options: Options<'_>, answers: &mut Answers) -> bool {
+        let Some(doubts) = wanted.map(|wanted| &wanted.doubts) else { return false };
+        let new = &doubts.queries - &answers.queried;
+        if new.is_empty() || !(doubts.withholds || (options.is_thorough && doubts.is_undecided)) {
+            self.directory.ask(&new);
+            return false;
+        }
+        let patience = if options.is_thorough { COMMAND_PATIENCE } else { DIRECTORY_PATIENCE };
+        self.directory.ask_and_wait(&new, patience).await;
+        answers.queried.extend(new);
+        true
     }
 
     /// A failure leaves things as OVN would have them, so it stops nothing.
@@ -150,9 +178,9 @@ impl Executor {
     async fn ask(&self, question: Question, answers: &mut Answers, dry_run: bool) -> Result<(), Setback> {
         match question {
             Question::Need(Need::Subnet(id)) => self.fetch_subnet(id).await?,
-            Question::Need(Need::ProbePort { subnet, network, project }) => {
+            Question::Need(Need::ProbePort { subnet, network, address }) => {
                 let missing = dry_run.then_some(&mut answers.missing_probe_ports);
-                let source = self.probe_ports.address(subnet, network, project, missing).await?;
+                let source = self.probe_ports.address(subnet, network, address, missing).await?;
                 answers.probe_sources.insert(subnet, source);
             }
             Question::Port(id) => {

@@ -11,6 +11,7 @@ pub mod cleanup;
 pub mod cloud;
 mod committer;
 pub mod config;
+pub mod directory;
 pub mod executor;
 pub mod health_reports;
 pub mod lease;

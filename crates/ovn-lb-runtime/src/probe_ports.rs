@@ -22,18 +22,20 @@ impl ProbePorts {
         Self { replicas, neutron, turns: Default::default() }
     }
 
-    /// The port's address. With `missing`, a port that does not exist is listed there instead of being made.
+    /// The port's address. A new port gets `former` if that is free, since some releases of OVN go on probing from a
+    /// mapping's old source. With `missing`, a port that does not exist is listed there instead of being made.
     pub async fn address(
         &self,
         subnet: SubnetId,
         network: NetworkId,
-        project: String,
+        former: Option<IpAddr>,
         missing: Option<&mut Vec<SubnetId>>,
     ) -> Result<Option<IpAddr>, CallError> {
         let _turn = self.turn(subnet).await;
-        match (self.find(subnet, network).await?, missing) {
+        let owner = self.neutron.network(network).await?.map(|network| network.project_id);
+        match (self.find(subnet, network, owner.as_deref()).await?, missing) {
             (Some(address), _) => Ok(Some(address)),
-            (None, None) => self.make(subnet, network, project).await,
+            (None, None) => self.make(subnet, network, owner, former).await,
             (None, Some(missing)) => {
                 missing.push(subnet);
                 // Any address of the family shows what else a real run would change.
@@ -59,30 +61,52 @@ impl ProbePorts {
         self.turns[usize::from(subnet.0.as_bytes()[15]) % self.turns.len()].lock().await
     }
 
-    async fn find(&self, subnet: SubnetId, network: NetworkId) -> Result<Option<IpAddr>, CallError> {
+    /// A guest can give its own port these labels, and could then stop everybody's probes by deleting it.
+    async fn find(
+        &self,
+        subnet: SubnetId,
+        network: NetworkId,
+        owner: Option<&str>,
+    ) -> Result<Option<IpAddr>, CallError> {
         let mut ports = self.neutron.ports(PortFilter::Name(&PortLabels::probe(subnet).name)).await?;
         ports.retain(|port| port.network_id == network && port.labels.probe_of() == Some(subnet));
+        if ports.iter().any(|port| Some(port.project_id.as_str()) != owner) {
+            let ours = self.neutron.own_project().await?;
+            ports.retain(|port| [owner, ours.as_deref()].contains(&Some(port.project_id.as_str())));
+        }
         ports.sort_by_key(|port| port.id);
         Ok(ports.iter().find_map(|port| port.addresses_on(subnet).next()))
     }
 
     /// `None` if Neutron refuses, as it does when the subnet or the quotas are full.
-    async fn make(&self, subnet: SubnetId, network_id: NetworkId, user: String) -> Result<Option<IpAddr>, CallError> {
-        // The port serves every project on the network, so no guest should own it unless the owner's quota is full.
-        let owner = self.neutron.network(network_id).await?.map(|network| network.project_id);
-        let mut projects: Vec<_> = owner.into_iter().chain([user]).collect();
-        projects.dedup();
-        for project_id in projects {
-            let (labels, fixed_ips) = (PortLabels::probe(subnet), [FixedIp { subnet_id: subnet, ip_address: None }]);
-            let port = NewPort { network_id, project_id, labels, fixed_ips, port_security_enabled: Some(false) };
-            match self.neutron.create_port(&port).await {
-                Ok(port) => return Ok(port.addresses_on(subnet).next()),
-                Err(refusal @ CallError::Refused { .. }) => {
-                    warn!("Neutron refuses a port to probe subnet {subnet} from: {refusal}");
+    async fn make(
+        &self,
+        subnet: SubnetId,
+        network_id: NetworkId,
+        owner: Option<String>,
+        former: Option<IpAddr>,
+    ) -> Result<Option<IpAddr>, CallError> {
+        // The port serves every project on the network, so no guest may own it. Without a project it is our own.
+        let projects = owner.map(|owner| (owner, Some(false))).into_iter().chain([(String::new(), None)]);
+        let addresses: Vec<_> = former.map(Some).into_iter().chain([None]).collect();
+        let mut refusal = None;
+        for (project_id, port_security_enabled) in projects {
+            for &ip_address in &addresses {
+                let port = NewPort {
+                    network_id,
+                    project_id: project_id.clone(),
+                    labels: PortLabels::probe(subnet),
+                    fixed_ips: [FixedIp { subnet_id: subnet, ip_address }],
+                    port_security_enabled,
+                };
+                match self.neutron.create_port(&port).await {
+                    Ok(port) => return Ok(port.addresses_on(subnet).next()),
+                    Err(cause @ CallError::Refused { .. }) => refusal = Some(cause),
+                    Err(outage) => return Err(outage),
                 }
-                Err(outage) => return Err(outage),
             }
         }
+        refusal.inspect(|cause| warn!("Neutron refuses a port to probe subnet {subnet} from: {cause}"));
         Ok(None)
     }
 
@@ -97,7 +121,9 @@ impl ProbePorts {
             if !owners.contains_key(&network) {
                 owners.extend(self.neutron.network(network).await?.map(|it| (network, it.project_id)));
             }
-            if owners.get(&network).is_some_and(|owner| *owner != project) {
+            if owners.get(&network).is_some_and(|owner| *owner != project)
+                && self.neutron.own_project().await? != Some(project)
+            {
                 delete_port(&*self.neutron, port, "probe").await?;
             }
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ovn_lb_core::api::Graph;
 use ovn_lb_core::{
-    Answer, Cause, Decision, Evidence, Fingerprint, Intent, LoadBalancer, LoadBalancerId, Reading, Skip, Wanted,
-    decide, health_report,
+    Answer, Cause, Decision, Evidence, Fact, Fingerprint, Intent, LoadBalancer, LoadBalancerId, Query, Reading, Skip,
+    Wanted, decide, health_report,
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -110,6 +110,12 @@ impl Repairer {
             Some(reading) => reading,
             None => self.read_graph(id).await?,
         };
+        if let Answer::Graph(Graph { spec: Ok(Some(spec)), .. }) = &reading.answer
+            && self.replicas.northbound(|northbound| northbound.lacks_project(id))
+        {
+            // Such rows would need a question of their own at the next event.
+            self.replicas.learn([(Query::LoadBalancer(id), Fact::of(spec))]);
+        }
         match self.replicas.northbound(|northbound| decide(id, cause, Evidence::new(northbound, Some(&reading)))) {
             Decision::Proceed(intent) => {
                 let inserts = intent.spec().is_some() && reading.basis == Fingerprint::default() && !dry_run;
@@ -122,7 +128,8 @@ impl Repairer {
                     self.unconfirmed.lock().insert(id);
                 }
                 let has_https = matches!(&reading.answer, Answer::Graph(graph) if graph.has_https);
-                self.carry_out(&intent, asked, has_https, dry_run).await
+                let is_thorough = matches!(cause, Cause::Sync | Cause::SyncAndPrune);
+                self.carry_out(&intent, asked, has_https, Options { dry_run, is_thorough, ..Options::default() }).await
             }
             Decision::Skip(skip) => Ok(Repair::Skipped(skip)),
             _ => Err(Setback::Stale),
@@ -134,11 +141,11 @@ impl Repairer {
         intent: &Intent,
         asked: Instant,
         has_https: bool,
-        dry_run: bool,
+        options: Options<'_>,
     ) -> Result<Repair, Setback> {
-        let id = intent.id();
+        let (id, dry_run) = (intent.id(), options.dry_run);
         let shown = intent.shown().map(|read| self.health.still_certain(id, read, asked));
-        let options = Options { dry_run, shown: shown.as_ref(), watched: false };
+        let options = Options { shown: shown.as_ref(), ..options };
         let Done { wanted, findings, missing_probe_ports } = self.executor.carry_out(intent, options).await?;
         let mut differences: Vec<_> = findings.iter().map(ToString::to_string).collect();
         let (Some(spec), Some(wanted)) = (intent.spec().cloned(), wanted) else {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ovn_lb_core::{
-    Affected, Context, Fingerprint, Liveness, LoadBalancerId, NetworkId, Northbound, ReplicaError, Settings,
-    Southbound, Stored, Subnet, SubnetId, Subnets, Wanted, decode,
+    Affected, Context, Fact, Fingerprint, Liveness, LoadBalancerId, NetworkId, Northbound, Query, ReplicaError,
+    Settings, Southbound, Stored, Subnet, SubnetId, Subnets, Tenancy, Wanted, decode,
 };
 use ovsdb_proto::{Schema, Updates};
 use parking_lot::{Mutex, RwLock};
@@ -39,6 +39,7 @@ struct Models {
     is_southbound_current: bool,
     subnets: Subnets,
     external_networks: BTreeMap<NetworkId, bool>,
+    tenancy: Tenancy,
     chassis: Liveness,
     settings: Settings,
     has_loaded: bool,
@@ -66,6 +67,7 @@ impl Replicas {
         let mut context = Context::new(&models.northbound);
         context.southbound = models.is_southbound_current.then_some(&models.southbound);
         context.external_networks = Some(&models.external_networks);
+        context.tenancy = &models.tenancy;
         context.chassis = Some(&models.chassis);
         context.subnets = Some(&models.subnets);
         context.settings = models.settings;
@@ -103,6 +105,14 @@ impl Replicas {
             subnets.clear();
         }
         subnets.insert(id, subnet);
+    }
+
+    pub fn learn(&self, facts: impl IntoIterator<Item = (Query, Fact)>) {
+        let (mut models, mut affected) = (self.models.write(), Affected::default());
+        for (query, fact) in facts {
+            affected.topics.extend(models.tenancy.learn(query, fact, self.epoch.elapsed()));
+        }
+        self.observer.changed(affected);
     }
 
     pub fn learn_network(&self, id: NetworkId, is_external: bool) {

@@ -1,6 +1,6 @@
 //! What the provider needs from the services around it. The simulation puts fakes behind these traits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use ovn_lb_core::api::{Graph, Refusal};
 use ovn_lb_core::{
-    FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, ProvisioningStatus, Record,
-    Subnet, SubnetId,
+    Fact, FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortEdit, PortId, PortLabels,
+    ProvisioningStatus, Query, Record, Subnet, SubnetId,
 };
 use ovsdb_proto::{Operation, TransactError, Uuid};
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,10 @@ pub struct FixedIp {
 pub struct Port {
     pub id: PortId,
     pub network_id: NetworkId,
+    #[serde(default)]
+    pub project_id: String,
+    #[serde(rename = "binding:host_id")]
+    pub host: Option<String>,
     #[serde(flatten)]
     pub labels: PortLabels,
     #[serde(default)]
@@ -72,6 +76,10 @@ pub struct Port {
 }
 
 impl Port {
+    pub fn is_bound(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| !host.is_empty())
+    }
+
     pub fn addresses_on(&self, subnet: SubnetId) -> impl Iterator<Item = IpAddr> {
         self.fixed_ips.iter().filter(move |ip| ip.subnet_id == subnet).filter_map(|ip| ip.ip_address)
     }
@@ -116,6 +124,12 @@ pub trait Neutron: Send + Sync {
 
     async fn network(&self, id: NetworkId) -> Result<Option<Network>, CallError>;
 
+    /// The answers to those queries whose objects it shows.
+    async fn facts(&self, queries: &BTreeSet<Query>) -> Result<BTreeMap<Query, Fact>, CallError>;
+
+    /// The project of our credentials, in which no tenant can make or edit a port.
+    async fn own_project(&self) -> Result<Option<String>, CallError>;
+
     /// The host of each `ovn-controller`, and whether it is alive.
     async fn chassis(&self) -> Result<Vec<(String, bool)>, CallError>;
 
@@ -126,8 +140,7 @@ pub trait Neutron: Send + Sync {
     /// Sets the owner and the device. A port that is gone is no error, here and below.
     async fn claim_port(&self, id: PortId, labels: &PortLabels) -> Result<(), CallError>;
 
-    /// Switches port security off, upon which OVN no longer answers ARP for the port.
-    async fn silence_port(&self, id: PortId) -> Result<(), CallError>;
+    async fn edit_port(&self, id: PortId, edit: PortEdit) -> Result<(), CallError>;
 
     async fn delete_port(&self, id: PortId) -> Result<(), CallError>;
 
@@ -208,6 +221,9 @@ pub struct LatestUpdate {
 pub trait Octavia: Send + Sync {
     /// From the get socket. `None` also while the load balancer's creation is not committed.
     async fn spec(&self, id: LoadBalancerId) -> Result<Option<Result<LoadBalancer, Refusal>>, CallError>;
+
+    /// Every `ovn` load balancer that our credentials may see, without its listeners and pools.
+    async fn bare_specs(&self) -> Result<Vec<LoadBalancer>, CallError>;
 
     /// From the get socket.
     async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError>;

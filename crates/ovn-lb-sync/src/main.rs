@@ -10,7 +10,7 @@ use ovn_lb_core::LoadBalancerId;
 use ovn_lb_runtime::config::{Config, ConfigArgs};
 use ovn_lb_runtime::logging::{self, Stream};
 use ovn_lb_runtime::program::{self, Format};
-use ovn_lb_sync::options::Options;
+use ovn_lb_sync::options::{Acls, Options};
 
 use crate::report::Report;
 
@@ -45,6 +45,12 @@ struct Arguments {
     /// Prepare for the Python provider or an earlier release, and list what each load balancer loses; stop all agents first
     #[arg(long)]
     for_rollback: bool,
+    /// With --for-rollback, leave the ACLs of allowed_cidrs, which nothing will then extend or remove
+    #[arg(long, requires = "for_rollback", conflicts_with = "drop_acls")]
+    keep_acls: bool,
+    /// With --for-rollback, remove the ACLs of allowed_cidrs, which opens those listeners to everyone
+    #[arg(long, requires = "for_rollback")]
+    drop_acls: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -74,7 +80,12 @@ async fn run(arguments: Arguments, report: &mut Report) -> Result<(), Box<dyn Er
     logging::init(&config.log, PROGRAM, Stream::Stderr)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
+    let acls = match (arguments.keep_acls, arguments.drop_acls) {
+        (true, _) => Some(Acls::Keep),
+        (_, true) => Some(Acls::Drop),
+        _ => None,
+    };
     let Arguments { dry_run, prune, for_rollback, loadbalancer: load_balancers, project: projects, .. } = arguments;
-    let options = Options { dry_run, prune, for_rollback, load_balancers, projects };
+    let options = Options { dry_run, prune, for_rollback, acls, load_balancers, projects };
     Ok(ovn_lb_sync::run::run(&config, &options, report, program::stop_signal()?).await?)
 }

@@ -2,6 +2,13 @@
 
 use ovn_lb_core::LoadBalancerId;
 
+/// The Python provider does not maintain ACLs, so neither choice is safe for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acls {
+    Keep,
+    Drop,
+}
+
 /// What to do, and to which load balancers. Without a selection, to all.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -11,6 +18,8 @@ pub struct Options {
     pub prune: bool,
     /// Bring the rows to the plain form that the Python provider handles.
     pub for_rollback: bool,
+    /// What a rollback does with the ACLs of `allowed_cidrs`. Without a choice it refuses to run while there are any.
+    pub acls: Option<Acls>,
     /// Select these load balancers.
     pub load_balancers: Vec<LoadBalancerId>,
     /// Select the load balancers of these projects.

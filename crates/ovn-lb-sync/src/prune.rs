@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ovn_lb_core::{Answer, Cause, LoadBalancerId, PortLabels, Skip, Stored, decode};
+use ovn_lb_core::{Answer, Cause, LoadBalancerId, Northbound, PortLabels, Skip, Stored, decode};
 use ovn_lb_runtime::cleanup::VIP_PORT_GRACE;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::repair::{Baseline, Repair};
@@ -12,10 +12,10 @@ use ovn_lb_runtime::services::{Port, PortFilter};
 use crate::entry::{Entry, Outcome, Progress, SyncError};
 use crate::options::Options;
 
-/// Rows that a provider wrote, or ACLs without rows. A stranger's row may be named like a load balancer too.
+/// Rows that a provider wrote, or our additions without rows. A stranger's row may be named like a load balancer too.
 fn has_rows(cloud: &Cloud, id: LoadBalancerId) -> bool {
     cloud.replicas.northbound(|northbound| {
-        northbound.has_provider_rows(id) || (northbound.has_acls(id) && decode(northbound, id) == Stored::Absent)
+        northbound.has_provider_rows(id) || (northbound.has_additions(id) && decode(northbound, id) == Stored::Absent)
     })
 }
 
@@ -37,8 +37,12 @@ pub async fn strays(
     let with_rows = seen.fingerprints.keys().copied().filter(|id| is_stray(id) && has_rows(cloud, *id));
     let mut strays: BTreeMap<_, Vec<Port>> = with_rows.map(|id| (id, Vec::new())).collect();
     if options.prune {
-        for port in cloud.services.neutron.ports(PortFilter::Owner(PortLabels::VIP_OWNER)).await? {
-            if let Some(id) = port.labels.vip_of().filter(is_stray) {
+        let neutron = &cloud.services.neutron;
+        let mut ports = neutron.ports(PortFilter::Owner(PortLabels::VIP_OWNER)).await?;
+        ports
+            .extend(neutron.ports(PortFilter::Ids(&cloud.replicas.northbound(Northbound::ownerless_vip_ports))).await?);
+        for port in ports.into_iter().filter(|port| !port.is_bound()) {
+            if let Some(id) = port.labels.vip_of().or(port.labels.ownerless_vip_of()).filter(is_stray) {
                 strays.entry(id).or_default().push(port);
             }
         }

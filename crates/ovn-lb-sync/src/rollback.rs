@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::{Duty, losses_in_rollback};
+use ovn_lb_core::api::Graph;
+use ovn_lb_core::{Duty, LoadBalancerId, Loss, losses_in_rollback};
+use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::ovn::LEADER_LOCK;
 use ovn_lb_runtime::prober_ports::ProberPorts;
 use ovn_lb_runtime::repair::Comparison;
 use ovsdb_proto::{Client, Lock};
 
 use crate::entry::SyncError;
+use crate::options::Acls;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -24,10 +27,40 @@ pub async fn remove_prober_ports(ports: &ProberPorts) -> Result<(), SyncError> {
     ports.delete_all_unused().await.map_err(|cause| SyncError(format!("cannot delete the prober's ports: {cause}")))
 }
 
-pub fn notes(found: &Comparison) -> Vec<String> {
-    let losses = losses_in_rollback(&found.spec, found.has_https);
-    let down = found.wanted.duties.iter().filter(|(_, duty)| matches!(duty, Duty::ServerOff | Duty::ChassisDead));
-    let down =
-        down.map(|(id, _)| format!("the member {id} is down now, and may stay out until its pool is next changed"));
-    losses.iter().map(ToString::to_string).chain(down).map(|loss| format!("after the rollback, {loss}")).collect()
+/// Runs before anything is written, since only the operator can say which harm is the lesser.
+pub fn require_no_limits(cloud: &Cloud, selected: &[(LoadBalancerId, Option<Graph>)]) -> Result<(), SyncError> {
+    let is_limited = |(id, graph): &&(LoadBalancerId, Option<Graph>)| match graph.as_ref().map(|graph| &graph.spec) {
+        Some(Ok(Some(spec))) => spec.limits_clients(),
+        _ => cloud.replicas.northbound(|northbound| northbound.has_access_rules(*id)),
+    };
+    let limited: Vec<_> = selected.iter().filter(is_limited).collect();
+    let Some((first, _)) = limited.first() else { return Ok(()) };
+    Err(SyncError(format!(
+        "{} load balancer(s) have allowed_cidrs, such as {first}, and the Python provider does not maintain their \
+         ACLs; clear allowed_cidrs, or pass --keep-acls or --drop-acls. Nothing was changed, and --dry-run lists them",
+        limited.len()
+    )))
+}
+
+pub fn notes(found: &Comparison, acls: Option<Acls>) -> Vec<String> {
+    let mut notes = Vec::new();
+    for loss in losses_in_rollback(&found.spec, found.has_https) {
+        notes.push(match (loss, acls) {
+            (Loss::AllowedCidrs(id), Some(Acls::Drop)) => format!("the listener {id} is open to everyone"),
+            (Loss::AllowedCidrs(_), None) => format!("{loss}; choose --keep-acls or --drop-acls"),
+            _ => loss.to_string(),
+        });
+    }
+    for (id, duty) in &found.wanted.duties {
+        if matches!(duty, Duty::ServerOff | Duty::ChassisDead) {
+            notes.push(format!("the member {id} is down now, and may stay out until its pool is next changed"));
+        }
+    }
+    for carrier in &found.wanted.kept_off {
+        notes.push(format!(
+            "it is kept off another project's {:?} only until the Python provider attaches it",
+            carrier.name
+        ));
+    }
+    notes.into_iter().map(|loss| format!("after the rollback, {loss}")).collect()
 }

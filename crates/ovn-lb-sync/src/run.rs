@@ -20,7 +20,7 @@ use ovn_lb_runtime::services::Octavia;
 use tracing::{Instrument, info_span, warn};
 
 use crate::entry::{Entry, Outcome, Progress, SyncError};
-use crate::options::Options;
+use crate::options::{Acls, Options};
 use crate::{prune, rollback};
 
 const READERS: usize = 4;
@@ -38,6 +38,7 @@ pub async fn run(
 ) -> Result<(), SyncError> {
     let mut config = config.clone();
     config.agent.settings.plain_form = options.for_rollback;
+    config.agent.settings.drops_acls = options.acls == Some(Acls::Drop);
     let (octavia, stop) = (OctaviaClient::new(&config), stop.shared());
     // Only a load balancer that is named can be read without seeing the whole cloud.
     let needs_all = options.prune || options.load_balancers.is_empty() || !options.projects.is_empty();
@@ -86,7 +87,12 @@ impl<'a> Run<'a> {
         let loaded = loading.and_then(|()| self.ask_for_dead_chassis().map(Ok)).shared();
         let read_ahead = async {
             let (ids, mut graphs) = self.select(loaded.clone()).await?;
-            let early: Vec<_> = graphs.by_ref().take_until(loaded.clone()).collect().await;
+            let mut early: Vec<_> = graphs.by_ref().take_until(loaded.clone()).collect().await;
+            if self.options.for_rollback && !self.options.dry_run && self.options.acls.is_none() {
+                early.extend(graphs.by_ref().collect::<Vec<_>>().await);
+                loaded.clone().await?;
+                rollback::require_no_limits(self.cloud, &early)?;
+            }
             Ok((ids, stream::iter(early).chain(graphs)))
         };
         let (ids, graphs) = tokio::select! {
@@ -179,7 +185,7 @@ impl<'a> Run<'a> {
 }
 
 fn entry_of(found: Comparison, options: &Options) -> Entry {
-    let notes = if options.for_rollback { rollback::notes(&found) } else { Vec::new() };
+    let notes = if options.for_rollback { rollback::notes(&found, options.acls) } else { Vec::new() };
     let Comparison { differences, spec, wanted, unreported, .. } = found;
     let mut entry = Entry { notes, ..Entry::compared(spec.id, differences, options.dry_run) };
     let displaced =
@@ -191,7 +197,12 @@ fn entry_of(found: Comparison, options: &Options) -> Entry {
     let mut unreported = unreported.map(|cause| format!("its statuses did not reach Octavia: {cause}"));
     // A rollback runs while Octavia's driver agent is stopped, and only the rows matter to it.
     entry.notes.extend(unreported.take_if(|_| options.for_rollback));
-    for failure in impaired.chain(unreported) {
+    let mut unanswered = None;
+    if wanted.doubts.is_undecided {
+        let note = "Neutron does not say who owns something that it uses, so that was left as it is".to_owned();
+        if wanted.doubts.queries.is_empty() { entry.notes.push(note) } else { unanswered = Some(note) }
+    }
+    for failure in impaired.chain(unreported).chain(unanswered) {
         entry.outcome = Outcome::Failed;
         entry.notes.push(failure);
     }

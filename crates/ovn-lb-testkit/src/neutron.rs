@@ -32,6 +32,9 @@ pub struct Port {
     pub host: String,
     /// Its allowed address pairs, separated by spaces.
     pub pairs: String,
+    pub has_port_security: bool,
+    /// Separated by spaces.
+    pub security_groups: String,
 }
 
 impl Port {
@@ -53,6 +56,8 @@ impl Port {
             up,
             host,
             pairs,
+            has_port_security: true,
+            security_groups: String::new(),
         }
     }
 
@@ -85,13 +90,14 @@ impl Port {
             ("neutron:network_name", format!("neutron-{}", self.network)),
             ("neutron:port_name", self.name.clone()),
             ("neutron:project_id", self.project.clone()),
+            ("neutron:security_group_ids", self.security_groups.clone()),
         ];
         row([
             ("name", self.id.to_string().into()),
             ("type", self.kind.as_str().into()),
             ("enabled", self.enabled.into()),
             ("up", Datum::set(self.up)),
-            ("port_security", format!("{address} {}", self.pairs).into()),
+            ("port_security", Datum::set(self.has_port_security.then(|| format!("{address} {}", self.pairs)))),
             ("addresses", if self.has_mac { address.into() } else { "unknown".into() }),
             ("external_ids", Datum::map(ids)),
         ])
@@ -104,6 +110,8 @@ pub struct FloatingIp {
     pub id: Uuid,
     pub router: Uuid,
     pub address: String,
+    /// The network that the address is from.
+    pub network: Uuid,
     pub port: Uuid,
     pub fixed: String,
     /// Whether its NAT row has an `external_mac`.
@@ -167,6 +175,11 @@ impl Cloud {
         self.put([(DHCP, id, row([("cidr", cidr.into()), ("external_ids", ids)]))], Vec::new());
     }
 
+    /// What a subnet's DHCP says of its `gateway_ip`.
+    pub fn set_gateway_ip(&mut self, subnet: Uuid, address: Option<&str>) {
+        self.nb.set_key(DHCP, uuid_in(DHCP, subnet), "options", "router", address);
+    }
+
     /// Also what switching off a subnet's DHCP does.
     pub fn remove_subnet(&mut self, id: Uuid) {
         self.nb.delete(DHCP, uuid_in(DHCP, id));
@@ -228,7 +241,11 @@ impl Cloud {
 
     /// Associates a floating IP, or rewrites its NAT row.
     pub fn put_floating_ip(&mut self, floating: &FloatingIp) {
-        let ids = [("neutron:fip_id", floating.id.to_string()), ("neutron:fip_port_id", floating.port.to_string())];
+        let ids = [
+            ("neutron:fip_id", floating.id.to_string()),
+            ("neutron:fip_port_id", floating.port.to_string()),
+            ("neutron:fip_network_id", floating.network.to_string()),
+        ];
         let columns = row([
             ("type", "dnat_and_snat".into()),
             ("external_ip", floating.address.as_str().into()),

@@ -9,6 +9,8 @@ pub enum Kind {
     Optional(&'static str),
     Texts,
     Pairs,
+    /// A map from text to integers.
+    Numbers,
     Strong(&'static str),
     Weak(&'static str),
 }
@@ -28,7 +30,7 @@ impl Table {
     }
 }
 
-use Kind::{Integer, Optional, Pairs, Strong, Text, Texts, Weak};
+use Kind::{Integer, Numbers, Optional, Pairs, Strong, Text, Texts, Weak};
 
 const NAME: (&str, Kind) = ("name", Text);
 const IDS: (&str, Kind) = ("external_ids", Pairs);
@@ -60,8 +62,23 @@ pub const NORTHBOUND: &[Table] = &[
         ],
     ),
     child("Load_Balancer_Health_Check", &[("vip", Text), OPTIONS, IDS]),
-    root("Logical_Switch", &[NAME, ("ports", Strong("Logical_Switch_Port")), CARRIED, IDS]),
-    root("Logical_Router", &[NAME, ("ports", Strong("Logical_Router_Port")), ("nat", Strong("NAT")), CARRIED, IDS]),
+    root(
+        "Logical_Switch",
+        &[NAME, ("ports", Strong("Logical_Switch_Port")), ("qos_rules", Strong("QoS")), CARRIED, IDS],
+    ),
+    root(
+        "Logical_Router",
+        &[
+            NAME,
+            ("ports", Strong("Logical_Router_Port")),
+            ("nat", Strong("NAT")),
+            ("policies", Strong("Logical_Router_Policy")),
+            CARRIED,
+            IDS,
+        ],
+    ),
+    child("Logical_Router_Policy", &[("priority", Integer), ("match", Text), ("action", Text), IDS]),
+    child("QoS", &[("priority", Integer), ("direction", Text), ("match", Text), ("action", Numbers), IDS]),
     child(
         "Logical_Switch_Port",
         &[
@@ -95,7 +112,15 @@ pub const NORTHBOUND: &[Table] = &[
     },
     child(
         "ACL",
-        &[("direction", Text), ("action", Text), ("match", Text), ("priority", Integer), ("tier", Integer), IDS],
+        &[
+            ("direction", Text),
+            ("action", Text),
+            ("match", Text),
+            ("priority", Integer),
+            ("tier", Integer),
+            OPTIONS,
+            IDS,
+        ],
     ),
 ];
 
@@ -121,6 +146,7 @@ pub fn to_json(name: &str, tables: &[Table]) -> Value {
         Optional(atom) => json!({"key": atom, "min": 0, "max": 1}),
         Texts => many(json!("string")),
         Pairs => json!({"key": "string", "value": "string", "min": 0, "max": "unlimited"}),
+        Numbers => json!({"key": "string", "value": "integer", "min": 0, "max": "unlimited"}),
         Strong(table) => many(json!({"type": "uuid", "refTable": table, "refType": "strong"})),
         Weak(table) => many(json!({"type": "uuid", "refTable": table, "refType": "weak"})),
     };

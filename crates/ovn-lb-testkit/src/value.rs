@@ -47,7 +47,7 @@ pub(crate) fn default(kind: Kind) -> Datum {
     match kind {
         Kind::Text => "".into(),
         Kind::Integer => 0_i64.into(),
-        Kind::Pairs => Datum::Map(Vec::new()),
+        Kind::Pairs | Kind::Numbers => Datum::Map(Vec::new()),
         _ => Datum::Set(Vec::new()),
     }
 }
@@ -80,7 +80,7 @@ pub(crate) fn normal(value: &Datum, names: &BTreeMap<String, Uuid>) -> Result<Da
 
 pub(crate) fn fits(kind: Kind, value: &Datum) -> bool {
     match (kind, value) {
-        (Kind::Pairs, Datum::Map(_)) => true,
+        (Kind::Pairs | Kind::Numbers, Datum::Map(_)) => true,
         (Kind::Text, Datum::Set(atoms)) => matches!(atoms[..], [Atom::String(_)]),
         (Kind::Integer, Datum::Set(atoms)) => matches!(atoms[..], [Atom::Integer(_)]),
         (Kind::Optional(_), Datum::Set(atoms)) => atoms.len() <= 1,
@@ -119,7 +119,7 @@ pub(crate) fn mutate(old: &Datum, mutator: Mutator, value: &Datum) -> Datum {
 pub(crate) fn difference(kind: Kind, old: &Datum, new: &Datum) -> Datum {
     match kind {
         Kind::Text | Kind::Integer | Kind::Optional(_) => new.clone(),
-        Kind::Pairs => {
+        Kind::Pairs | Kind::Numbers => {
             let removed = old.pairs().iter().filter(|(key, _)| !has_key(new, key));
             Datum::map(removed.chain(new.pairs().iter().filter(|pair| !old.pairs().contains(pair))).cloned())
         }

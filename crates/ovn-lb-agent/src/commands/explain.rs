@@ -7,18 +7,18 @@ use std::net::{IpAddr, SocketAddr};
 
 use ovn_lb_core::diagnosis::{self, Problem, Tree};
 use ovn_lb_core::{
-    Algorithm, Attachment, Cause, Duty, Intent, IpNet, ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId,
-    Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Stored, Uuid, Wanted,
+    Algorithm, Attachment, Cause, Duty, Intent, IpNet, KeptOff, ListenerId, LoadBalancer, LoadBalancerId, MemberId,
+    MonitorId, Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Stored, Uuid, Wanted,
 };
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::find;
 use super::shared::{View, listed_problems, write_problem, write_unchecked};
-use crate::inspector::{LASTING, LOOK_AGAIN, keep_lasting};
+use crate::inspector::{LASTING, LOOK_AGAIN, OWNERS_UNCHECKED, keep_lasting};
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
-use ovn_lb_runtime::executor::Options;
+use ovn_lb_runtime::executor::{COMMAND_PATIENCE, Options};
 use ovn_lb_runtime::openstack::Listing;
 use ovn_lb_runtime::repair::{Comparison, Repair};
 use ovn_lb_runtime::retry::replanning;
@@ -39,6 +39,7 @@ pub(crate) struct Explanation {
     listeners: Vec<Listener>,
     pools: Vec<Pool>,
     attachments: Vec<Attachment>,
+    kept_off: Vec<KeptOff>,
     differences: Vec<String>,
 }
 
@@ -113,11 +114,13 @@ pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Bo
         let (deadline, mut earlier) = (Instant::now() + LASTING, None);
         loop {
             let picture = picture(cloud, id).await?;
+            let queries = cloud.replicas.read(|context| diagnosis::queries(&picture.spec, &picture.wanted, &context));
+            let knows_owners = cloud.directory.ask_and_wait(&queries, COMMAND_PATIENCE).await;
             let mut problems = inspector.diagnose(cloud, &picture.spec, &picture.wanted, &vip_ports);
             problems.extend(picture.is_gone.then(|| diagnosis::unknown_to_octavia(id)));
             earlier.iter().for_each(|earlier: &Vec<_>| keep_lasting(&mut problems, earlier));
             if Instant::now() >= deadline || problems.iter().all(|problem| !problem.may_pass) {
-                return Ok::<_, String>((picture, problems));
+                return Ok::<_, String>((picture, problems, knows_owners));
             }
             earlier = Some(problems);
             sleep(LOOK_AGAIN).await;
@@ -130,9 +133,12 @@ pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Bo
         None
     });
     let listed = tree.as_ref().map(listed_problems).unwrap_or_default();
-    let (picture, mut problems) = examined.map_err(|cause| {
+    let (picture, mut problems, knows_owners) = examined.map_err(|cause| {
         listed.iter().fold(cause, |text, it| format!("{text}\n{}: {}\n  remedy: {}", it.code, it.message, it.remedy))
     })?;
+    if !knows_owners {
+        unchecked.push(OWNERS_UNCHECKED.into());
+    }
     problems.extend(listed);
     problems.sort_by_key(|problem| problem.code);
     Ok(Explanation { problems, unchecked, ..Explanation::new(picture, tree.as_ref()) })
@@ -159,7 +165,8 @@ async fn picture(cloud: &Cloud, id: LoadBalancerId) -> Result<Picture, String> {
             _ => format!("{id}: {obstacle}"),
         });
     };
-    let done = cloud.executor.carry_out(&intent, Options { dry_run: true, ..Options::default() }).await;
+    let done =
+        cloud.executor.carry_out(&intent, Options { dry_run: true, is_thorough: true, ..Options::default() }).await;
     let done = done.map_err(|setback| format!("{id}: {setback}"))?;
     let differences = [obstacle].into_iter().chain(done.findings.iter().map(ToString::to_string)).collect();
     let (spec, wanted) = intent.spec().zip(done.wanted).ok_or_else(|| format!("{id}: nothing to show"))?;
@@ -230,6 +237,7 @@ impl Explanation {
             listeners,
             pools: pools.collect(),
             attachments: wanted.attachments.clone(),
+            kept_off: wanted.kept_off.clone(),
             differences,
         }
     }
@@ -313,10 +321,20 @@ impl fmt::Display for Explanation {
             let title = if lines.is_empty() { if_none } else { title };
             Node(title.into(), lines.into_iter().map(Node::leaf).collect())
         };
+        let carrier =
+            |is_router, name: &str| format!("{} {}", if is_router { "router" } else { "switch" }, name.escape_debug());
         let attachments = self.attachments.iter().map(|it| {
-            format!("{} {}: {}", if it.is_router { "router" } else { "switch" }, it.name.escape_debug(), it.reason)
+            let only = it.only.as_ref().map(|addresses| listed("only for", addresses)).unwrap_or_default();
+            format!("{}: {}{only}", carrier(it.is_router, &it.name), it.reason)
         });
         parts.push(section("attached to", attachments.collect(), "attached nowhere: no switch or router may carry it"));
+        let kept_off = self.kept_off.iter().map(|it| {
+            let why = if it.is_certain { "another project's" } else { "its owner is not known yet" };
+            Node::leaf(format!("{}: {why}{}", carrier(it.is_router, &it.name), listed("so it lacks", &it.addresses)))
+        });
+        if !self.kept_off.is_empty() {
+            parts.push(Node("kept off".into(), kept_off.collect()));
+        }
         parts.push(section("differs from Octavia", self.differences.clone(), "OVN agrees with Octavia"));
         Node(format!("load balancer {}{}", called(self.id, &self.name), state(self.enabled, self.status)), parts)
             .draw(f, "")

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ovn_lb_core::diagnosis::{Code, Problem, Tree, unknown_to_octavia};
-use ovn_lb_core::{LoadBalancerId, OperatingStatus};
+use ovn_lb_core::{Fact, LoadBalancerId, OperatingStatus, Query};
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::openstack::{Listing, OctaviaClient};
 use ovn_lb_runtime::ovn::early_baseline;
@@ -13,7 +13,7 @@ use ovn_lb_runtime::services::Octavia;
 use serde::Serialize;
 
 use super::shared::{View, listed_problems, write_problem, write_table, write_unchecked};
-use crate::inspector::Examination;
+use crate::inspector::{Examination, OWNERS_UNCHECKED};
 
 #[derive(Serialize)]
 pub(crate) struct List {
@@ -62,7 +62,13 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
     let is_examined = |id: &LoadBalancerId| {
         has_rows(*id) || (is_steady(*id) && tree_of(*id).is_some_and(|tree| !tree.loadbalancer.is_pending()))
     };
+    let lacks_project = |id: &&LoadBalancerId| cloud.replicas.northbound(|northbound| northbound.lacks_project(**id));
+    let specs: Vec<_> = ids.iter().filter(lacks_project).filter_map(|id| tree_of(*id)?.bare_spec()).collect();
+    cloud.replicas.learn(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))));
     let mut examinations = inspector.examine(cloud, ids.iter().copied().filter(is_examined).collect()).await;
+    if examinations.values().any(|examination| !examination.queries.is_empty()) {
+        unchecked.push(OWNERS_UNCHECKED.into());
+    }
 
     let mut lines = Vec::new();
     for id in ids {
@@ -91,7 +97,7 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
 impl Line {
     fn new(id: LoadBalancerId, tree: Option<&Tree>, examination: Examination) -> Self {
         let text = |field| tree.and_then(|tree| tree.loadbalancer.text(field)).map(String::from);
-        let Examination { status, mut vips, floating_ips, members, serving, problems } = examination;
+        let Examination { status, mut vips, floating_ips, members, serving, problems, .. } = examination;
         if vips.is_empty() {
             vips.extend(text("vip_address").and_then(|address| address.parse::<IpAddr>().ok()));
         }

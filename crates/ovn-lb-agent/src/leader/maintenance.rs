@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, PortId, PortLabels};
+use ovn_lb_core::{LoadBalancerId, PortEdit, PortId, PortLabels, Silence};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -11,7 +11,7 @@ use super::progress::Progress;
 use crate::agent::Agent;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::retry::{Setback, replanning};
-use ovn_lb_runtime::services::{CallError, PortFilter};
+use ovn_lb_runtime::services::{CallError, Port, PortFilter};
 use parking_lot::Mutex;
 
 /// Ample time for Neutron's write to Northbound, which precedes its reply, to reach the replica.
@@ -61,7 +61,7 @@ async fn until_done<Run: Future<Output = Result<(), Setback>>>(
 async fn claim(cloud: &Cloud, port: PortId, labels: &PortLabels, refusals: &mut Refusals) -> Result<bool, CallError> {
     match cloud.services.neutron.claim_port(port, labels).await {
         Ok(()) => {
-            info!("gave the port {port} the owner {}", labels.device_owner);
+            info!("gave the port {port} the owner {:?} and the device {}", labels.device_owner, labels.device_id);
             Ok(true)
         }
         Err(refusal @ CallError::Refused { .. }) => {
@@ -115,21 +115,38 @@ async fn claim_vip_ports(cloud: &Cloud) -> Result<(), Setback> {
     for port in neutron.ports(PortFilter::Ids(&doubtful.keys().copied().collect::<Vec<_>>())).await? {
         let Some(&id) = doubtful.get(&port.id) else { continue };
         if port.labels.is_legacy_vip_of(id) {
-            // With an owner, Neutron gives the port addresses in OVN, for which its switch might answer ARP.
-            let is_announced = cloud.replicas.northbound(|northbound| northbound.announces_ports_that_are_down());
-            match if is_announced { neutron.silence_port(port.id).await } else { Ok(()) } {
-                Ok(()) => drop(claim(cloud, port.id, &PortLabels::vip(id, 0), &mut refusals).await?),
-                Err(refusal @ CallError::Refused { .. }) => {
-                    refusals.0.push(format!("Neutron refuses to switch off port security on {}: {refusal}", port.id));
-                }
-                Err(outage) => return Err(outage.into()),
-            }
+            claim_vip_port(cloud, &port, id, &mut refusals).await?;
         } else if port.labels.is_named_for(id) && port.labels.vip_of() != Some(id) {
             let device = &port.labels.device_id;
             warn!("the VIP port {} of load balancer {id} belongs to the device {device:?}; left alone", port.id);
         }
     }
     refusals.outcome()
+}
+
+/// With an owner, Neutron gives the port addresses in OVN, for which its switch might answer ARP.
+async fn claim_vip_port(
+    cloud: &Cloud,
+    port: &Port,
+    id: LoadBalancerId,
+    refusals: &mut Refusals,
+) -> Result<(), CallError> {
+    let (neutron, mut labels) = (&cloud.services.neutron, PortLabels::vip(id, 0));
+    if cloud.replicas.northbound(|northbound| northbound.announces_ports_that_are_down()) {
+        let owner = neutron.network(port.network_id).await?.map(|network| network.project_id);
+        match owner.map_or(Silence::NoOwner, |owner| Silence::of(&port.project_id, &owner)) {
+            Silence::NoOwner if port.labels.device_id == labels.device_id => return Ok(()),
+            Silence::NoOwner => labels = labels.ownerless(),
+            silence @ Silence::NoPortSecurity => match neutron.edit_port(port.id, PortEdit::Silence(silence)).await {
+                Err(refusal @ CallError::Refused { .. }) => {
+                    refusals.0.push(format!("Neutron refuses to switch off port security on {}: {refusal}", port.id));
+                    return Ok(());
+                }
+                outcome => outcome?,
+            },
+        }
+    }
+    claim(cloud, port.id, &labels, refusals).await.map(drop)
 }
 
 async fn bracket_all_mappings(agent: &Agent) -> Result<(), Setback> {

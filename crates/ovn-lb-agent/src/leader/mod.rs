@@ -9,7 +9,7 @@ mod give_back_floating_ips;
 pub mod maintenance;
 mod notice_octavia_restore;
 pub mod progress;
-mod silence_vip_ports;
+mod tend_ports;
 
 use std::time::Duration;
 
@@ -50,7 +50,7 @@ async fn serve_terms(
                 maintenance::run(agent, progress, maintenance_interval),
                 delete_unused_ports::run(&agent.cloud),
                 give_back_floating_ips::run(&agent.cloud),
-                silence_vip_ports::run(&agent.cloud),
+                tend_ports::run(&agent.cloud),
             );
         };
         tokio::select! {

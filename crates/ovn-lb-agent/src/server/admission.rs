@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use ovn_lb_core::api::{Admission, Base, Call, Refusal, Target, admit};
@@ -13,6 +14,8 @@ use super::vip_ports::VipPorts;
 use crate::agent::Agent;
 use crate::metrics::Ending;
 use crate::queue::MAX_REQUESTS;
+
+const DIRECTORY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Admissions {
     pub(super) agent: Arc<Agent>,
@@ -62,6 +65,11 @@ impl Admissions {
                 Admission::Accepted(subnets) => return Ok((id, call, subnets)),
                 Admission::Refused(refusal) => return Err(refusal.into()),
                 Admission::NeedsSubnet(subnet) => self.agent.cloud.executor.fetch_subnet(subnet).await?,
+                Admission::NeedsFacts(queries) => {
+                    if !self.agent.cloud.directory.ask_and_wait(&queries, DIRECTORY_PATIENCE).await {
+                        return Err(Failure::new("the OVN provider cannot reach a service that it needs; try again"));
+                    }
+                }
                 Admission::NeedsOctavia => from_octavia = Some(octavia.spec(id).await?.ok_or_else(unknown)??),
             }
         }

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
+use ovn_lb_core::api::admit_vip_address;
+use ovn_lb_core::{Fact, LoadBalancerId, NetworkId, PortId, PortLabels, Query, Silence, SubnetId};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -82,13 +83,9 @@ impl VipPorts {
         let Primary { vip_network_id: network, vip_subnet_id, vip_address, vip_port_id } = request.vip;
         let own_port = self.neutron.ports(PortFilter::Ids(vip_port_id.as_slice())).await?;
         let additional = request.additional_vips.iter().map(|vip| (vip.subnet_id, vip.ip_address));
-        // OVN answers ARP for a port that has both an owner and port security, if it ignores that the port is down.
-        let (is_ownerless, is_announced) = self
-            .replicas
-            .read(|context| (context.settings.for_bgp_agent, context.northbound.announces_ports_that_are_down()));
-        let must_be_silent = is_announced && !is_ownerless;
+        let silence = self.silence(request).await?;
         let labels = |number| match PortLabels::vip(request.loadbalancer_id, number) {
-            labels if is_ownerless => PortLabels { device_owner: String::new(), ..labels },
+            labels if silence == Some(Silence::NoOwner) => labels.ownerless(),
             labels => labels,
         };
         let mut vips = Vec::new();
@@ -105,12 +102,15 @@ impl VipPorts {
                     return Err(CallError::Refused { status: 400, kind: String::new(), message });
                 }
                 None => {
+                    if let Some(address) = ip_address {
+                        self.vet_address(request, subnet_id, address).await?;
+                    }
                     let port = NewPort {
                         network_id: network,
                         project_id: request.project_id.clone(),
                         labels: labels(number),
                         fixed_ips: [FixedIp { subnet_id, ip_address }],
-                        port_security_enabled: must_be_silent.then_some(false),
+                        port_security_enabled: (silence == Some(Silence::NoPortSecurity)).then_some(false),
                     };
                     self.create_port(&port, subnet_id).await?
                 }
@@ -121,6 +121,31 @@ impl VipPorts {
             });
         }
         Ok(json!({"vip": vips.first(), "additional_vips": vips.get(1..)}))
+    }
+
+    /// OVN answers ARP for a port that has both an owner and port security, if it ignores that the port is down.
+    async fn silence(&self, request: &VipRequest) -> Result<Option<Silence>, CallError> {
+        if self.replicas.read(|context| context.settings.for_bgp_agent) {
+            return Ok(Some(Silence::NoOwner));
+        }
+        if !self.replicas.northbound(|northbound| northbound.announces_ports_that_are_down()) {
+            return Ok(None);
+        }
+        let network = self.neutron.network(request.vip.vip_network_id).await?;
+        Ok(Some(network.map_or(Silence::NoOwner, |network| Silence::of(&request.project_id, &network.project_id))))
+    }
+
+    /// Our credentials may pick any address, which the tenant's own could not.
+    async fn vet_address(&self, request: &VipRequest, subnet: SubnetId, address: IpAddr) -> Result<(), CallError> {
+        let query = Query::Subnet(subnet);
+        let Some(Fact::Subnet(facts)) = self.neutron.facts(&[query].into()).await?.remove(&query) else {
+            return Err(CallError::Unavailable(format!("Neutron does not show the subnet {subnet}")));
+        };
+        admit_vip_address(&request.project_id.as_str().into(), address, &facts).map_err(|refusal| CallError::Refused {
+            status: 400,
+            kind: String::new(),
+            message: refusal.to_string(),
+        })
     }
 
     async fn create_port(&self, port: &NewPort, subnet: SubnetId) -> Result<(PortId, IpAddr), CallError> {

@@ -1,13 +1,11 @@
 //! The checks on a call that need its load balancer.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use super::Refusal;
-use crate::render::refused_ranges;
-use crate::{Change, Context, LoadBalancer, Member, MemberId, Settings, SubnetId};
-
-/// Enough for 100 IPv4 and 20 IPv6 addresses that have nothing in common.
-const MAX_REFUSED_RANGES: u32 = 5000;
+use super::{Refusal, costs};
+use crate::limits::is_unicast;
+use crate::{Change, Context, LoadBalancer, Member, MemberId, ProjectId, Query, SubnetFacts, SubnetId};
 
 /// The load balancer before a change, and where that knowledge is from.
 #[derive(Clone, Copy, Debug)]
@@ -29,9 +27,22 @@ pub enum Admission {
     NeedsOctavia,
     /// Ask again with this subnet in [`Context::subnets`].
     NeedsSubnet(SubnetId),
+    /// Ask again with the answers in [`Context::tenancy`].
+    NeedsFacts(BTreeSet<Query>),
 }
 
-/// Checks that the pool and the members that a change brings can be reached.
+/// Checks an address that a project has picked for a VIP whose port the provider is to make.
+pub fn admit_vip_address(project: &ProjectId, address: IpAddr, subnet: &SubnetFacts) -> Result<(), Refusal> {
+    if subnet.keeps_from(project, address) {
+        return Err(Refusal::Unsupported(format!(
+            "the VIP {address} on another project's subnet, since it lies in no allocation pool; leave the address \
+             out, or have the subnet's owner make a port and give that as vip_port_id"
+        )));
+    }
+    Ok(())
+}
+
+/// Checks that the pool and the members that a change brings can be reached, and that OVN can take them.
 ///
 /// ```
 /// use ovn_lb_core::api::{Admission, Base, admit};
@@ -50,9 +61,22 @@ pub enum Admission {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admission {
-    if let Some(objection) = check_listener(change, base).or_else(|| check_cidrs(change, base, context.settings)) {
+    if let Some(objection) = check_vips(change).or_else(|| check_listener(change, base)) {
         return objection;
     }
+    match check_members(change, base, context) {
+        Admission::Accepted(subnets) => costs::objection(change, base, context).unwrap_or(Admission::Accepted(subnets)),
+        objection => objection,
+    }
+}
+
+fn check_vips(change: &Change) -> Option<Admission> {
+    let Change::CreateLoadBalancer(spec) = change else { return None };
+    let address = spec.vips().find(|vip| !is_unicast(vip.address))?.address;
+    Some(Admission::Refused(Refusal::Unsupported(format!("the VIP {address}; use a unicast address"))))
+}
+
+fn check_members(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admission {
     let (base, may_lack_subnet) = match base {
         Base::Rows(spec) => (spec, !matches!(change, Change::CreateLoadBalancer(_))),
         Base::Octavia(spec) => (Some(spec), false),
@@ -80,6 +104,9 @@ pub fn admit(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admissio
             continue;
         }
         let refused = |why| Admission::Refused(Refusal::Unsupported(format!("the member {address}: {why}")));
+        if !is_unicast(address) {
+            return refused("no server can have that address; use a unicast address");
+        }
         if !spec.has_family_of(address) {
             return refused("no VIP of the load balancer has its IP version; use one with such a VIP");
         }
@@ -113,27 +140,4 @@ fn check_listener(change: &Change, base: Base<'_>) -> Option<Admission> {
         },
     };
     Some(Admission::Refused(Refusal::Unsupported(why)))
-}
-
-/// A list that is over the limit already may change, as long as it does not cost more.
-fn check_cidrs(change: &Change, base: Base<'_>, settings: Settings) -> Option<Admission> {
-    let lists: Vec<_> = match change {
-        Change::CreateLoadBalancer(spec) => spec.listeners.iter().map(|(id, it)| (id, &it.allowed_cidrs)).collect(),
-        Change::CreateListener(id, listener) => vec![(id, &listener.allowed_cidrs)],
-        Change::UpdateListener(id, update) => vec![(id, update.allowed_cidrs.as_ref()?)],
-        _ => return None,
-    };
-    let limit = settings.max_refused_ranges.unwrap_or(MAX_REFUSED_RANGES) as usize;
-    let (id, cost) = lists.into_iter().map(|(id, list)| (id, refused_ranges(list))).find(|(_, cost)| *cost > limit)?;
-    let spec = match base {
-        Base::Rows(spec) => spec,
-        Base::Octavia(spec) => Some(spec),
-    };
-    let before = spec.and_then(|spec| spec.listeners.get(id)).map_or(0, |it| refused_ranges(&it.allowed_cidrs));
-    (cost > before).then(|| {
-        Admission::Refused(Refusal::Unsupported(format!(
-            "these allowed_cidrs: they leave {cost} ranges to shut out, and the limit is {limit}; use fewer and wider \
-             ranges or the members' security groups, or ask the operator to raise [ovn] max_refused_ranges"
-        )))
-    })
 }

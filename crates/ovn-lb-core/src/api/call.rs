@@ -181,6 +181,7 @@ impl Call {
             }
             "health_monitor_update" => {
                 let Update::<MonitorModel, MonitorFields> { old, new } = read(arguments)?;
+                new.vet_timing()?;
                 let before = old.fields.build(old.healthmonitor_id);
                 let call = in_pool(old.pool_id, &|pool| Change::SetMonitor(pool, new.over(before)))?;
                 let check = old.fields.check().map(|check| new.check_over(check));

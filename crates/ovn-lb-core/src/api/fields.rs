@@ -9,10 +9,11 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::Refusal;
+use crate::limits::PROBE_SECONDS;
 use crate::{
     Algorithm, Check, HealthMonitor, HttpCheck, Listener, ListenerUpdate, LoadBalancer, LoadBalancerId, Member,
-    MemberUpdate, MonitorId, NetworkId, Persistence, Pool, PoolId, PoolUpdate, PortId, Protocol, Settings, SubnetId,
-    Timing, Vip,
+    MemberUpdate, MonitorId, NetworkId, Persistence, Pool, PoolId, PoolUpdate, PortId, ProjectId, Protocol, Settings,
+    SubnetId, Timing, Vip,
 };
 
 const MAX_WEIGHT: u16 = 256;
@@ -53,6 +54,7 @@ struct AdditionalVip {
 #[derive(Clone, Debug, Deserialize)]
 pub struct LoadBalancerFields {
     pub admin_state_up: Option<bool>,
+    pub project_id: Option<ProjectId>,
     vip_address: Option<IpAddr>,
     pub vip_port_id: Option<PortId>,
     vip_subnet_id: Option<SubnetId>,
@@ -91,6 +93,7 @@ impl LoadBalancerFields {
         };
         let additional = self.additional_vips.iter().flatten().map(|it| vip(it.ip_address, it.port_id, it.subnet_id));
         Ok(LoadBalancer {
+            project: self.project_id.clone(),
             enabled: self.admin_state_up.unwrap_or(true),
             additional_vips: additional.collect::<Result<_, _>>()?,
             ..LoadBalancer::new(id, vip(self.vip_address, self.vip_port_id, self.vip_subnet_id)?)
@@ -291,6 +294,7 @@ pub struct MonitorFields {
 
 impl MonitorFields {
     pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {
+        self.vet_timing()?;
         match self.kind.as_deref() {
             None | Some("TCP" | "UDP-CONNECT" | "SCTP") => Ok(()),
             Some(_) if self.check().is_some() && settings.has_prober => Ok(()),
@@ -300,6 +304,16 @@ impl MonitorFields {
             )),
             Some(other) => refuse(format!("the health monitor type {other}; use TCP or UDP-CONNECT")),
         }
+    }
+
+    pub fn vet_timing(&self) -> Result<(), Refusal> {
+        for (field, seconds) in [("delay", self.delay), ("timeout", self.timeout)] {
+            if let Some(seconds) = seconds.filter(|seconds| !PROBE_SECONDS.contains(seconds)) {
+                let (least, most) = PROBE_SECONDS.into_inner();
+                return refuse(format!("a {field} of {seconds} s; use {least} to {most}"));
+            }
+        }
+        Ok(())
     }
 
     /// What the prober must ask, if the type needs it.

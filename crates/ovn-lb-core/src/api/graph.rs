@@ -11,7 +11,7 @@ use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, MonitorFie
 use crate::spec::same_family;
 use crate::{
     ListenerId, LoadBalancer, LoadBalancerId, Locks, Member, MemberId, MonitorId, Object, OperatingStatus, PoolId,
-    PortId, ProvisioningStatus, Statuses,
+    PortId, ProjectId, ProvisioningStatus, Statuses,
 };
 
 /// An entry of one of Octavia's REST collections.
@@ -36,7 +36,6 @@ struct Reference<Id> {
 #[derive(Clone, Debug, Deserialize)]
 pub struct OfLoadBalancer {
     provider: Option<String>,
-    project_id: Option<String>,
     listeners: Option<Vec<IgnoredAny>>,
     pools: Option<Vec<IgnoredAny>>,
     #[serde(flatten)]
@@ -80,7 +79,12 @@ pub type ListedMonitor = Listed<MonitorId, OfMonitor>;
 impl ListedLoadBalancer {
     /// Its project, which is also that of its descendants.
     pub fn project(&self) -> &str {
-        self.rest.project_id.as_deref().unwrap_or_default()
+        self.rest.fields.project_id.as_ref().map_or("", ProjectId::as_str)
+    }
+
+    /// The spec without listeners and pools.
+    pub fn bare_spec(&self) -> Result<LoadBalancer, Refusal> {
+        self.rest.fields.build(self.id)
     }
 
     /// Once a member has left the rows, nothing else says where it was.

@@ -2,13 +2,14 @@
 
 mod admit;
 mod call;
+mod costs;
 mod fields;
 mod graph;
 mod models;
 mod movable;
 mod premise;
 
-pub use self::admit::{Admission, Base, admit};
+pub use self::admit::{Admission, Base, admit, admit_vip_address};
 pub use self::call::{Call, Target};
 pub use self::graph::Graph;
 #[doc(hidden)]

@@ -2,9 +2,10 @@
 
 use ovsdb_proto::{Atom, Condition, Datum, Monitor, Updates};
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::filters::follow;
-use crate::northbound::rows::{BALANCER, BalancerRow};
+use crate::northbound::rows::{BALANCER, BalancerRow, CarrierRow, GROUP};
 use crate::replica::{Columns, Index, Table, each_row, take_row, text};
 use crate::{LoadBalancerId, PortId, ReplicaError};
 
@@ -48,6 +49,8 @@ pub struct Delivery {
     gateways: Table<Gateway>,
     by_port: Index<PortId>,
     chassis: Table<Chassis>,
+    groups: Table<CarrierRow>,
+    by_name: Index<u64>,
 }
 
 impl Delivery {
@@ -55,7 +58,12 @@ impl Delivery {
     pub fn monitors() -> Vec<Monitor> {
         let mut gateways = Monitor::new(BINDING, &["logical_port", "chassis"]);
         gateways.conditions.push(Condition::equal("type", "chassisredirect"));
-        vec![Monitor::new(BALANCER, &["name", "protocol", "vips"]), Monitor::new(CHASSIS, &["hostname"]), gateways]
+        vec![
+            Monitor::new(BALANCER, &["name", "protocol", "vips"]),
+            Monitor::new(CHASSIS, &["hostname"]),
+            Monitor::new(GROUP, &["name"]),
+            gateways,
+        ]
     }
 
     /// Applies a notification, or a snapshot to the default.
@@ -63,6 +71,11 @@ impl Delivery {
         each_row(updates, |table, uuid, update| match table {
             BALANCER => reindex(&mut self.balancers, &mut self.by_id, BalancerRow::id, uuid, update),
             BINDING => reindex(&mut self.gateways, &mut self.by_port, |gateway| gateway.port, uuid, update),
+            GROUP => {
+                // Each switch has its own copy, whose name begins with the switch's number.
+                let name = |group: &CarrierRow| Some(xxh3_64(group.name.split_once('_')?.1.as_bytes()));
+                reindex(&mut self.groups, &mut self.by_name, name, uuid, update)
+            }
             CHASSIS => follow(&mut self.chassis, uuid, update),
             _ => Ok(()),
         })
@@ -70,6 +83,10 @@ impl Delivery {
 
     pub(super) fn rows_of(&self, id: LoadBalancerId) -> impl Iterator<Item = &BalancerRow> {
         self.by_id.get(id).filter_map(|uuid| self.balancers.get(&uuid))
+    }
+
+    pub(super) fn has_group(&self, name: &str) -> bool {
+        self.by_name.contains(xxh3_64(name.as_bytes()))
     }
 
     /// The host that a router's gateway port is bound to. `None` if the port needs none.

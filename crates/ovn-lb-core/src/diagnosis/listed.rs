@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::rows::difference;
 use super::{Code, Problem};
+use crate::api::ListedLoadBalancer;
 use crate::{ListenerId, LoadBalancer, LoadBalancerId};
 
 /// The leader finishes a lost request in well under half of this.
@@ -84,6 +85,11 @@ impl Tree {
     /// The load balancer's id.
     pub fn id(&self) -> LoadBalancerId {
         LoadBalancerId(self.loadbalancer.id)
+    }
+
+    /// The load balancer's spec without listeners and pools.
+    pub fn bare_spec(&self) -> Option<LoadBalancer> {
+        ListedLoadBalancer::deserialize(serde_json::to_value(&self.loadbalancer).ok()?).ok()?.bare_spec().ok()
     }
 
     /// Every object, with Octavia's name for its kind.

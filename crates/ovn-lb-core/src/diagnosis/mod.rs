@@ -4,6 +4,7 @@ mod chassis;
 mod delivery;
 mod filters;
 mod groups;
+mod isolation;
 mod listed;
 mod members;
 mod problem;
@@ -11,7 +12,7 @@ mod routes;
 mod rows;
 mod rule;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use uuid::Uuid;
@@ -22,9 +23,10 @@ pub use self::listed::{Entry, STUCK_AFTER, Tree};
 pub use self::problem::{Code, Problem};
 pub use self::rows::{is_behind, unknown_to_octavia, without_rows};
 use crate::northbound::port::PortRow;
+use crate::tenancy::Asker;
 use crate::{
-    Context, Duty, Listener, Liveness, LoadBalancer, LoadBalancerId, MemberId, NetworkId, Northbound, PortId, SubnetId,
-    Wanted, decode,
+    Context, Duty, Listener, Liveness, LoadBalancer, LoadBalancerId, MemberId, NetworkId, Northbound, PortId, Query,
+    SubnetId, Wanted, decode,
 };
 
 /// What a diagnosis reads besides the [`Context`]. A part that is missing raises no alarm.
@@ -57,6 +59,13 @@ pub fn load_balancers_at(northbound: &Northbound, address: IpAddr) -> Vec<LoadBa
     northbound.load_balancers().into_iter().filter(|id| decode(northbound, *id).spec().is_some_and(answers)).collect()
 }
 
+/// What should be asked before [`diagnose`]. An answer can lead to further questions.
+pub fn queries(spec: &LoadBalancer, wanted: &Wanted, context: &Context<'_>) -> BTreeSet<Query> {
+    let mut asker = Asker::new(context.tenancy, context.now);
+    isolation::outside_allocation_pools(spec, context, &mut asker);
+    &asker.doubts.queries | &wanted.doubts.queries
+}
+
 /// Everything that OVN shows to stand between clients and members. `wanted` is the rendering of `spec`.
 pub fn diagnose(
     spec: &LoadBalancer,
@@ -69,6 +78,7 @@ pub fn diagnose(
     }
     let case = Case::new(spec, wanted, context, surroundings);
     let mut problems = rows::problems(&case);
+    problems.extend(isolation::problems(&case));
     if spec.enabled {
         problems.extend(
             [routes::problems, chassis::problems, members::problems, groups::problems]
@@ -140,7 +150,7 @@ impl<'a> Case<'a> {
 
     /// Neutron's id of a router.
     fn router_id(&self, router: Uuid) -> Option<Uuid> {
-        self.northbound.router(router)?.name.strip_prefix("neutron-")?.parse().ok()
+        Some(self.northbound.router(router)?.router()?.0)
     }
 
     fn floating_ip(&self) -> Option<IpAddr> {

@@ -13,6 +13,8 @@ pub enum Code {
     StuckRequest,
     DiffersFromOctavia,
     NotInSouthbound,
+    UnusableAddress,
+    KeptApart,
     NoRouter,
     VipPortAnswersArp,
     ChassisDown,
@@ -23,15 +25,19 @@ pub enum Code {
     SecurityGroup,
     Hairpin,
     UdpPersistence,
+    OverLimit,
+    VipOutsidePool,
     IneffectiveField,
 }
 
 impl Code {
     /// Every code.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 18] = [
         Self::StuckRequest,
         Self::DiffersFromOctavia,
         Self::NotInSouthbound,
+        Self::UnusableAddress,
+        Self::KeptApart,
         Self::NoRouter,
         Self::VipPortAnswersArp,
         Self::ChassisDown,
@@ -42,6 +48,8 @@ impl Code {
         Self::SecurityGroup,
         Self::Hairpin,
         Self::UdpPersistence,
+        Self::OverLimit,
+        Self::VipOutsidePool,
         Self::IneffectiveField,
     ];
 }

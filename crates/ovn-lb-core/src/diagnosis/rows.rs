@@ -18,7 +18,16 @@ pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
             "ovn-appctl -t ovn-northd status  # on its hosts: one must be active; else start it, or read its log";
         Problem::new(Code::NotInSouthbound, message, remedy.into()).if_it_lasts()
     });
-    differs.into_iter().chain(behind).collect()
+    let lost = case.surroundings.delivery.filter(|_| behind.is_none()).and_then(|it| lost_group(case, it));
+    differs.into_iter().chain(behind).chain(lost).collect()
+}
+
+fn lost_group(case: &Case<'_>, delivery: &Delivery) -> Option<Problem> {
+    let mut groups = case.northbound.all_groups_of(case.spec.id);
+    let lost = groups.find(|group| !group.ports.is_empty() && !delivery.has_group(group.name))?;
+    let message = format!("ovn-northd has not passed the port group {:?} on to Southbound", lost.name);
+    let remedy = "ovn-appctl -t ovn-northd inc-engine/recompute  # on the host of the active one";
+    Some(Problem::new(Code::NotInSouthbound, message, remedy.into()).if_it_lasts())
 }
 
 /// The other findings are bookkeeping, in which rows of the Python provider differ all the time.
@@ -33,7 +42,7 @@ fn moves_traffic(case: &Case<'_>, finding: &Finding) -> bool {
         Fault::Backends { found, wanted, .. } => entries(found) != entries(wanted),
         // A network that turns out to be external is rightly left out.
         Fault::Detached { .. } => case.wanted.doubtful_networks.is_empty(),
-        fault => matches!(fault, Fault::MissingRow { .. } | Fault::Access | Fault::AclsRemoved),
+        fault => matches!(fault, Fault::MissingRow { .. } | Fault::Access | Fault::AclsRemoved | Fault::Excerpts),
     }
 }
 
@@ -44,8 +53,9 @@ pub(super) fn difference(id: LoadBalancerId, what: &str) -> Problem {
 }
 
 pub(super) fn displaced(id: LoadBalancerId, rival: PortId) -> Problem {
-    let message =
-        format!("the VIP port of load balancer {id} is gone and port {rival} has its address, so it gets no rows");
+    let message = format!(
+        "the VIP port of load balancer {id} is gone or has moved, and port {rival} has its address, so it gets no rows"
+    );
     let remedy = format!("openstack loadbalancer delete --cascade {id}  # and make it again on a free address");
     Problem::new(Code::DiffersFromOctavia, message, remedy)
 }

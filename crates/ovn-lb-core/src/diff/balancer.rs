@@ -1,6 +1,6 @@
 //! Compares all that belongs to one load balancer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ovsdb_proto::{Atom, Condition, Datum, Operation};
 use uuid::Uuid;
@@ -10,11 +10,10 @@ use super::row::Edit;
 use super::{Finding, Move, Plan, operations};
 use crate::format::keys::{self, Key};
 use crate::format::layout::RowRole;
-use crate::format::marker::{Marker, Reading};
 use crate::northbound::StoredRow;
 use crate::northbound::rows::{BALANCER, NAT};
-use crate::prober::{self, Orders};
-use crate::render::{Group, WantedRow, group_names};
+use crate::prober::Orders;
+use crate::render::WantedRow;
 use crate::{AttachmentReason, Authority, LoadBalancerId, Northbound, Wanted};
 
 /// The plan that makes Northbound hold what is wanted. Keys and options that are not ours are kept.
@@ -43,7 +42,9 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
 
     plan.note(edits.iter().flat_map(|edit| edit.faults.iter().cloned()));
     spare.into_iter().for_each(|stored| plan.delete_row(stored));
-    plan.groups(northbound, &wanted.groups);
+    plan.access(northbound, &wanted.groups, &wanted.gates);
+    let serving = edits.iter().filter(|edit| wanted.needs_excerpts() && edit.role() == RowRole::Serving);
+    plan.excerpts(northbound, &serving.map(Edit::result).collect::<Vec<_>>(), &wanted.attachments);
     plan.orders(northbound, &wanted.orders);
     for (nat, address) in &wanted.centralise {
         let cleared = ["logical_port", "external_mac"].map(|column| (column, Datum::Set(Vec::new())));
@@ -82,14 +83,19 @@ pub fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
     for stored in &rows {
         plan.attachments(northbound, wanted, Atom::Uuid(stored.uuid), stored.row.role());
     }
-    let mut groups: BTreeMap<_, _> = wanted.groups.iter().map(|group| (group.name.as_str(), group.clone())).collect();
-    for (name, ports, acls) in northbound.groups_of(wanted.id) {
-        let empty = || Group { name: name.into(), ports: BTreeSet::new(), acls: BTreeSet::new() };
-        let group = groups.entry(name).or_insert_with(empty);
-        group.ports.extend(ports);
-        group.acls.extend(acls.into_iter().flatten().filter(|acl| acl.action == "drop").cloned());
+    let as_it_is = |stored: &StoredRow<'_>| WantedRow {
+        row: stored.row.clone(),
+        checks: stored.checks.iter().map(|(_, check)| (*check).clone()).collect(),
+    };
+    let serving = rows.iter().filter(|stored| wanted.needs_excerpts() && stored.is_serving());
+    // Rows that have lost their `allowed_cidrs` could not close a new carrier, so they get none.
+    if wanted.groups.is_empty() && northbound.has_access_rules(wanted.id) {
+        plan.moves.retain(|it| !it.attach);
+        plan.findings.retain(|finding| !matches!(finding.0, Fault::Detached { .. }));
+    } else {
+        plan.excerpts(northbound, &serving.map(as_it_is).collect::<Vec<_>>(), &wanted.attachments);
     }
-    plan.groups(northbound, &groups.into_values().collect::<Vec<_>>());
+    plan.extend_access(northbound, wanted);
     plan
 }
 
@@ -98,7 +104,8 @@ pub fn diff_deletion(northbound: &Northbound, id: LoadBalancerId) -> Plan {
     let rows = northbound.rows_of(id);
     let mut plan = Plan::new(id, &rows).guard_row_set();
     rows.iter().for_each(|stored| plan.delete_row(stored));
-    plan.groups(northbound, &[]);
+    plan.access(northbound, &[], &BTreeSet::new());
+    plan.excerpts(northbound, &[], &[]);
     plan.orders(northbound, &Orders::default());
     plan
 }
@@ -130,56 +137,35 @@ impl Plan {
         let mut present: BTreeSet<Uuid> =
             row.as_uuid().into_iter().flat_map(|row| northbound.carriers_of(row)).collect();
         let carriers = wanted.attachments.iter().filter(|attachment| match role {
-            RowRole::Serving => true,
+            RowRole::Serving => attachment.only.is_none(),
             RowRole::Draining => attachment.has_gateway,
             RowRole::Probes => false,
         });
         let missing = carriers.filter(|it| !present.remove(&it.uuid) && it.reason != AttachmentReason::Extra);
         let missing: Vec<_> = missing.map(|attachment| (attachment.uuid, true)).collect();
         for (carrier, attach) in missing.into_iter().chain(present.into_iter().map(|carrier| (carrier, false))) {
+            self.move_row(northbound, &row, carrier, attach);
             let router = northbound.router(carrier);
-            self.moves.push(Move { carrier, is_router: router.is_some(), attach, row: row.clone() });
             if let (Atom::Uuid(_), Some(found)) = (&row, router.or(northbound.switch(carrier))) {
+                let is_kept_off = wanted.kept_off.iter().any(|it| it.uuid == carrier && it.is_certain);
                 let carrier = format!("{} {:?}", if router.is_some() { "router" } else { "switch" }, found.name);
-                self.note_once(if attach { Fault::Detached { carrier } } else { Fault::Misattached { carrier } });
+                self.note_once(match (attach, is_kept_off) {
+                    (true, _) => Fault::Detached { carrier },
+                    (false, true) => Fault::Intrudes { carrier },
+                    (false, false) => Fault::Misattached { carrier },
+                });
             }
         }
     }
 
+    pub(super) fn move_row(&mut self, northbound: &Northbound, row: &Atom, carrier: Uuid, attach: bool) {
+        self.moves.push(Move { carrier, is_router: northbound.router(carrier).is_some(), attach, row: row.clone() });
+    }
+
     fn orders(&mut self, northbound: &Northbound, orders: &Orders) {
-        let (found, wanted) = (northbound.probe_group_of(self.id), orders.group(self.id));
         let written = self.operations.len();
-        if found != wanted.as_ref().map(|it| (it.ports.clone(), it.acls.iter().map(Some).collect())) {
-            self.delete_group(&prober::group_name(self.id));
-            wanted.iter().for_each(|group| self.insert_group(group));
-        }
+        self.group(northbound.probe_group_of(self.id), orders.group(self.id).as_ref());
         self.operations.extend(orders.operation(self.id, northbound.prober_rows()));
         self.note((self.operations.len() > written).then_some(Fault::Orders));
     }
-
-    /// Groups that differ are replaced whole. That is one step for OVN, so no packet slips through.
-    fn groups(&mut self, northbound: &Northbound, wanted: &[Group]) {
-        let found: BTreeMap<_, _> =
-            northbound.groups_of(self.id).map(|(name, ports, acls)| (name, (ports, acls))).collect();
-        let is_there = |group: &Group| {
-            found.get(group.name.as_str()).is_some_and(|(ports, acls)| {
-                *ports == group.ports && acls.iter().copied().eq(group.acls.iter().map(Some))
-            })
-        };
-        if found.len() == wanted.len() && wanted.iter().all(is_there) {
-            return;
-        }
-        let were_removed = found.is_empty() && northbound.rows_of(self.id).iter().any(marker_limits_clients);
-        self.note([if were_removed { Fault::AclsRemoved } else { Fault::Access }]);
-        let ours = group_names(self.id);
-        for name in found.keys().copied().chain(ours.iter().map(String::as_str)).collect::<BTreeSet<_>>() {
-            self.delete_group(name);
-        }
-        wanted.iter().for_each(|group| self.insert_group(group));
-    }
-}
-
-fn marker_limits_clients(stored: &StoredRow<'_>) -> bool {
-    let reading = Marker::read(stored.row, stored.checks.iter().map(|(_, check)| *check));
-    matches!(reading, Reading::Current(marker) if marker.limits_clients())
 }

@@ -45,6 +45,8 @@ pub enum Fault {
     ServesWhileDisabled,
     AclsRemoved,
     Orders,
+    Intrudes { carrier: String },
+    Excerpts,
 }
 
 /// A value that may be absent, or very long.
@@ -86,6 +88,10 @@ impl fmt::Display for Finding {
             Fault::SurplusCheck { vip } => write!(f, "no health monitor calls for the check of {vip:?}"),
             Fault::Detached { carrier } => write!(f, "it is not attached to {carrier}"),
             Fault::Misattached { carrier } => write!(f, "it is attached to {carrier}, where it does not belong"),
+            Fault::Intrudes { carrier } => {
+                write!(f, "it is attached to {carrier}, which is another project's and does not route to its address")
+            }
+            Fault::Excerpts => f.write_str("its rows for carriers that get only some of its addresses are out of date"),
             Fault::Access => f.write_str("its ACLs do not match its allowed CIDRs"),
             Fault::Distributed { floating_ip: address } => {
                 write!(f, "the floating IP {address} of a member is not centralised")

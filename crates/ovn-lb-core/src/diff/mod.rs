@@ -1,7 +1,9 @@
 //! The difference between the rows and what is wanted, as guarded operations.
 
 mod balancer;
+mod excerpts;
 mod finding;
+mod groups;
 mod mappings;
 mod operations;
 mod row;

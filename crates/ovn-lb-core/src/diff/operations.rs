@@ -5,10 +5,8 @@ use uuid::Uuid;
 
 use super::Plan;
 use crate::LoadBalancerId;
-use crate::format::keys;
 use crate::northbound::StoredRow;
-use crate::northbound::rows::{ACL, BALANCER, BalancerRow, CHECK, CheckRow, GROUP};
-use crate::render::Group;
+use crate::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
 use crate::replica::TextMap;
 
 pub(super) fn map(map: &TextMap) -> Datum {
@@ -79,29 +77,5 @@ impl Plan {
         let name = format!("row_{}_{}", self.id.0.simple(), self.operations.len());
         self.operations.push(Operation::Insert { table: table.into(), row, uuid_name: Some(name.clone()) });
         Atom::NamedUuid(name)
-    }
-
-    /// By name, which also finds a group that has lost the ids by which the monitor selects it.
-    pub(super) fn delete_group(&mut self, name: &str) {
-        self.operations
-            .push(Operation::Delete { table: GROUP.into(), conditions: vec![Condition::equal("name", name)] });
-    }
-
-    pub(super) fn insert_group(&mut self, group: &Group) {
-        let id = self.id.to_string();
-        let ids = Datum::map([keys::OWNER, (keys::GROUP_BALANCER, id.as_str())]);
-        let mut acls = Vec::new();
-        for acl in &group.acls {
-            let columns = row([
-                ("direction", acl.direction.as_str().into()),
-                ("action", acl.action.as_str().into()),
-                ("match", acl.condition.as_str().into()),
-                ("priority", acl.priority.into()),
-                ("external_ids", ids.clone()),
-            ]);
-            acls.push(self.insert(ACL, columns));
-        }
-        let (name, ports) = (group.name.as_str().into(), Datum::set(group.ports.iter().copied()));
-        self.insert(GROUP, row([("name", name), ("ports", ports), ("acls", Datum::Set(acls)), ("external_ids", ids)]));
     }
 }

@@ -55,6 +55,7 @@ impl<'a> Edit<'a> {
         let mut edit = Self { stored, row, checks, faults, blemishes };
         edit.columns(&wanted.row, authority);
         edit.keys(&wanted.row.external_ids, authority);
+        edit.project(&wanted.row, whole);
         edit.checks(&wanted.checks);
         if stored.is_none() {
             edit.faults = vec![match edit.role().text() {
@@ -75,6 +76,24 @@ impl<'a> Edit<'a> {
 
     pub fn uuid(&self) -> Option<Uuid> {
         self.stored.map(|stored| stored.uuid)
+    }
+
+    /// The row and its checks as they will be.
+    pub fn result(&self) -> WantedRow {
+        WantedRow { row: self.row.clone(), checks: self.checks.iter().map(|(_, check)| check.clone()).collect() }
+    }
+
+    /// A row that lacks its project gets it with the next write. That alone is worth none.
+    fn project(&mut self, wanted: &BalancerRow, whole: &Wanted) {
+        let (found, wanted) = (self.row.project().map(String::from), wanted.project().map(String::from));
+        match &wanted {
+            Some(project) => drop(self.row.external_ids.insert(keys::PROJECT.into(), project.clone())),
+            None if whole.plain_form => drop(self.row.external_ids.remove(keys::PROJECT)),
+            None => return,
+        }
+        if found.is_some() && found != wanted {
+            self.faults.push(Fault::Key { key: keys::PROJECT.into(), found, wanted });
+        }
     }
 
     fn columns(&mut self, wanted: &BalancerRow, authority: Authority) {

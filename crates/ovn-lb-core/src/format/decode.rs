@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use super::keys::{self, Key};
 use super::marker::{Marker, Reading};
+use crate::limits::is_unicast;
 use crate::northbound::StoredRow;
 use crate::replica::TextMap;
 use crate::{
@@ -111,7 +112,7 @@ pub fn decode(northbound: &Northbound, id: LoadBalancerId) -> Stored {
         Err(damage) => return Stored::Damaged(damage),
     };
     // An ACL is never removed on the rows' word alone.
-    let has_unexplained_acls = northbound.has_acls(id) && !spec.limits_clients();
+    let has_unexplained_acls = northbound.has_access_rules(id) && !spec.limits_clients();
     let protocols = spec.protocols();
     let is_current = |(row, reading): (&StoredRow<'_>, &Reading)| {
         let siblings = rows.iter().filter(|other| other.row.protocol == row.row.protocol).count();
@@ -136,7 +137,8 @@ pub(crate) fn unlisted_members(northbound: &Northbound, spec: &LoadBalancer) -> 
     for (id, pool) in spec.pools.iter().filter(|(_, pool)| spec.enabled && pool.enabled && pool.monitor.is_some()) {
         if spec.listeners_of(*id).any(|(_, listener)| listener.enabled) {
             let listed = backends(rows.iter().filter(|row| row.protocol() == pool.protocol));
-            let members = pool.members.iter().filter(|(_, it)| it.enabled && spec.has_family_of(it.address.ip()));
+            let is_due = |address| is_unicast(address) && spec.has_family_of(address);
+            let members = pool.members.iter().filter(|(_, it)| it.enabled && is_due(it.address.ip()));
             unlisted.extend(members.filter(|(_, it)| !listed.contains(&it.socket())).map(|(id, _)| *id));
         }
     }
@@ -188,6 +190,7 @@ fn join(whole: &mut LoadBalancer, part: LoadBalancer, is_split: bool) -> Result<
     {
         "the protocol of a listener or pool"
     } else {
+        whole.project = whole.project.take().or(part.project);
         whole.listeners.extend(part.listeners);
         whole.pools.extend(part.pools);
         return Ok(());
@@ -209,6 +212,7 @@ fn part(id: LoadBalancerId, stored: &StoredRow<'_>) -> Result<LoadBalancer, Dama
     let vip = |address, port| Vip { address, port, subnet: None, network: None };
     let address = values(ids, keys::VIP)?.pop().ok_or_else(|| bad(keys::VIP))?;
     let mut part = LoadBalancer::new(id, vip(address, values(ids, keys::VIP_PORT)?.pop()));
+    part.project = stored.row.project().map(Into::into);
     let mut ports = values(ids, keys::ADDITIONAL_PORTS)?.into_iter();
     part.additional_vips = values(ids, keys::ADDITIONAL_VIPS)?.into_iter().map(|ip| vip(ip, ports.next())).collect();
     part.enabled = ids.get(keys::ENABLED).and_then(|text| keys::parse_bool(text)).ok_or_else(|| bad(keys::ENABLED))?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::replica::TextMap;
-use crate::{Listener, ListenerId, Member, MemberId, MonitorId, OperatingStatus, PoolId, Timing};
+use crate::{Listener, ListenerId, LoadBalancerId, Member, MemberId, MonitorId, OperatingStatus, PoolId, Timing};
 
 pub const ENABLED: &str = "enabled";
 pub const VIP: &str = "neutron:vip";
@@ -21,18 +21,25 @@ pub const ROUTERS: &str = "lr_ref";
 /// The Python provider takes any key that contains `pool_` or `listener_` for a child.
 pub const MARKER: &str = "octavia:intent";
 
+/// Outside the marker, so that earlier releases and the Python provider keep it as a stranger's key.
+pub const PROJECT: &str = "octavia:project";
+/// The addresses of an excerpt.
+pub const ADDRESSES: &str = "octavia:addresses";
+const EXCERPT: &str = "-excerpt";
+
 /// Only helper rows have it.
 pub const ROLE: &str = "octavia:role";
 
 pub const AFFINITY: &str = "affinity_timeout";
 pub const REJECT: &str = "reject";
+pub const AFTER_BALANCING: &str = "apply-after-lb";
 pub const RESPONDER: &str = "neighbor_responder";
 
 pub const CHECK_MONITOR: &str = "octavia:healthmonitor";
 pub const CHECK_POOL: &str = "octavia:pool_id";
 pub const CHECK_ADDRESS: &str = "octavia:vip";
 
-/// On our port groups and ACLs, so that a monitor can select them.
+/// On our port groups, ACLs, policies and QoS rules, so that a monitor can select them.
 pub const OWNER: (&str, &str) = ("octavia:owner", "ovn-provider");
 pub const GROUP_BALANCER: &str = "octavia:loadbalancer";
 
@@ -88,6 +95,14 @@ impl Key {
             Self::Pool(id, enabled) => format!("{POOL}{id}{}", suffix(enabled)),
         }
     }
+}
+
+pub fn excerpt_name(id: LoadBalancerId) -> String {
+    format!("{id}{EXCERPT}")
+}
+
+pub fn excerpt_of(name: &str) -> Option<LoadBalancerId> {
+    name.strip_suffix(EXCERPT)?.parse().ok()
 }
 
 pub fn bool_text(value: bool) -> &'static str {
@@ -200,6 +215,11 @@ pub fn host(address: IpAddr) -> String {
 /// The address in a value of `ip_port_mappings`.
 pub fn probe_source(target: &str) -> Option<IpAddr> {
     target.split_once(':')?.1.trim_matches(['[', ']']).parse().ok()
+}
+
+/// The port in a value of `ip_port_mappings`.
+pub fn mapped_port(target: &str) -> Option<crate::PortId> {
+    target.split_once(':')?.0.parse().ok()
 }
 
 const TIMING: [&str; 4] = ["interval", "timeout", "success_count", "failure_count"];

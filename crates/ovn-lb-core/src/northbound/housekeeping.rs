@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Northbound;
+use super::port::PortRow;
 use super::query::rows;
 use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId};
 
@@ -13,12 +14,22 @@ impl Northbound {
         self.tables.global.values().any(|row| row.ignores_ports_being_down())
     }
 
-    /// The provider's VIP ports for which their switch answers ARP, which cuts off the clients on that network.
-    #[doc(hidden)]
-    pub fn announced_vip_ports(&self) -> BTreeSet<PortId> {
-        let ids = self.announces_ports_that_are_down().then(|| self.by.port_balancer.keys()).into_iter().flatten();
-        let ports = rows(&self.tables.ports, ids.flat_map(|id| self.by.port_balancer.get(id)));
-        ports.filter(|(_, port)| port.is_announced()).filter_map(|(_, port)| port.id).collect()
+    /// Every port that has the labels of a VIP's port or a probe port.
+    pub(crate) fn labelled_ports(&self) -> impl Iterator<Item = &PortRow> {
+        let all = self.by.port_balancer.rows().chain(self.by.port_probed_subnet.rows());
+        rows(&self.tables.ports, all).map(|(_, port)| port)
+    }
+
+    /// The ports that have a VIP's name and device, and no owner by which Neutron could list them.
+    pub fn ownerless_vip_ports(&self) -> Vec<PortId> {
+        let ownerless = self.labelled_ports().filter(|port| port.labels().ownerless_vip_of().is_some());
+        ownerless.filter_map(|port| port.id).collect()
+    }
+
+    /// Whether rows use the port as its labels say.
+    pub(crate) fn is_in_use(&self, port: &PortRow) -> bool {
+        let is_named = |id| port.id.is_some_and(|port| self.vip_ports(id).contains(&port));
+        port.vip_of().is_some_and(is_named) || self.is_probe_source(port)
     }
 
     /// Whether any load balancer has a health monitor.
@@ -51,7 +62,7 @@ impl Northbound {
     #[doc(hidden)]
     pub fn lone_probe_ports(&self) -> Vec<(PortId, NetworkId, String)> {
         let all = self.probed_subnets().into_iter().flat_map(|subnet| self.by.port_probed_subnet.get(subnet));
-        let lone = rows(&self.tables.ports, all).filter_map(|(_, probe)| {
+        let lone = rows(&self.tables.ports, all).filter(|(_, probe)| !probe.is_bound()).filter_map(|(_, probe)| {
             let network = probe.network()?;
             let mut others = self.ports_on(network).filter(|port| port.probe_of().is_none());
             others.all(|port| port.project() != probe.project()).then_some((probe.id?, network, probe.project().into()))

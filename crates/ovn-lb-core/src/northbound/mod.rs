@@ -1,7 +1,9 @@
 //! The model of OVN's Northbound database, with its indexes.
 
+pub(crate) mod gate;
 mod housekeeping;
 pub(crate) mod port;
+mod probes;
 mod query;
 pub(crate) mod rows;
 mod update;
@@ -12,6 +14,7 @@ use std::time::Duration;
 
 use ovsdb_proto::{Condition, Datum, Monitor};
 
+use self::gate::GateRow;
 use self::port::PortRow;
 pub use self::query::Fingerprint;
 pub(crate) use self::query::{Link, StoredRow};
@@ -64,6 +67,8 @@ struct Tables {
     dhcp: Table<DhcpRow>,
     groups: Table<GroupRow>,
     acls: Table<AclRow>,
+    /// Policies and QoS rules.
+    gates: Table<GateRow>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,6 +80,8 @@ struct ReferenceColumns {
     router_ports: References,
     group_ports: References,
     group_acls: References,
+    /// `policies` of routers, and `qos_rules` of switches.
+    gates: References,
 }
 
 /// Each index but `localnet` is a function of single rows, so the order of a notification's tables does not matter.
@@ -83,7 +90,10 @@ struct Indexes {
     balancer_id: Index<LoadBalancerId>,
     balancer_pool: Index<PoolId>,
     balancer_member: Index<(SubnetId, IpAddr)>,
-    balancer_probed_subnet: Index<SubnetId>,
+    /// By the subnet of a member, and the address that its probes come from.
+    balancer_probe_source: Index<(SubnetId, IpAddr)>,
+    balancer_mapped_port: Index<PortId>,
+    excerpt_balancer: Index<LoadBalancerId>,
     switch_network: Index<NetworkId>,
     /// The part of `switch_ports` that leads to physical networks.
     localnet: References,
@@ -101,6 +111,7 @@ struct Indexes {
     nat_external_ip: Index<IpAddr>,
     dhcp_subnet: Index<SubnetId>,
     group_balancer: Index<LoadBalancerId>,
+    gate_balancer: Index<LoadBalancerId>,
 }
 
 impl Northbound {
@@ -125,8 +136,8 @@ impl Northbound {
             Monitor::new(rows::GLOBAL, &["options"]),
             Monitor::new(rows::BALANCER, &balancer),
             Monitor::new(rows::CHECK, &["vip", "options", "external_ids"]),
-            Monitor::new(rows::SWITCH, &["name", "ports", "load_balancer"]),
-            Monitor::new(rows::ROUTER, &["name", "ports", "load_balancer"]),
+            Monitor::new(rows::SWITCH, &["name", "ports", "load_balancer", "qos_rules"]),
+            Monitor::new(rows::ROUTER, &["name", "ports", "load_balancer", "policies"]),
             Monitor::new(
                 rows::SWITCH_PORT,
                 &["name", "type", "enabled", "up", "addresses", "port_security", "external_ids"],
@@ -136,9 +147,11 @@ impl Northbound {
                 rows::NAT,
                 &["type", "external_ip", "logical_ip", "logical_port", "external_mac", "external_ids"],
             ),
-            Monitor::new(rows::DHCP, &["cidr", "external_ids"]),
+            Monitor::new(rows::DHCP, &["cidr", "options", "external_ids"]),
             ours(Monitor::new(rows::GROUP, &["name", "ports", "acls", "external_ids"])),
-            ours(Monitor::new(rows::ACL, &["direction", "action", "match", "priority", "tier"])),
+            ours(Monitor::new(rows::ACL, &["direction", "action", "match", "priority", "tier", "options"])),
+            ours(Monitor::new(rows::POLICY, &["priority", "match", "action", "external_ids"])),
+            ours(Monitor::new(rows::QOS, &["priority", "match", "action", "external_ids"])),
             ProberRows::monitor(),
         ]
     }

@@ -7,9 +7,9 @@ use ovsdb_proto::{Atom, Datum};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rows::{address_of, network_named};
-use crate::ports::{probed_subnet, vip_balancer};
+use crate::ports::{ownerless_vip_balancer, probed_subnet, vip_balancer};
 use crate::replica::{Columns, merge_keys, text};
-use crate::{LoadBalancerId, NetworkId, PortId, PortLabels, SubnetId};
+use crate::{LoadBalancerId, NetworkId, PortId, PortLabels, SecurityGroupId, SubnetId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum PortType {
@@ -40,6 +40,7 @@ pub(crate) struct PortRow {
     device_owner: Box<str>,
     device_id: Box<str>,
     project_id: Box<str>,
+    security_group_ids: Box<str>,
 }
 
 impl Columns for PortRow {
@@ -70,6 +71,7 @@ impl Columns for PortRow {
                     ("neutron:device_owner", &mut self.device_owner),
                     ("neutron:device_id", &mut self.device_id),
                     ("neutron:project_id", &mut self.project_id),
+                    ("neutron:security_group_ids", &mut self.security_group_ids),
                     ("neutron:host_id", &mut self.host),
                 ],
                 diff,
@@ -94,6 +96,25 @@ impl PortRow {
     /// Its allowed address pairs.
     pub fn address_pairs(&self) -> impl Iterator<Item = IpNet> {
         self.allowed.iter().map(|(_, range)| *range).filter(|range| self.ips().all(|own| *range != own.into()))
+    }
+
+    pub fn has_port_security(&self) -> bool {
+        !self.allowed.is_empty()
+    }
+
+    pub fn security_groups(&self) -> impl Iterator<Item = SecurityGroupId> {
+        self.security_group_ids.split_whitespace().filter_map(|id| id.parse().ok())
+    }
+
+    /// The range of the subnet that one of its addresses is on.
+    pub fn subnet_range_of(&self, address: IpAddr) -> Option<IpNet> {
+        let mut ranges = self.cidrs.split_whitespace().filter_map(|cidr| cidr.parse::<IpNet>().ok());
+        ranges.find(|range| range.addr() == address).map(|range| range.trunc())
+    }
+
+    /// Only Nova and operators can bind a port, so a tenant cannot fake this.
+    pub fn is_bound(&self) -> bool {
+        !self.host.is_empty()
     }
 
     /// Whether it is a server's own interface, and so is down only if nothing answers on it.
@@ -130,8 +151,8 @@ impl PortRow {
     }
 
     pub fn vip_of(&self) -> Option<LoadBalancerId> {
-        let Self { device_owner, device_id, .. } = self;
-        vip_balancer(device_owner, device_id)
+        let Self { name, device_owner, device_id, .. } = self;
+        vip_balancer(device_owner, device_id).or_else(|| ownerless_vip_balancer(name, device_owner, device_id))
     }
 
     pub fn is_gateway(&self) -> bool {

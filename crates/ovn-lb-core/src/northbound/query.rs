@@ -9,12 +9,12 @@ use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::port::{PortRow, PortType};
-use super::rows::{AclRow, BalancerRow, CarrierRow, CheckRow, NatRow, RouterPortRow};
+use super::rows::{BalancerRow, CarrierRow, CheckRow, NatRow, RouterPortRow};
 use super::{FLOATING_IP_GRACE, Northbound};
 use crate::format::keys;
 use crate::format::layout::RowRole;
 use crate::replica::Table;
-use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Protocol, SubnetId, prober};
+use crate::{LoadBalancerId, NetworkId, PoolId, PortId, PortLabels, Protocol, SubnetId};
 
 /// Stands for a load balancer's rows at one moment. The default stands for no rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,17 +56,18 @@ pub(crate) struct Link<'a> {
     pub row: &'a RouterPortRow,
 }
 
-/// An ACL that is not ours is `None`.
-type Acls<'a> = BTreeSet<Option<&'a AclRow>>;
-
 pub(super) fn rows<T>(table: &Table<T>, uuids: impl Iterator<Item = Uuid>) -> impl Iterator<Item = (Uuid, &T)> {
     uuids.filter_map(|uuid| Some((uuid, table.get(&uuid)?)))
 }
 
 impl Northbound {
-    /// Every load balancer that has rows or ACLs. A row that is merely named like one is included.
+    /// Every load balancer that has rows, ACLs or policies. A row that is merely named like one is included.
     pub fn load_balancers(&self) -> BTreeSet<LoadBalancerId> {
-        self.by.balancer_id.keys().chain(self.by.group_balancer.keys()).collect()
+        let by = &self.by;
+        [&by.balancer_id, &by.excerpt_balancer, &by.group_balancer, &by.gate_balancer]
+            .into_iter()
+            .flat_map(|index| index.keys())
+            .collect()
     }
 
     /// The load balancers that have a member with one of these addresses, on any subnet. It reads a whole index.
@@ -89,9 +90,15 @@ impl Northbound {
         self.rows_of(id).iter().any(|stored| is_ours(stored.row))
     }
 
-    /// Whether there are ACLs for the load balancer's `allowed_cidrs`.
-    pub fn has_acls(&self, id: LoadBalancerId) -> bool {
-        self.groups_of(id).next().is_some()
+    /// Whether there are rows, and none names the load balancer's project.
+    pub fn lacks_project(&self, id: LoadBalancerId) -> bool {
+        let mut own = rows(&self.tables.balancers, self.by.balancer_id.get(id)).peekable();
+        own.peek().is_some() && own.all(|(_, row)| row.project().is_none())
+    }
+
+    /// Whether there is anything that the Python provider would leave behind when it deletes the load balancer.
+    pub fn has_additions(&self, id: LoadBalancerId) -> bool {
+        self.has_access_rules(id) || self.by.excerpt_balancer.contains(id)
     }
 
     /// Changes whenever the load balancer's rows or checks do, and does not come back when rows are changed back.
@@ -129,43 +136,36 @@ impl Northbound {
         self.port(id).map(|(_, row)| row.kind == PortType::Localport)
     }
 
-    /// The load balancers that have VIP ports of the provider's, and no rows.
+    /// The load balancers that have no rows, and unbound ports with the labels of a VIP's.
     #[doc(hidden)]
     pub fn load_balancers_with_ports_only(&self) -> BTreeSet<LoadBalancerId> {
-        self.by.port_balancer.keys().filter(|id| !self.by.balancer_id.contains(*id)).collect()
-    }
-
-    /// Probe ports with the provider's own owner that an old Neutron did not make a `localport`.
-    #[doc(hidden)]
-    pub fn unsupported_probe_ports(&self) -> Vec<(PortId, PortLabels)> {
-        let all = self.probed_subnets().into_iter().flat_map(|subnet| self.by.port_probed_subnet.get(subnet));
-        let ordinary = rows(&self.tables.ports, all).filter(|(_, row)| row.kind != PortType::Localport);
-        let labelled = ordinary.filter_map(|(_, row)| Some((row.id?, row.labels())));
-        labelled.filter(|(_, labels)| labels.device_owner != PortLabels::LEGACY_PROBE_OWNER).collect()
-    }
-
-    /// The subnets that have a probe port.
-    pub fn probed_subnets(&self) -> BTreeSet<SubnetId> {
-        self.by.port_probed_subnet.keys().collect()
-    }
-
-    /// The subnet's probe ports that no row needs: all if no member is probed there, else all but the lowest id.
-    pub fn spare_probe_ports(&self, subnet: SubnetId) -> Vec<PortId> {
-        let ports = rows(&self.tables.ports, self.by.port_probed_subnet.get(subnet));
-        let mut ports: Vec<_> = ports.filter_map(|(_, row)| Some((row.id?, row.network()))).collect();
-        ports.sort_unstable();
-        if self.by.balancer_probed_subnet.contains(subnet) {
-            // Anyone can give a port these labels on another network, so each network keeps one.
-            let mut networks = BTreeSet::new();
-            ports.retain(|(_, network)| !networks.insert(*network));
-        }
-        ports.into_iter().map(|(id, _)| id).collect()
+        let has_unbound =
+            |id: &LoadBalancerId| rows(&self.tables.ports, self.by.port_balancer.get(*id)).any(|it| !it.1.is_bound());
+        self.by.port_balancer.keys().filter(|id| !self.by.balancer_id.contains(*id)).filter(has_unbound).collect()
     }
 
     pub(crate) fn rows_of(&self, id: LoadBalancerId) -> Vec<StoredRow<'_>> {
+        self.stored_rows(self.by.balancer_id.get(id))
+    }
+
+    pub(crate) fn excerpts_of(&self, id: LoadBalancerId) -> Vec<StoredRow<'_>> {
+        self.stored_rows(self.by.excerpt_balancer.get(id))
+    }
+
+    pub(super) fn stored_rows(&self, uuids: impl Iterator<Item = Uuid>) -> Vec<StoredRow<'_>> {
         let checks = |uuid| rows(&self.tables.checks, self.columns.checks.children.get(uuid)).collect();
-        let stored = rows(&self.tables.balancers, self.by.balancer_id.get(id));
-        stored.map(|(uuid, row)| StoredRow { uuid, row, checks: checks(uuid) }).collect()
+        rows(&self.tables.balancers, uuids).map(|(uuid, row)| StoredRow { uuid, row, checks: checks(uuid) }).collect()
+    }
+
+    /// Whether a switch or router carries a row of the load balancer that has this address.
+    pub(crate) fn gives_address(&self, id: LoadBalancerId, carrier: Uuid, address: IpAddr) -> bool {
+        let all = self.by.balancer_id.get(id).chain(self.by.excerpt_balancer.get(id));
+        let mut carried = rows(&self.tables.balancers, all.filter(|row| self.columns.carried.has(carrier, *row)));
+        let lists = [keys::VIP, keys::ADDITIONAL_VIPS, keys::VIP_FLOATING, keys::ADDITIONAL_FLOATING, keys::ADDRESSES];
+        carried.any(|(_, row)| {
+            let mut listed = lists.iter().filter_map(|key| row.external_ids.get(*key)).flat_map(|it| keys::items(it));
+            listed.any(|item| item.parse() == Ok(address))
+        })
     }
 
     pub(crate) fn is_member(&self, subnet: SubnetId, address: IpAddr) -> bool {
@@ -199,11 +199,6 @@ impl Northbound {
 
     pub(crate) fn has_gateway_on(&self, network: NetworkId) -> bool {
         self.by.gateway_network.contains(network)
-    }
-
-    pub(crate) fn probe_port(&self, subnet: SubnetId, network: NetworkId) -> Option<&PortRow> {
-        let ports = rows(&self.tables.ports, self.by.port_probed_subnet.get(subnet)).map(|(_, row)| row);
-        ports.filter(|row| row.network() == Some(network)).min_by_key(|row| row.id)
     }
 
     pub(crate) fn network_of(&self, subnet: SubnetId) -> Option<NetworkId> {
@@ -251,6 +246,26 @@ impl Northbound {
         self.columns.router_ports.children.get(router).filter_map(|port| self.link(port))
     }
 
+    /// Every port of a router, also one that is not Neutron's, each with its counterpart on the switch.
+    pub(crate) fn ports_of_router(&self, router: Uuid) -> impl Iterator<Item = (&RouterPortRow, Option<Uuid>)> {
+        let ports = rows(&self.tables.router_ports, self.columns.router_ports.children.get(router));
+        ports.map(|(_, row)| (row, row.port.and_then(|id| self.port(id)).map(|(uuid, _)| uuid)))
+    }
+
+    /// Whether DHCP names the interface as its subnet's gateway. Only subnets of IPv4 with DHCP show that.
+    pub(crate) fn is_default_gateway(&self, link: &Link<'_>) -> bool {
+        let options = rows(&self.tables.dhcp, link.row.subnets().flat_map(|subnet| self.by.dhcp_subnet.get(subnet)));
+        options.filter_map(|(_, row)| row.gateway()).any(|gateway| link.row.ips().any(|ip| ip == gateway))
+    }
+
+    /// Whether this project has a port that is the gateway of one of the network's subnets. No guest can have that.
+    pub(crate) fn is_gateway_project(&self, network: NetworkId, project: &str) -> bool {
+        let is_its = |link: &Link<'_>| {
+            link.peer.and_then(|peer| self.tables.ports.get(&peer)).is_some_and(|peer| peer.project() == project)
+        };
+        self.interfaces_on(network).filter(is_its).any(|link| self.is_default_gateway(&link))
+    }
+
     fn link(&self, port: Uuid) -> Option<Link<'_>> {
         let row = self.tables.router_ports.get(&port)?;
         let peer = row.port.and_then(|id| self.port(id));
@@ -266,26 +281,15 @@ impl Northbound {
         rows(&self.tables.nats, self.by.nat_port.get(port)).filter(move |(_, row)| row.logical_ip == Some(fixed))
     }
 
+    /// The port to which a floating IP of this network leads.
+    pub(crate) fn port_behind(&self, network: NetworkId, floating: IpAddr) -> Option<PortId> {
+        let nats = rows(&self.tables.nats, self.by.nat_external_ip.get(floating));
+        nats.filter(|(_, nat)| nat.network() == Some(network)).find_map(|(_, nat)| nat.port())
+    }
+
     /// Until when a floating IP without a NAT row may still come back to this address.
     pub(crate) fn lingers_until(&self, port: PortId, fixed: IpAddr, floating: IpAddr) -> Option<Duration> {
         let since = self.departed.get(&(port, fixed, floating))?;
         (!self.by.nat_external_ip.contains(floating)).then(|| *since + FLOATING_IP_GRACE)
-    }
-
-    /// The names, ports and ACLs of the port groups for a load balancer's `allowed_cidrs`.
-    pub(crate) fn groups_of(&self, id: LoadBalancerId) -> impl Iterator<Item = (&str, BTreeSet<Uuid>, Acls<'_>)> {
-        self.all_groups_of(id).filter(move |(name, ..)| *name != prober::group_name(id))
-    }
-
-    /// The ports and ACLs of the group that lets the prober through.
-    pub(crate) fn probe_group_of(&self, id: LoadBalancerId) -> Option<(BTreeSet<Uuid>, Acls<'_>)> {
-        self.all_groups_of(id).find(|(name, ..)| *name == prober::group_name(id)).map(|(_, ports, acls)| (ports, acls))
-    }
-
-    fn all_groups_of(&self, id: LoadBalancerId) -> impl Iterator<Item = (&str, BTreeSet<Uuid>, Acls<'_>)> {
-        rows(&self.tables.groups, self.by.group_balancer.get(id)).map(|(uuid, row)| {
-            let acls = self.columns.group_acls.children.get(uuid).map(|acl| self.tables.acls.get(&acl)).collect();
-            (row.name.as_str(), self.columns.group_ports.children.get(uuid).collect(), acls)
-        })
     }
 }

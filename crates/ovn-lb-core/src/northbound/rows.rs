@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::format::keys;
 use crate::format::layout::RowRole;
 use crate::replica::{Columns, TextMap, merge_keys, merge_map, text, toggle_texts};
-use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, SubnetId};
+use crate::{FloatingIpId, LoadBalancerId, NetworkId, PortId, RouterId, SubnetId};
 
 pub(crate) const BALANCER: &str = "Load_Balancer";
 pub(crate) const CHECK: &str = "Load_Balancer_Health_Check";
@@ -23,6 +23,8 @@ pub(crate) const DHCP: &str = "DHCP_Options";
 pub(crate) const GROUP: &str = "Port_Group";
 pub(crate) const GLOBAL: &str = "NB_Global";
 pub(crate) const ACL: &str = "ACL";
+pub(crate) const POLICY: &str = "Logical_Router_Policy";
+pub(crate) const QOS: &str = "QoS";
 
 pub(super) fn network_named(name: &str) -> Option<NetworkId> {
     name.strip_prefix("neutron-")?.parse().ok()
@@ -63,6 +65,10 @@ impl BalancerRow {
     pub fn id(&self) -> Option<LoadBalancerId> {
         let is_exact = |id: &LoadBalancerId| *id.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == self.name;
         self.name.parse().ok().filter(is_exact)
+    }
+
+    pub fn project(&self) -> Option<&str> {
+        self.external_ids.get(keys::PROJECT).map(String::as_str).filter(|project| !project.is_empty())
     }
 
     pub fn role(&self) -> RowRole {
@@ -126,6 +132,10 @@ impl CarrierRow {
     pub fn network(&self) -> Option<NetworkId> {
         network_named(&self.name)
     }
+
+    pub fn router(&self) -> Option<RouterId> {
+        self.name.strip_prefix("neutron-")?.parse().ok()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -152,6 +162,8 @@ impl GlobalRow {
 pub(crate) struct RouterPortRow {
     /// The Neutron port, whose switch port is this one's peer.
     pub port: Option<PortId>,
+    /// The name of a port that is not Neutron's.
+    other_name: Box<str>,
     networks: Vec<String>,
     network_name: Box<str>,
     subnet_ids: Box<str>,
@@ -161,7 +173,10 @@ pub(crate) struct RouterPortRow {
 impl Columns for RouterPortRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
         match column {
-            "name" => self.port = text(diff).strip_prefix("lrp-").and_then(|id| id.parse().ok()),
+            "name" => {
+                self.port = text(diff).strip_prefix("lrp-").and_then(|id| id.parse().ok());
+                self.other_name = if self.port.is_some() { "" } else { text(diff) }.into();
+            }
             "networks" => toggle_texts(&mut self.networks, diff),
             "external_ids" => merge_keys(
                 [
@@ -177,6 +192,15 @@ impl Columns for RouterPortRow {
 }
 
 impl RouterPortRow {
+    pub fn name(&self) -> String {
+        self.port.map_or_else(|| self.other_name.to_string(), |id| format!("lrp-{id}"))
+    }
+
+    /// Whether the address lies on one of the port's subnets.
+    pub fn covers(&self, address: IpAddr) -> bool {
+        self.ranges().any(|range| range.contains(&address))
+    }
+
     pub fn network(&self) -> Option<NetworkId> {
         network_named(&self.network_name)
     }
@@ -208,6 +232,7 @@ pub(crate) struct NatRow {
     pub has_external_mac: bool,
     fip_port_id: Box<str>,
     fip_id: Box<str>,
+    fip_network_id: Box<str>,
 }
 
 impl Columns for NatRow {
@@ -218,9 +243,14 @@ impl Columns for NatRow {
             "logical_ip" => self.logical_ip = text(diff).parse().ok(),
             "logical_port" => self.has_logical_port = !text(diff).is_empty(),
             "external_mac" => self.has_external_mac = !text(diff).is_empty(),
-            "external_ids" => {
-                merge_keys([("neutron:fip_port_id", &mut self.fip_port_id), ("neutron:fip_id", &mut self.fip_id)], diff)
-            }
+            "external_ids" => merge_keys(
+                [
+                    ("neutron:fip_port_id", &mut self.fip_port_id),
+                    ("neutron:fip_id", &mut self.fip_id),
+                    ("neutron:fip_network_id", &mut self.fip_network_id),
+                ],
+                diff,
+            ),
             _ => {}
         }
     }
@@ -235,6 +265,11 @@ impl NatRow {
     pub fn floating_ip(&self) -> Option<FloatingIpId> {
         self.fip_id.parse().ok()
     }
+
+    /// The network of the floating IP.
+    pub fn network(&self) -> Option<NetworkId> {
+        self.fip_network_id.parse().ok()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -242,21 +277,34 @@ pub(crate) struct DhcpRow {
     pub cidr: Option<IpNet>,
     subnet_id: Box<str>,
     network_id: Box<str>,
+    port_id: Box<str>,
+    router: Box<str>,
 }
 
 impl Columns for DhcpRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
         match column {
             "cidr" => self.cidr = text(diff).parse().ok(),
-            "external_ids" => {
-                merge_keys([("subnet_id", &mut self.subnet_id), ("neutron:network_id", &mut self.network_id)], diff)
-            }
+            "options" => merge_keys([("router", &mut self.router)], diff),
+            "external_ids" => merge_keys(
+                [
+                    ("subnet_id", &mut self.subnet_id),
+                    ("neutron:network_id", &mut self.network_id),
+                    ("port_id", &mut self.port_id),
+                ],
+                diff,
+            ),
             _ => {}
         }
     }
 }
 
 impl DhcpRow {
+    /// The subnet's `gateway_ip`. A port's own copy of the options says whatever its tenant likes.
+    pub fn gateway(&self) -> Option<IpAddr> {
+        self.router.parse().ok().filter(|_| self.port_id.is_empty())
+    }
+
     pub fn subnet(&self) -> Option<SubnetId> {
         self.subnet_id.parse().ok()
     }
@@ -295,6 +343,7 @@ pub(crate) struct AclRow {
     pub condition: String,
     pub priority: i64,
     pub tier: i64,
+    pub is_after_balancing: bool,
 }
 
 impl Columns for AclRow {
@@ -306,6 +355,11 @@ impl Columns for AclRow {
             "match" => self.condition = text(diff).into(),
             "priority" => self.priority = number(),
             "tier" => self.tier = number(),
+            "options" => {
+                let mut value: Box<str> = if self.is_after_balancing { "true" } else { "" }.into();
+                merge_keys([(keys::AFTER_BALANCING, &mut value)], diff);
+                self.is_after_balancing = &*value == "true";
+            }
             _ => {}
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ovsdb_proto::{RowUpdate, Updates};
 use uuid::Uuid;
 
+use super::gate::GateRow;
 use super::port::{PortRow, PortType};
 use super::rows::{self, BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, RouterPortRow};
 use super::{FLOATING_IP_GRACE, Indexes, Northbound};
@@ -32,6 +33,7 @@ enum Touch {
     RouterPort(Uuid),
     Group(Uuid),
     Acl(Uuid),
+    Gate(Uuid),
 }
 
 /// `None` while a snapshot loads, when everything is new anyway.
@@ -101,7 +103,11 @@ impl Northbound {
                 follow(&mut tables.balancer_versions, uuid, update, |_, _| {})?;
                 let mut marker = None;
                 follow(&mut tables.balancers, uuid, update, |row, present| {
-                    let Some(id) = by.balancer(uuid, row, present) else { return };
+                    if let Some(id) = keys::excerpt_of(&row.name) {
+                        by.excerpt_balancer.set(id, uuid, present);
+                        touches.add(Touch::Access(id));
+                    }
+                    let Some(id) = by.balancer(uuid, row, present, touches) else { return };
                     touches.add(Touch::Edited(id));
                     touches.add(Touch::Marker(id, uuid, present, row.marker_hash()));
                     let own = row.external_ids.get(keys::MARKER);
@@ -110,10 +116,11 @@ impl Northbound {
                     }
                     marker = own.filter(|_| !present).cloned();
                 })?;
-                if !columns.checks.follow(uuid, "health_check", update).is_empty()
-                    && let Some(id) = tables.balancers.get(&uuid).and_then(BalancerRow::id)
-                {
-                    touches.add(Touch::Edited(id));
+                if !columns.checks.follow(uuid, "health_check", update).is_empty() {
+                    touches.add(Touch::Carried(uuid));
+                    if let Some(id) = tables.balancers.get(&uuid).and_then(BalancerRow::id) {
+                        touches.add(Touch::Edited(id));
+                    }
                 }
             }
             rows::CHECK => follow(&mut tables.checks, uuid, update, |_, _| touches.add(Touch::Check(uuid)))?,
@@ -121,6 +128,9 @@ impl Northbound {
                 follow(&mut tables.switches, uuid, update, |row, present| by.switch(uuid, row, present, touches))?;
                 for row in columns.carried.follow(uuid, "load_balancer", update) {
                     touches.add(Touch::Carried(row));
+                }
+                for gate in columns.gates.follow(uuid, "qos_rules", update) {
+                    touches.add(Touch::Gate(gate));
                 }
                 for port in columns.switch_ports.follow(uuid, "ports", update) {
                     self.index_localnet(uuid, port, touches);
@@ -130,6 +140,9 @@ impl Northbound {
                 follow(&mut tables.routers, uuid, update, |_, _| touches.about(About::Router(uuid)))?;
                 for row in columns.carried.follow(uuid, "load_balancer", update) {
                     touches.add(Touch::Carried(row));
+                }
+                for gate in columns.gates.follow(uuid, "policies", update) {
+                    touches.add(Touch::Gate(gate));
                 }
                 for port in columns.router_ports.follow(uuid, "ports", update) {
                     touches.about(About::Router(uuid));
@@ -161,6 +174,12 @@ impl Northbound {
                 touches.add(Touch::Group(uuid));
             }
             rows::ACL => follow(&mut tables.acls, uuid, update, |_, _| touches.add(Touch::Acl(uuid)))?,
+            rows::POLICY | rows::QOS => follow(&mut tables.gates, uuid, update, |row, present| {
+                if let Some(id) = row.balancer() {
+                    by.gate_balancer.set(id, uuid, present);
+                    touches.add(Touch::Access(id));
+                }
+            })?,
             prober::TABLE => {
                 for changed in prober.apply(uuid, update)? {
                     match changed.name {
@@ -189,6 +208,7 @@ impl Northbound {
     fn resolve(&self, touches: BTreeSet<Touch>) -> Affected {
         let Self { tables, columns, by, .. } = self;
         let balancer = |row: Uuid| tables.balancers.get(&row).and_then(BalancerRow::id);
+        let with_excerpts = |row: Uuid| balancer(row).or_else(|| keys::excerpt_of(&tables.balancers.get(&row)?.name));
         let owner = |group: Uuid| tables.groups.get(&group).and_then(GroupRow::balancer);
         let routers = |port: Uuid| columns.router_ports.parents.get(port).map(About::Router);
         let (mut changes, mut topics, mut marked) = (Affected::default(), Vec::new(), Vec::new());
@@ -201,8 +221,12 @@ impl Northbound {
                 Touch::Marker(id, _, _, hash) => *markers.entry(id).or_default() ^= hash,
                 Touch::GlobalRowWent => is_restore = true,
                 Touch::Access(id) => changes.touched.extend([id]),
-                Touch::Check(check) => changes.edited.extend(columns.checks.parents.get(check).filter_map(balancer)),
-                Touch::Carried(row) => changes.touched.extend(balancer(row)),
+                Touch::Check(check) => {
+                    changes.edited.extend(columns.checks.parents.get(check).filter_map(balancer));
+                    changes.touched.extend(columns.checks.parents.get(check).filter_map(with_excerpts));
+                }
+                Touch::Carried(row) => changes.touched.extend(with_excerpts(row)),
+                Touch::Gate(gate) => changes.touched.extend(tables.gates.get(&gate).and_then(GateRow::balancer)),
                 Touch::Group(group) => changes.touched.extend(owner(group)),
                 Touch::Acl(acl) => changes.touched.extend(columns.group_acls.parents.get(acl).filter_map(owner)),
                 Touch::Switch(switch) => {
@@ -218,8 +242,9 @@ impl Northbound {
                 }
             }
         }
-        changes.topics = topics.into_iter().map(Topic).collect();
         changes.touched.extend(&changes.edited);
+        topics.extend(changes.touched.iter().copied().map(About::Access));
+        changes.topics = topics.into_iter().map(Topic).collect();
         changes.restored = markers.into_iter().filter(|it| is_restore && it.1 != 0).map(|(id, _)| id).collect();
         for id in marked {
             changes.edited.remove(&id);
@@ -229,9 +254,19 @@ impl Northbound {
 }
 
 impl Indexes {
-    fn balancer(&mut self, uuid: Uuid, row: &BalancerRow, present: bool) -> Option<LoadBalancerId> {
+    fn balancer(
+        &mut self,
+        uuid: Uuid,
+        row: &BalancerRow,
+        present: bool,
+        touches: &mut Touches,
+    ) -> Option<LoadBalancerId> {
         let id = row.id()?;
         self.balancer_id.set(id, uuid, present);
+        for port in row.ip_port_mappings.values().filter_map(|target| keys::mapped_port(target)) {
+            self.balancer_mapped_port.set(port, uuid, present);
+            touches.about(About::MonitorsOf(port));
+        }
         for (key, value) in &row.external_ids {
             let Some(Ok(Key::Pool(pool, _))) = Key::parse(key) else { continue };
             self.balancer_pool.set(pool, uuid, present);
@@ -240,9 +275,9 @@ impl Indexes {
                 self.balancer_member.set((subnet, member.address.ip()), uuid, present);
                 // An old release's IPv6 key has no brackets, and its probe port is in use all the same.
                 let spellings = [keys::host(member.address.ip()), member.address.to_string()];
-                let mut targets = spellings.iter().filter_map(|key| row.ip_port_mappings.get(key));
-                if targets.any(|target| keys::probe_source(target) != Some(made_up(member.address.ip()))) {
-                    self.balancer_probed_subnet.set(subnet, uuid, present);
+                let sources = spellings.iter().filter_map(|key| keys::probe_source(row.ip_port_mappings.get(key)?));
+                for source in sources.filter(|source| *source != made_up(member.address.ip())) {
+                    self.balancer_probe_source.set((subnet, source), uuid, present);
                 }
             }
         }
@@ -308,6 +343,8 @@ impl Indexes {
     fn dhcp(&mut self, uuid: Uuid, row: &DhcpRow, present: bool, touches: &mut Touches) {
         if let Some(subnet) = row.subnet() {
             self.dhcp_subnet.set(subnet, uuid, present);
+            // Its gateway tells which router the network relies on.
+            self.router_port_subnet.get(subnet).for_each(|port| touches.add(Touch::RouterPort(port)));
             touches.about(About::Subnet(subnet));
         }
     }

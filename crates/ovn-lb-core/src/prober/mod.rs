@@ -14,4 +14,4 @@ pub use self::model::{Changed, ProberRows};
 pub use self::orders::delete_orphaned_orders;
 pub(crate) use self::orders::{Orders, group_name};
 pub use self::records::{Link, LinkPort, Mac, Order, Outcome, Prober, Probing, RowName, Trunk};
-pub use self::tally::{Answer, Tally, is_mass_silence};
+pub use self::tally::{Answer, Hearing, Tally};

@@ -205,6 +205,10 @@ impl ProberRows {
         self.row(RowName::Orders(id)).into_iter().flat_map(|row| row.under(MEMBER))
     }
 
+    pub(crate) fn has_order(&self, id: LoadBalancerId, member: MemberId) -> bool {
+        self.entries(RowName::Orders(id)).is_some_and(|entries| entries.contains_key(&format!("{MEMBER}{member}")))
+    }
+
     pub fn verdict(&self, id: LoadBalancerId, member: MemberId) -> Option<Outcome> {
         self.value(RowName::Orders(id), &format!("{VERDICT}{member}"))
     }

@@ -11,7 +11,7 @@ use super::records::{Link, MEMBER, Order, Outcome, POOL, Probing, RowName, SUBNE
 use crate::format::keys;
 use crate::northbound::port::{PortRow, PortType};
 use crate::northbound::rows::{AclRow, GROUP};
-use crate::place::Place;
+use crate::place::{Mapping, Place};
 use crate::render::Group;
 use crate::replica::About;
 use crate::{Check, LoadBalancer, LoadBalancerId, MemberId, Northbound, Pool, PoolId, PortId};
@@ -57,9 +57,11 @@ impl Orders {
         let (address, port) = (server.address.ip(), server.monitor_port.unwrap_or(server.port));
         let found = match (place.subnet, place.port) {
             (Some(subnet), Some((_, row))) => {
-                let order = Order { pool: id, subnet, address, port };
+                let host = Some(row.host().to_owned()).filter(|host| !host.is_empty());
+                let order = Order { pool: id, subnet, address, port, host, is_down: row.is_up == Some(false) };
                 self.order(spec, (member, order, row), &Probing { check: check.clone(), timing }, northbound, topics)
             }
+            _ if matches!(place.mapping, Mapping::OffLimits(_)) => Err("its port belongs to another project".into()),
             _ => Err("no port has its address".into()),
         };
         let reason = match &found {
@@ -79,11 +81,6 @@ impl Orders {
         northbound: &Northbound,
         topics: &mut Vec<About>,
     ) -> Result<Option<Outcome>, String> {
-        // The ACLs overrule security groups, and on a shared network a tenant can name anyone's address.
-        let project = spec.vip.port.and_then(|port| northbound.port(port)).map(|(_, vip)| vip.project());
-        if project != Some(port.project()) {
-            return Err("its port belongs to another project than the VIP's".into());
-        }
         // A metadata port ends on the prober's own host.
         if port.kind == PortType::Localport || port.vip_of().is_some() || port.is_neutrons() {
             return Err("its port is no server's".into());
@@ -125,7 +122,7 @@ impl Orders {
                 action: "allow-related".into(),
                 condition: condition.clone(),
                 priority: PRIORITY,
-                tier: 0,
+                ..AclRow::default()
             })
         });
         (!self.links.is_empty()).then(|| Group {

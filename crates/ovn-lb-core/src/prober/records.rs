@@ -158,12 +158,18 @@ pub struct Probing {
 }
 
 /// One member to probe. It is written together with the ACLs that let its probes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub pool: PoolId,
     pub subnet: SubnetId,
     pub address: IpAddr,
     pub port: u16,
+    /// Where Neutron has bound its port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// Its port is down, so its silence says nothing about the prober's network.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_down: bool,
 }
 
 /// What the prober makes of a member.

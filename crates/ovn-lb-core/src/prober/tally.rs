@@ -1,5 +1,6 @@
 //! From single probes to a verdict. Silence counts against a member only where the prober is sure of its own network.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::records::Outcome;
@@ -7,12 +8,10 @@ use crate::Timing;
 
 /// The time that OVN gets to open the way to a member that has never answered.
 const WARM_UP: Duration = Duration::from_secs(10);
-/// How long a verdict stands while the prober is in doubt.
+/// How long a member counts as passing while the prober is in doubt.
 const DOUBT: Duration = Duration::from_secs(60);
 /// A new reason for the same verdict is worth a write no more often than this.
 const NEW_REASON: Duration = Duration::from_secs(60);
-/// With fewer load balancers than this, most of them may well fail at once.
-const MASS: usize = 10;
 
 /// How one probe ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +65,8 @@ impl Tally {
                 return false;
             }
             Answer::Silence(reason) => Outcome::Failing(reason.into()),
+            // It failed on good evidence, and a doubt is none that it has recovered.
+            Answer::Doubt if matches!(self.verdict, Some(Outcome::Failing(_))) => return false,
             Answer::Doubt if self.in_doubt_since.is_some_and(|since| now >= since + DOUBT) => Outcome::Unreachable,
             Answer::Doubt => return false,
         };
@@ -88,14 +89,37 @@ impl Tally {
     }
 }
 
-/// Whether so many members have fallen silent that the prober's own tunnels are the likelier cause.
+/// What the prober hears from other hosts than its own, which tells whether its tunnels work.
 ///
-/// Takes, for each load balancer, how many members are expected to answer and how many of those are silent now.
-pub fn is_mass_silence(load_balancers: impl IntoIterator<Item = (usize, usize)>) -> bool {
-    let (mut all, mut mostly_silent) = (0, 0);
-    for (answered, silent) in load_balancers.into_iter().filter(|(answered, _)| *answered > 0) {
-        all += 1;
-        mostly_silent += usize::from(silent * 2 > answered);
+/// One answer proves that they do. So no number of silent servers makes it doubt the silence of another project's.
+#[derive(Clone, Debug, Default)]
+pub struct Hearing {
+    last_answer: Duration,
+    /// Two at most, which is enough to find one that is not a given member's. An unknown host is `None`.
+    hosts: BTreeSet<Option<String>>,
+}
+
+impl Hearing {
+    /// A member on another host has answered.
+    pub fn note_answer(&mut self, now: Duration) {
+        self.last_answer = now;
     }
-    all >= MASS && mostly_silent * 2 > all
+
+    /// Takes the other hosts with a member that could be heard: it has answered before, and its port is not down.
+    pub fn set_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = Option<&'a str>>) {
+        let mut distinct = BTreeSet::new();
+        for host in hosts {
+            distinct.insert(host);
+            if distinct.len() == 2 {
+                break;
+            }
+        }
+        self.hosts = distinct.into_iter().map(|host| host.map(String::from)).collect();
+    }
+
+    /// Whether the silence of a member on `host` may be the prober's own fault: nobody has answered `since` then,
+    /// although a third host could have.
+    pub fn doubts(&self, host: Option<&str>, since: Duration) -> bool {
+        self.last_answer <= since && self.hosts.iter().any(|other| other.as_deref() != host)
+    }
 }

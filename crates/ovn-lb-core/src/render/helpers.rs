@@ -10,7 +10,7 @@ use crate::format::keys;
 use crate::format::layout::{RowRole, made_up};
 use crate::format::marker::Marker;
 use crate::northbound::rows::BalancerRow;
-use crate::{Duty, LoadBalancerId, Protocol};
+use crate::{Duty, Limits, LoadBalancerId, Protocol};
 
 /// For each made-up VIP, its backends.
 type Backends = BTreeMap<SocketAddr, BTreeSet<SocketAddr>>;
@@ -42,7 +42,7 @@ pub(super) fn probes(id: LoadBalancerId, assessment: &Assessment<'_>, protocol: 
     let pools = assessment.pools.iter().filter(|(_, assessed)| assessed.needs_probe_row);
     for ((pool_id, AssessedPool { pool, members: all, .. }), number) in pools.zip(1..=u16::MAX) {
         let mut own = Backends::new();
-        for placed in all.iter().filter(|placed| placed.is_on_duty) {
+        for placed in all.iter().filter(|placed| placed.is_on_duty && placed.duty != Duty::Unusable) {
             let (probed_with, port) = pool.probe_target(&placed.member);
             if probed_with == protocol {
                 add(&mut own, number, SocketAddr::new(placed.member.address.ip(), port));
@@ -58,7 +58,12 @@ pub(super) fn probes(id: LoadBalancerId, assessment: &Assessment<'_>, protocol: 
 }
 
 /// Lists the members that get no new connections, and may still answer on their old ones.
-pub(super) fn draining(id: LoadBalancerId, assessment: &Assessment<'_>, protocol: Protocol) -> Option<WantedRow> {
+pub(super) fn draining(
+    id: LoadBalancerId,
+    assessment: &Assessment<'_>,
+    protocol: Protocol,
+    limits: Limits,
+) -> Option<WantedRow> {
     let may_answer = |placed: &&Placed<'_>| match placed.duty {
         Duty::Draining => true,
         Duty::Failing | Duty::ChassisDead => {
@@ -68,8 +73,10 @@ pub(super) fn draining(id: LoadBalancerId, assessment: &Assessment<'_>, protocol
     };
     let mut backends = Backends::new();
     let pools = assessment.pools.values().filter(|assessed| assessed.is_reached && assessed.pool.protocol == protocol);
-    for placed in pools.flat_map(|assessed| &assessed.members).filter(may_answer) {
-        add(&mut backends, 1, placed.member.socket());
+    let members = pools.flat_map(|assessed| &assessed.members).filter(may_answer);
+    let listed = Vec::from_iter(members.map(|placed| placed.member.socket()).collect::<BTreeSet<_>>());
+    for (list, number) in listed.chunks(limits.list_entries.max(1)).zip(1..=u16::MAX) {
+        list.iter().for_each(|backend| add(&mut backends, number, *backend));
     }
     sealed(helper(id, RowRole::Draining, protocol, &backends))
 }

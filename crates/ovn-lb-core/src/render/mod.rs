@@ -2,9 +2,12 @@
 
 mod access;
 mod attachments;
+mod clients;
 mod floating;
+mod gates;
 mod helpers;
 mod row;
+mod trust;
 mod weights;
 
 use std::borrow::Cow;
@@ -15,18 +18,23 @@ use std::time::Duration;
 use ovsdb_proto::Operation;
 use uuid::Uuid;
 
-pub(crate) use self::access::{Group, group_names, refused_ranges};
-pub use self::attachments::{Attachment, AttachmentReason};
+use self::access::{Access, Limited};
+pub(crate) use self::access::{Footprint, Group, acl_flows};
+pub use self::attachments::{Attachment, AttachmentReason, KeptOff};
+pub(crate) use self::attachments::{Carriers, Site};
+pub(crate) use self::clients::refused_ranges;
 pub use self::floating::floating_ips_to_give_back;
 pub(crate) use self::row::WantedRow;
+pub(crate) use self::trust::Address;
 use crate::assess::Assessment;
 use crate::format::layout;
 use crate::format::marker::Marker;
+use crate::northbound::gate::Gate;
 use crate::prober::Orders;
 use crate::replica::About;
 use crate::{
-    Authority, Context, Duty, LoadBalancer, LoadBalancerId, MemberId, Needs, NetworkId, Object, PortId, Protocol,
-    Statuses, Topic, southbound, status,
+    Authority, Context, Doubts, Duty, LoadBalancer, LoadBalancerId, MemberId, Needs, NetworkId, Object, PortId,
+    Protocol, Statuses, Topic, southbound, status,
 };
 
 /// The state that a load balancer should be in. [`diff`](crate::diff) turns it into operations.
@@ -45,6 +53,10 @@ pub struct Wanted {
     pub floating_ips: BTreeMap<IpAddr, BTreeSet<IpAddr>>,
     /// The switches and routers that carry the load balancer, and why.
     pub attachments: Vec<Attachment>,
+    /// Those of other projects that do not get all its addresses.
+    pub kept_off: Vec<KeptOff>,
+    /// What was left as it is because an owner is unknown, and what to ask.
+    pub doubts: Doubts,
     /// Monitors and members that do not work as asked, because Neutron refused a probe port.
     pub impaired: BTreeSet<Object>,
     /// Protocols whose pools hash differently and share a row all the same, so that the stickiest wins. Only
@@ -66,13 +78,21 @@ pub struct Wanted {
     pub(crate) authority: Authority,
     pub(crate) needs_marker: bool,
     pub(crate) rows: Vec<WantedRow>,
+    pub(crate) addresses: Vec<Address>,
     pub(crate) groups: Vec<Group>,
+    /// Each with the router or switch that holds it.
+    pub(crate) gates: BTreeSet<(Uuid, Gate)>,
+    pub(crate) plain_form: bool,
     pub(crate) orders: Orders,
     /// NAT rows of members that must stop being distributed, with their floating IPs.
     pub(crate) centralise: BTreeMap<Uuid, IpAddr>,
 }
 
 impl Wanted {
+    pub(crate) fn needs_excerpts(&self) -> bool {
+        self.attachments.iter().any(|attachment| attachment.only.is_some())
+    }
+
     /// A transaction for Southbound that keeps traffic from new members until their first probe, and lets it through
     /// to those that are never probed.
     pub fn southbound_operations(&self) -> Vec<Operation> {
@@ -103,8 +123,27 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
     let spec = &*spec;
     let mut assessment = Assessment::of(spec, context)?;
     let floating = floating::of(spec, &mut assessment, context);
-    let (attachments, doubtful_networks) = attachments::of(spec, &mut assessment, context);
-    let groups = access::groups(spec, &floating, &attachments, &mut assessment, context);
+    let site = Site {
+        vip_network: assessment.vip_network,
+        member_networks: assessment.members().filter_map(|placed| placed.place.network).collect(),
+        addresses: floating.located(),
+    };
+    let Carriers { mut attachments, kept_off, doubtful_networks, mut topics } =
+        Carriers::of(spec, &site, context, &mut assessment.asker);
+    if settings.plain_form {
+        attachments.retain(|attachment| attachment.only.is_none());
+    }
+
+    let (limited, addresses) = (&Limited::of(spec), &floating.addresses());
+    let access = Access { spec, northbound: context.northbound, limited, attachments: &attachments, addresses };
+    let (mut groups, mut gates) = (Vec::new(), BTreeSet::new());
+    if !limited.is_empty() && !(settings.plain_form && settings.drops_acls) {
+        groups = access.groups(assessment.vip_network, &mut topics);
+    }
+    // Without an agent, gates would keep a router's new ports closed for good.
+    if !limited.is_empty() && !settings.plain_form {
+        gates = access.gates(settings.can_mark, &mut topics);
+    }
 
     let (mut rows, mut needs_marker, is_ours) = (Vec::new(), false, context.authority != Authority::DerivedOnly);
     let renderer = row::Renderer { spec, assessment: &assessment, floating: &floating, attachments: &attachments };
@@ -118,11 +157,13 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
         rows.extend(probes.into_iter().flatten());
         // A router without a gateway translates every reply anyway.
         let routed = spec.protocols().into_iter().filter(|_| attachments.iter().any(|it| it.has_gateway));
-        rows.extend(routed.filter_map(|protocol| helpers::draining(spec.id, &assessment, protocol)));
+        rows.extend(routed.filter_map(|protocol| helpers::draining(spec.id, &assessment, protocol, settings.limits)));
     }
     let conflicts = |protocol: &Protocol| settings.plain_form && layout::hashings(spec, *protocol).len() > 1;
 
-    let vip_ports = spec.vips().filter_map(|vip| vip.port).map(About::Port);
+    topics.extend(spec.vips().filter_map(|vip| vip.port).map(About::Port));
+    topics.extend(&assessment.asker.topics);
+    assessment.deadlines.extend(assessment.asker.deadline);
     Ok(Wanted {
         statuses: status::current(spec, &assessment, context),
         presumed: status::presumed(spec, &assessment, context),
@@ -130,8 +171,10 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
         probe_reasons: std::mem::take(&mut assessment.orders.reasons),
         floating_ips: floating.by_vip,
         attachments,
+        kept_off,
+        doubts: assessment.asker.doubts,
         conflicts: spec.protocols().into_iter().filter(conflicts).collect(),
-        topics: assessment.topics.into_iter().chain(vip_ports).map(Topic).collect(),
+        topics: assessment.topics.into_iter().chain(topics).map(Topic).collect(),
         expires: assessment.deadlines.into_iter().filter(|deadline| *deadline > context.now).min(),
         impaired: assessment.impaired,
         displaced_by: None,
@@ -143,7 +186,10 @@ pub fn render(spec: &LoadBalancer, context: &Context<'_>) -> Result<Wanted, Need
         authority: context.authority,
         needs_marker,
         rows,
+        addresses: site.addresses,
         groups,
+        gates,
+        plain_form: settings.plain_form,
         orders: assessment.orders,
         centralise: floating.centralise,
     })

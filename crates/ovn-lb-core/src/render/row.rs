@@ -9,10 +9,11 @@ use crate::assess::{AssessedPool, Assessment, Placed};
 use crate::format::keys::{self, Key};
 use crate::format::layout::Share;
 use crate::format::marker::Marker;
+use crate::limits::is_unicast;
 use crate::northbound::rows::{BalancerRow, CheckRow};
 use crate::replica::TextMap;
 use crate::spec::same_family;
-use crate::{HealthMonitor, LoadBalancer, PoolId, Protocol, Settings};
+use crate::{HealthMonitor, Limits, LoadBalancer, PoolId, Protocol, Settings};
 
 /// Holds our own keys and options only.
 #[derive(Clone, Debug)]
@@ -40,7 +41,7 @@ impl Renderer<'_> {
         let mut row = BalancerRow {
             name: self.spec.id.to_string(),
             protocol: share.protocol.map(Protocol::as_str).unwrap_or_default().into(),
-            vips: self.vips(share, &pools, &addresses),
+            vips: self.vips(share, &pools, &addresses, settings.limits),
             ip_port_mappings: mappings(pools.values().flat_map(|assessed| &assessed.members)),
             external_ids: self.external_ids(share, &pools),
             options: affinity.into_iter().collect(),
@@ -49,6 +50,9 @@ impl Renderer<'_> {
         let checks: Vec<_> = pools.iter().flat_map(|(id, assessed)| checks(*id, assessed, &addresses)).collect();
         match marker {
             Some(marker) => {
+                if let Some(project) = self.spec.project.as_ref().filter(|_| !settings.plain_form) {
+                    row.external_ids.insert(keys::PROJECT.into(), project.as_str().into());
+                }
                 row.options.insert(keys::REJECT.into(), "true".into());
                 row.external_ids.insert(keys::MARKER.into(), marker.seal(&row, checks.iter()));
             }
@@ -58,13 +62,13 @@ impl Renderer<'_> {
     }
 
     /// A key without backends refuses new connections at once, and keeps the old ones going.
-    fn vips(&self, share: &Share, pools: &Pools<'_>, addresses: &BTreeSet<IpAddr>) -> TextMap {
+    fn vips(&self, share: &Share, pools: &Pools<'_>, addresses: &BTreeSet<IpAddr>, limits: Limits) -> TextMap {
         let mut vips = TextMap::new();
         let listeners = share.listeners.iter().filter_map(|id| self.spec.listeners.get(id));
         for listener in listeners.filter(|listener| listener.enabled && self.assessment.is_open) {
             let pool = listener.default_pool.and_then(|id| pools.get(&id)).filter(|assessed| assessed.pool.enabled);
-            for &address in addresses {
-                let backends = pool.map(|assessed| backends(assessed, address)).unwrap_or_default();
+            for &address in addresses.iter().filter(|address| is_unicast(**address)) {
+                let backends = pool.map(|assessed| backends(assessed, address, limits)).unwrap_or_default();
                 vips.insert(SocketAddr::new(address, listener.port).to_string(), backends);
             }
         }
@@ -83,6 +87,7 @@ impl Renderer<'_> {
         // The Python provider has room for one floating IP of the primary VIP. It serves any in the other key too.
         let primary = floating.by_vip.get(&spec.vip.address).and_then(BTreeSet::first);
         let other_floating = floating.by_vip.values().flatten().filter(|address| Some(*address) != primary);
+        let routers = attachments.iter().filter(|it| it.is_router && it.only.is_none());
         let additional = || spec.additional_vips.iter();
 
         let fixed = [
@@ -96,7 +101,7 @@ impl Renderer<'_> {
             (keys::MEMBER_STATUS, if statuses.is_empty() { String::new() } else { keys::json(&statuses) }),
             (keys::MONITORS, if monitors.is_empty() { String::new() } else { keys::json(&monitors) }),
             (keys::SWITCHES, keys::json(&switches)),
-            (keys::ROUTERS, keys::list(attachments.iter().filter(|a| a.is_router).map(|router| &router.name))),
+            (keys::ROUTERS, keys::list(routers.map(|router| &router.name))),
         ];
         let present = fixed.into_iter().filter(|(_, value)| !value.is_empty());
         let mut ids: TextMap = present.map(|(key, value)| (key.into(), value)).collect();
@@ -111,10 +116,10 @@ impl Renderer<'_> {
     }
 }
 
-fn backends(assessed: &AssessedPool<'_>, vip: IpAddr) -> String {
+fn backends(assessed: &AssessedPool<'_>, vip: IpAddr, limits: Limits) -> String {
     let serving = assessed.members.iter().filter(|placed| placed.is_backend()).map(|placed| &placed.member);
     let serving = serving.filter(|member| same_family(member.address.ip(), vip));
-    let repeats = weights::repeats(serving.clone().map(|member| member.weight));
+    let repeats = weights::repeats(serving.clone().map(|member| member.weight), limits.list_entries);
     let backends = serving.map(|member| member.socket());
     keys::list(backends.zip(repeats).flat_map(|(backend, count)| (0..count).map(move |_| backend)))
 }
@@ -144,7 +149,7 @@ pub(super) fn check(pool: PoolId, monitor: HealthMonitor, address: IpAddr, port:
     ];
     CheckRow {
         vip: port.map(|port| SocketAddr::new(address, port).to_string()).unwrap_or_default(),
-        options: keys::timing_options(monitor.timing),
+        options: keys::timing_options(monitor.timing.within_limits()),
         external_ids: ids.into_iter().map(|(key, value)| (key.into(), value)).collect(),
     }
 }

@@ -10,6 +10,8 @@ use proptest::prelude::*;
 use crate::generate::check;
 use crate::world::*;
 
+const POLICIES: &str = "Logical_Router_Policy";
+
 fn limited(cidrs: &[&str]) -> LoadBalancer {
     edited(web(), |spec| listener(spec).allowed_cidrs = cidrs.iter().map(|cidr| cidr.parse().unwrap()).collect())
 }
@@ -38,9 +40,16 @@ fn every_carrying_switch_is_covered_and_the_external_one_only_towards_our_router
     let mut world = World::new();
     world.cloud.put_floating_ip(&floating(1, FRONT, 10));
     world.converge(&limited(&["0.0.0.0/2"]));
-    let rule = "ip4.dst == {10.0.1.10,172.24.4.1} && tcp.dst == 80 && ip4.src == {64.0.0.0/2,128.0.0.0/1}";
-    assert_eq!(group(&world, "inner"), (names([1010, 1031, 2031, 3031]), vec![format!("from-lport drop {rule}")]));
-    let edge = format!("to-lport drop outport == @octavia_{}_edge && {rule}", LB.0.simple());
+    let (to, refused) = ("{10.0.1.10,172.24.4.1}", "ip4.src == {64.0.0.0/2,128.0.0.0/1}");
+    let balanced = format!("ip4 && (reg1 == {to} || reg4 == {to}) && tcp && reg2[0..15] == 80");
+    let inner = vec![
+        format!("from-lport allow {balanced} && ip4.src == {{0.0.0.0/2}}"),
+        format!("from-lport drop {balanced}"),
+        format!("from-lport drop ip4.dst == {to} && tcp.dst == 80 && {refused}"),
+    ];
+    assert_eq!(group(&world, "inner"), (names([1010, 1031, 2031, 3031]), inner));
+    let out = format!("outport == {{\"{}\"}}", id(9031));
+    let edge = format!("to-lport drop {out} && ip4.dst == {to} && (tcp.dst == 80 || tcp.dst == 0) && {refused}");
     assert_eq!(group(&world, "edge"), (names([9031]), vec![edge]));
 }
 
@@ -67,7 +76,8 @@ fn a_new_switch_gets_its_acls_with_the_attachment() {
 
 #[test]
 fn nothing_is_left_behind() {
-    let start = World::with(&limited(&["10.0.0.0/8"]));
+    let mut start = edited(World::new(), |world| world.settings.can_mark = true);
+    start.converge(&limited(&["10.0.0.0/8"]));
     let endings: [fn(&mut World); 3] = [
         |world| drop(world.converge(&web())),
         |world| drop(world.converge(&limited(&["0.0.0.0/0"]))),
@@ -76,7 +86,9 @@ fn nothing_is_left_behind() {
     for end in endings {
         let mut world = start.clone();
         end(&mut world);
-        assert_eq!(world.cloud.nb.rows("Port_Group").chain(world.cloud.nb.rows("ACL")).count(), 0);
+        for table in ["Port_Group", "ACL", POLICIES, "QoS"] {
+            assert_eq!(world.cloud.nb.rows(table).count(), 0, "{table}");
+        }
     }
 }
 
@@ -102,9 +114,20 @@ fn a_group_that_lost_its_ids_is_replaced() {
 
 fn drops(acl: &str, client: IpAddr) -> bool {
     let family = if client.is_ipv4() { "ip4" } else { "ip6" };
+    acl.contains(&format!("{family}.dst")) && lists(acl, client)
+}
+
+fn lists(acl: &str, client: IpAddr) -> bool {
     let is_listed = |list: &str| list.split(',').any(|net| net.parse::<IpNet>().unwrap().contains(&client));
-    let sources = acl.split_once(".src == {").map(|(_, list)| list.trim_end_matches('}'));
-    acl.contains(&format!("{family}.dst")) && sources.is_none_or(is_listed)
+    acl.split_once(".src == {").map(|(_, list)| list.trim_end_matches('}')).is_none_or(is_listed)
+}
+
+fn drops_after_balancing(acls: &[String], client: IpAddr) -> bool {
+    let matches = |action: &str| {
+        let start = format!("from-lport {action} {} && ", if client.is_ipv4() { "ip4" } else { "ip6" });
+        acls.iter().any(|acl| acl.starts_with(&start) && lists(acl, client))
+    };
+    matches("drop") && !matches("allow")
 }
 
 /// The first and last address of a range, and their neighbours outside it.
@@ -136,6 +159,7 @@ fn a_client_is_dropped_exactly_if_it_is_outside_the_ranges() {
         for client in allowed.iter().copied().chain(others).flat_map(borders) {
             let is_allowed = allowed.iter().any(|net| net.contains(&client));
             assert_eq!(acls.iter().any(|acl| drops(acl, client)), !is_allowed, "{client}");
+            assert_eq!(drops_after_balancing(&acls, client), !is_allowed, "{client}");
         }
     });
 }
@@ -150,7 +174,7 @@ fn rows_in_doubt_never_narrow_the_acls() {
     let wanted = world.render(&doubtful);
     world.commit(&diff_attachments(&world.nb, &wanted));
     let after = group(&world, "inner").1;
-    assert!(after.len() == 2 && after.contains(&before[0]), "{after:?}");
+    assert!(after.len() == 6 && before.iter().all(|acl| after.contains(acl)), "{after:?}");
     assert!(diff_attachments(&world.nb, &wanted).is_empty());
 }
 
@@ -171,4 +195,79 @@ fn unmarked_rows_are_not_spared_where_octavia_limits_clients() {
     assert_eq!([stored.spared(None), stored.spared(Some(&monitored()))], [Some(&web()); 2]);
     assert_eq!(stored.spared(Some(&limited(&["192.0.2.0/24"]))), None);
     assert_eq!(Stored::Edited(web()).spared(None), None);
+}
+
+#[test]
+fn a_changed_list_or_a_new_floating_ip_keeps_the_port_groups() {
+    let mut world = World::with(&limited(&["10.0.0.0/8"]));
+    let groups = |world: &World| world.cloud.nb.rows("Port_Group").map(|(uuid, _)| uuid).collect::<Vec<_>>();
+    let before = groups(&world);
+    world.cloud.put_floating_ip(&floating(1, FRONT, 10));
+    world.converge(&limited(&["192.0.2.0/24"]));
+    assert_eq!((groups(&world), before.len()), (before, 2));
+    assert!(group(&world, "edge").1.concat().contains("172.24.4.1"));
+}
+
+/// Whether a policy lets balanced traffic in through the router's port on this network.
+fn is_open(world: &World, network: u64) -> bool {
+    let name = format!("\"lrp-{}\"", port(network, ROUTER).id);
+    world.cloud.nb.rows(POLICIES).any(|(_, row)| row.text("action") == "allow" && row.text("match").contains(&name))
+}
+
+#[test]
+fn a_routers_new_port_opens_only_when_every_limited_load_balancer_has_acls_there() {
+    let first = owned(limited(&["10.0.0.0/8"]));
+    let mut second = LoadBalancer::new(LoadBalancerId(id(101)), vip(20));
+    second.listeners.insert(ListenerId(id(210)), first.listeners[&LISTENER].clone());
+    second.listeners.values_mut().for_each(|listener| listener.default_pool = None);
+    let (mut world, second) = (World::with(&first), owned(second));
+    world.converge(&second);
+    assert_eq!([FRONT, BACK, SIDE, EXTERNAL, ISLAND].map(|it| is_open(&world, it)), [true, true, true, true, false]);
+
+    // Both plan from the same state, so neither sees the other's ACLs.
+    world.connect(ROUTER, ISLAND);
+    let [one, other] = [&first, &second].map(|spec| world.render(spec));
+    world.commit(&diff(&world.nb, &one));
+    assert!(!is_open(&world, ISLAND) && is_open(&world, FRONT));
+    world.changes = Affected::default();
+    world.commit(&diff(&world.nb, &other));
+    assert!(!is_open(&world, ISLAND) && !world.changes.topics.is_disjoint(&one.topics));
+    world.converge(&first);
+    assert!(is_open(&world, ISLAND));
+}
+
+#[test]
+fn the_external_switch_marks_refused_clients_for_the_router_to_drop() {
+    for can_mark in [false, true] {
+        let mut world = edited(World::new(), |world| world.settings.can_mark = can_mark);
+        world.converge(&limited(&["0.0.0.0/1"]));
+        let marks: Vec<_> =
+            world.cloud.nb.rows("QoS").map(|(_, row)| format!("to-lport drop {}", row.text("match"))).collect();
+        let drops = world.cloud.nb.rows(POLICIES).filter(|(_, row)| row.text("match").starts_with("pkt.mark")).count();
+        let expected = if can_mark { group(&world, "edge").1 } else { Vec::new() };
+        assert_eq!((marks, drops), (expected, usize::from(can_mark)));
+    }
+}
+
+#[test]
+fn a_rollback_removes_the_policies_and_the_acls_only_if_told() {
+    for drops_acls in [false, true] {
+        let (mut world, spec) = (World::new(), owned(limited(&["10.0.0.0/8"])));
+        world.settings.can_mark = true;
+        world.converge(&spec);
+        (world.settings.plain_form, world.settings.drops_acls) = (true, drops_acls);
+        world.converge(&spec);
+        let counts = ["Port_Group", POLICIES, "QoS"].map(|table| world.cloud.nb.rows(table).count());
+        assert_eq!((counts, world.key("octavia:project")), ([if drops_acls { 0 } else { 2 }, 0, 0], None));
+    }
+}
+
+#[test]
+fn rows_that_lost_their_list_get_no_new_switch() {
+    let mut world = World::with(&limited(&["10.0.0.0/8"]));
+    world.set_key("external_ids", MARKER, None);
+    world.connect(ROUTER, ISLAND);
+    world.carry_out(Cause::Event, None).unwrap();
+    assert!(!world.cloud.carriers(world.uuid()).contains(&id(ISLAND)) && !is_open(&world, ISLAND));
+    assert!(is_open(&world, FRONT));
 }

@@ -210,7 +210,10 @@ fn allowed_cidrs_are_limited_by_their_cost_and_may_stay_above_the_limit() {
     ] {
         let base = edited(web(), |spec| listener(spec).allowed_cidrs = scattered(before, 0));
         let update = edited(ListenerUpdate::default(), |it| it.allowed_cidrs = Some(scattered(after.0, after.1)));
-        world.settings.max_refused_ranges = limit;
+        world.settings.limits = Limits::default();
+        if let Some(ranges) = limit {
+            (world.settings.limits.refused_ranges, world.settings.limits.acl_flows) = (ranges, 10 * ranges);
+        }
         let admission = admit(&Change::UpdateListener(LISTENER, update), Base::Rows(Some(&base)), &world.context());
         assert_eq!(matches!(admission, Admission::Accepted(_)), is_admitted, "{before} to {after:?}: {admission:?}");
     }

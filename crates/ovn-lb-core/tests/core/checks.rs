@@ -48,7 +48,7 @@ fn a_check_is_edited_in_place() {
 }
 
 #[test]
-fn mappings_follow_ports_and_the_lowest_probe_port_wins() {
+fn mappings_follow_ports_and_keep_their_probe_port() {
     let spec = edited(monitored(), |spec| *server(spec, SECOND) = member6(BACK, 12));
     let mut world = World::with(&spec);
     let ipv6 = format!("[fd00:2::12]={}:[fd00:2::6]", id(2012));
@@ -59,6 +59,9 @@ fn mappings_follow_ports_and_the_lowest_probe_port_wins() {
     world.cloud.put_port(&port(BACK, 3).probe_of(subnet(BACK).0));
     world.cloud.put_port(&port(BACK, 5).probe_of(subnet(BACK).0));
     world.converge(&spec);
+    assert_eq!(world.entries("ip_port_mappings"), [format!("10.0.2.11={}:10.0.2.4", id(2099))]);
+    world.cloud.remove_port(probe_port(BACK, false).id);
+    world.converge(&spec);
     assert_eq!(world.entries("ip_port_mappings"), [format!("10.0.2.11={}:10.0.2.3", id(2099))]);
 }
 
@@ -66,7 +69,7 @@ fn mappings_follow_ports_and_the_lowest_probe_port_wins() {
 fn a_missing_probe_port_is_asked_for_and_its_refusal_cuts_off_nobody() {
     let mut world = World::new();
     world.cloud.remove_port(probe_port(BACK, false).id);
-    let need = Need::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), project: "project".into() };
+    let need = Need::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), address: None };
     assert_eq!(render(&monitored(), &world.context()).err(), Some(Needs::from_iter([need])));
     world.sources.insert(subnet(BACK), None);
     assert!(world.converge(&monitored()).impaired.contains(&Object::Monitor(MONITOR)));
@@ -138,7 +141,9 @@ fn probes_that_work_go_on_when_their_port_cannot_be_made_again() {
 
 #[test]
 fn a_probe_port_that_an_old_neutron_did_not_make_local_is_found() {
-    let mut world = World::new();
+    let mut world = World::with(&monitored());
+    // Nothing is probed from this one, so its labels earn it nothing.
+    world.cloud.put_port(&Port { kind: String::new(), ..probe_port(BACK, true) });
     assert_eq!(world.context().northbound.unsupported_probe_ports(), []);
     let port = probe_port(BACK, false).id;
     let (uuid, _) = world.cloud.nb.named("Logical_Switch_Port", &port.to_string())[0];

@@ -10,7 +10,12 @@ use crate::world::*;
 
 const GROUP: &str = "pg_00000000_0000_4000_8000_000000000700";
 
-fn codes(world: &mut World, spec: &LoadBalancer, filters: Option<&Filters>, delivery: Option<&Delivery>) -> Vec<Code> {
+pub fn codes(
+    world: &mut World,
+    spec: &LoadBalancer,
+    filters: Option<&Filters>,
+    delivery: Option<&Delivery>,
+) -> Vec<Code> {
     let wanted = world.render(spec);
     let vip_ports = &diagnosis::vip_ports(&world.nb);
     let problems = diagnosis::diagnose(
@@ -118,4 +123,21 @@ fn an_http_monitor_hinders_a_move_only_while_no_prober_runs() {
         let found = api::hindrances(&tree, edited(Settings::default(), |it| it.has_prober = has_prober));
         assert_eq!(found.iter().map(|it| it.field.as_str()).collect::<Vec<_>>(), expected);
     }
+}
+
+#[test]
+fn a_port_group_that_southbound_lacks_is_a_problem() {
+    let spec = edited(web(), |spec| listener(spec).allowed_cidrs = ["10.0.0.0/8".parse().unwrap()].into());
+    let mut world = World::with(&spec);
+    let vips = json!(["map", [["10.0.1.10:80", "10.0.2.11:8080,10.0.2.12:8080"]]]);
+    let row = json!({id(720).to_string(): {"initial": {"name": LB.to_string(), "protocol": "tcp", "vips": vips}}});
+    let group = |side| json!({"initial": {"name": format!("7_octavia_{}_{side}", LB.0.simple())}});
+    let mut delivery = Delivery::default();
+    let snapshot = json!({"Load_Balancer": row, "Port_Group": {id(721).to_string(): group("inner")}});
+    delivery.update(Updates::from_json(&snapshot.to_string())).unwrap();
+    assert_eq!(codes(&mut world, &spec, None, Some(&delivery)), [Code::NotInSouthbound]);
+    delivery
+        .update(Updates::from_json(&json!({"Port_Group": {id(722).to_string(): group("edge")}}).to_string()))
+        .unwrap();
+    assert_eq!(codes(&mut world, &spec, None, Some(&delivery)), []);
 }

@@ -34,7 +34,7 @@ impl Agent {
         pool.monitor = Some(HealthMonitor::new(MonitorId(id(510)), Timing::default()));
         second.pools.insert(PoolId(id(310)), pool);
         second.listeners.insert(ListenerId(id(210)), Listener::new(Protocol::Tcp, 90, Some(PoolId(id(310)))));
-        let specs = BTreeMap::from([first, second].map(|spec| (spec.id, spec)));
+        let specs = BTreeMap::from([first, second].map(|spec| (spec.id, owned(spec))));
         let (world, dirty) = (World::new(), specs.keys().copied().collect());
         let mut agent = Self { world, dirty, specs, last: BTreeMap::new(), down: BTreeSet::new() };
         agent.world.watched = true;

@@ -178,7 +178,11 @@ pub fn render_with_ports(world: &mut World, spec: &LoadBalancer) -> Wanted {
     for need in render(spec, &world.context()).err().unwrap_or_default() {
         let Need::ProbePort { subnet: asked, network, .. } = need else { panic!("Northbound shows {need:?}") };
         let network = network.0.as_u128() as u64 & 0xf;
-        world.cloud.put_port(&probe_port(network, asked == subnet6(network)));
+        let port = probe_port(network, asked == subnet6(network));
+        world.cloud.put_port(&port);
+        world.sources.insert(asked, port.cidrs.split('/').next().unwrap().parse().ok());
     }
-    world.render(spec)
+    let wanted = world.render(spec);
+    world.sources.clear();
+    wanted
 }

@@ -22,12 +22,12 @@ fn everything() -> LoadBalancer {
 
 /// Clouds hold rows like these. Never edit the file: a new format gets a new version and a file of its own.
 #[test]
-fn rows_of_marker_version_1_stay_readable_and_lack_only_the_refusal() {
+fn rows_of_marker_version_1_stay_readable_and_lack_only_the_refusal_and_the_new_acls() {
     let northbound = Northbound::load(Updates::from_json(include_str!("marker_v1.json"))).unwrap();
     assert_eq!(decode(&northbound, LB), Stored::Marked(everything()));
     let wanted = render(&everything(), &Context::new(&northbound)).unwrap();
     let plan = diff(&northbound, &wanted);
-    assert!(plan.findings().iter().all(|it| *it.fault() == Fault::Refusal), "{:?}", plan.findings());
+    assert_eq!(plan.findings().iter().map(Finding::fault).collect::<Vec<_>>(), [&Fault::Access]);
     assert!(!serde_json::to_string(&transaction([&plan])).unwrap().contains(r#"version\":2"#));
 }
 

@@ -20,6 +20,8 @@ pub const OTHER_ROUTER: u64 = 32;
 
 pub type Edit = fn(&mut LoadBalancer);
 
+/// That of every port, unless a test says otherwise.
+pub const PROJECT: &str = "project";
 pub const TABLE: &str = "Load_Balancer";
 pub const CHECKS: &str = "Load_Balancer_Health_Check";
 pub const MARKER: &str = "octavia:intent";
@@ -82,6 +84,7 @@ pub fn floating(number: u64, network: u64, host: u64) -> FloatingIp {
         id: id(800 + number),
         router: id(ROUTER),
         address,
+        network: id(EXTERNAL),
         port: port(network, host).id,
         fixed,
         distributed: true,
@@ -99,6 +102,10 @@ pub fn web() -> LoadBalancer {
 
 pub fn monitored() -> LoadBalancer {
     edited(web(), |spec| pool(spec).monitor = Some(HealthMonitor::new(MONITOR, Timing::default())))
+}
+
+pub fn owned(spec: LoadBalancer) -> LoadBalancer {
+    edited(spec, |spec| spec.project = Some(PROJECT.into()))
 }
 
 pub fn edited<T>(mut value: T, edit: impl FnOnce(&mut T)) -> T {
@@ -135,6 +142,7 @@ pub struct World {
     pub sources: ProbeSources,
     pub ports: BTreeMap<PortId, bool>,
     pub external_networks: Option<BTreeMap<NetworkId, bool>>,
+    pub tenancy: Tenancy,
     pub chassis: Liveness,
     pub shown: Option<Statuses>,
     pub watched: bool,
@@ -155,7 +163,7 @@ impl World {
         cloud.sb.monitor(Southbound::monitors());
         let (nb, sb, subnets, sources, shown, watched, settings, authority, prune, now, changes, seen) =
             Default::default();
-        let (ports, external_networks, chassis) = Default::default();
+        let (ports, external_networks, tenancy, chassis) = Default::default();
         let mut world = Self {
             cloud,
             nb,
@@ -164,6 +172,7 @@ impl World {
             sources,
             ports,
             external_networks,
+            tenancy,
             chassis,
             shown,
             watched,
@@ -178,6 +187,7 @@ impl World {
             world.cloud.add_network(id(network));
             world.cloud.add_subnet(subnet(network).0, id(network), &format!("10.0.{network}.0/24"));
             world.cloud.add_subnet(subnet6(network).0, id(network), &format!("fd00:{network}::/64"));
+            world.cloud.set_gateway_ip(subnet(network).0, Some(&format!("10.0.{network}.{ROUTER}")));
         }
         world.cloud.add_physical_network(id(EXTERNAL));
         world.cloud.add_router(id(ROUTER));
@@ -189,7 +199,25 @@ impl World {
             world.cloud.put_port(&port);
         }
         world.reload();
+        world.own_everything();
         world
+    }
+
+    pub fn learn(&mut self, query: Query, fact: Fact) {
+        self.changes.topics.extend(self.tenancy.learn(query, fact, self.now));
+    }
+
+    /// One project has all networks, routers and load balancers.
+    fn own_everything(&mut self) {
+        for network in (1..10).map(|number| NetworkId(id(number))) {
+            let facts = NetworkFacts { project: PROJECT.into(), has_port_security: true };
+            self.learn(Query::Network(network), Fact::Network(facts));
+        }
+        for router in [ROUTER, OTHER_ROUTER] {
+            self.learn(Query::Router(RouterId(id(router))), Fact::Router(PROJECT.into()));
+        }
+        self.learn(Query::LoadBalancer(LB), Fact::of(&owned(web())));
+        self.changes = Affected::default();
     }
 
     /// A world in which this load balancer is set up.
@@ -243,6 +271,7 @@ impl World {
         context.probe_sources = Some(&self.sources);
         context.ports = Some(&self.ports);
         context.external_networks = self.external_networks.as_ref();
+        context.tenancy = &self.tenancy;
         context.chassis = Some(&self.chassis);
         context.shown = self.shown.as_ref();
         context.watched = self.watched;

@@ -20,6 +20,8 @@ const OVN: Table = &[
     ("allow_round_robin", Some("false")),
     ("attach_to_provider_networks", Some("false")),
     ("maintenance_interval", Some("600")),
+    ("max_acl_flows", Some("50000")),
+    ("max_list_entries", Some("640")),
     ("max_refused_ranges", Some("5000")),
     ("metrics_host", Some("127.0.0.1")),
     ("metrics_port", None),

@@ -74,8 +74,16 @@ impl AgentConfig {
         settings.allow_round_robin = store.get(OVN, "allow_round_robin")?.boolean()?;
         settings.attach_to_provider_networks = store.get(OVN, "attach_to_provider_networks")?.boolean()?;
         settings.for_bgp_agent = store.get(OVN, "ovn_bgp_agent")?.boolean()?;
-        let ranges = store.get(OVN, "max_refused_ranges")?.integer(1..=u32::MAX.into())?;
-        settings.max_refused_ranges = ranges.and_then(|count| count.try_into().ok());
+        let limits = &mut settings.limits;
+        for (name, limit) in [
+            ("max_acl_flows", &mut limits.acl_flows),
+            ("max_list_entries", &mut limits.list_entries),
+            ("max_refused_ranges", &mut limits.refused_ranges),
+        ] {
+            if let Some(count) = store.get(OVN, name)?.integer(1..=u32::MAX.into())? {
+                *limit = count.try_into().unwrap_or(usize::MAX);
+            }
+        }
         Ok(Self {
             settings,
             maintenance_interval: seconds(store, "maintenance_interval", 1)?,

@@ -1,6 +1,7 @@
 //! Transport to OpenStack: Neutron's and Octavia's REST APIs behind Keystone, and Octavia's Unix sockets.
 
 mod catalog;
+mod facts;
 mod http;
 mod keystone;
 mod listing;

@@ -1,18 +1,29 @@
 //! The calls to Neutron.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use async_trait::async_trait;
-use ovn_lb_core::{FloatingIpId, NetworkId, PortId, PortLabels, Subnet, SubnetId};
+use ovn_lb_core::{Fact, FloatingIpId, NetworkId, PortEdit, PortId, PortLabels, Query, Silence, Subnet, SubnetId};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::facts::{self, IDS_PER_CALL};
 use super::service::{Service, found};
 use super::trunks::Trunks;
 use crate::services::{CallError, Network, Neutron, NewPort, Port, PortFilter, SECOND_OPINION};
 
-const PORT_FIELDS: [&str; 7] = ["id", "network_id", "name", "device_owner", "device_id", "fixed_ips", "created_at"];
-/// Keeps a URL well under the 4 KiB that some servers take.
-const IDS_PER_CALL: usize = 64;
+const PORT_FIELDS: [&str; 9] = [
+    "id",
+    "network_id",
+    "project_id",
+    "binding:host_id",
+    "name",
+    "device_owner",
+    "device_id",
+    "fixed_ips",
+    "created_at",
+];
 const CONTROLLER: &str = "ovn-controller";
 
 pub struct NeutronClient(pub Service);
@@ -57,6 +68,20 @@ impl Neutron for NeutronClient {
         found(insisting(|| self.0.get(&path, "network")).await)
     }
 
+    async fn facts(&self, queries: &BTreeSet<Query>) -> Result<BTreeMap<Query, Fact>, CallError> {
+        let mut found = facts::fetch(&self.0, queries).await?;
+        let missing: BTreeSet<_> = queries.iter().copied().filter(|query| !found.contains_key(query)).collect();
+        if !missing.is_empty() {
+            tokio::time::sleep(SECOND_OPINION).await;
+            found.append(&mut facts::fetch(&self.0, &missing).await?);
+        }
+        Ok(found)
+    }
+
+    async fn own_project(&self) -> Result<Option<String>, CallError> {
+        Ok(self.0.identity().await?.project_id)
+    }
+
     async fn chassis(&self) -> Result<Vec<(String, bool)>, CallError> {
         #[derive(Deserialize)]
         struct Agent {
@@ -94,8 +119,15 @@ impl Neutron for NeutronClient {
         self.update(&format!("ports/{id}"), "port", &body).await
     }
 
-    async fn silence_port(&self, id: PortId) -> Result<(), CallError> {
-        let body = json!({"security_groups": [], "allowed_address_pairs": [], "port_security_enabled": false});
+    async fn edit_port(&self, id: PortId, edit: PortEdit) -> Result<(), CallError> {
+        let body = match edit {
+            PortEdit::Silence(Silence::NoPortSecurity) => {
+                json!({"security_groups": [], "allowed_address_pairs": [], "port_security_enabled": false})
+            }
+            PortEdit::Silence(Silence::NoOwner) => json!({"device_owner": ""}),
+            PortEdit::Secure => json!({"port_security_enabled": true}),
+            PortEdit::SecureAndSilence => json!({"port_security_enabled": true, "device_owner": ""}),
+        };
         self.update(&format!("ports/{id}"), "port", &body).await
     }
 

@@ -151,6 +151,10 @@ impl Octavia for OctaviaClient {
         Ok(self.get(Object::LoadBalancer(id)).await?.as_ref().map(LoadBalancerModel::spec))
     }
 
+    async fn bare_specs(&self) -> Result<Vec<LoadBalancer>, CallError> {
+        Ok(self.list_ours(&[]).await?.iter().filter_map(|listed| listed.bare_spec().ok()).collect())
+    }
+
     async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError> {
         #[derive(Deserialize)]
         struct Pool {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use async_trait::async_trait;
 use ipnet::IpNet;
-use ovn_lb_core::{FloatingIpId, NetworkId, PortId, PortLabels, Subnet, SubnetId};
+use ovn_lb_core::{Fact, FloatingIpId, NetworkFacts, NetworkId, PortEdit, PortId, PortLabels, Query, Subnet, SubnetId};
 use ovn_lb_testkit::{self as testkit, FloatingIp, id};
 use ovsdb_proto::Uuid;
 use tokio::time::sleep;
@@ -147,7 +147,15 @@ impl State {
         }
         let fixed = self.ports[&port].fixed_ips[0].ip_address.unwrap().to_string();
         let (id, address) = (self.fresh_id(), format!("172.24.{}.{}", self.dice.below(256), self.dice.below(256)));
-        let floating = FloatingIp { id, router: router(0), address, port: port.0, fixed, distributed: false };
+        let floating = FloatingIp {
+            id,
+            router: router(0),
+            address,
+            network: testkit::id(19),
+            port: port.0,
+            fixed,
+            distributed: false,
+        };
         self.edit(|cloud| cloud.put_floating_ip(&floating));
         self.topology.floating.insert(port, floating);
     }
@@ -169,7 +177,8 @@ impl State {
         self.note(format_args!("Neutron makes {id}, {}, at {ip}", labels.name));
         self.edit(|cloud| cloud.put_port(&row));
         let fixed_ips = vec![FixedIp { subnet_id, ip_address: Some(ip) }];
-        let port = Port { id, network_id: new.network_id, labels, fixed_ips, created_at: None };
+        let (project_id, host) = ("project".into(), None);
+        let port = Port { id, network_id: new.network_id, project_id, host, labels, fixed_ips, created_at: None };
         self.ports.insert(id, port.clone());
         Ok(port)
     }
@@ -198,13 +207,14 @@ impl Process {
             rig.pause(50).await;
             return Err(silence);
         }
-        let answer = self.rig.spawn(async move {
+        // Not a local task, since the agent also asks from tasks of its own.
+        let answer = tokio::spawn(self.rig.clone().watch(async move {
             sleep(seconds(if is_late { 6 } else { 0 })).await;
             rig.pause(150).await;
             let outcome = rig.with(call);
             rig.pause(150).await;
             outcome
-        });
+        }));
         tokio::time::timeout(seconds(5), answer).await.map_err(|_| silence)?.unwrap().unwrap()
     }
 }
@@ -230,8 +240,33 @@ impl Neutron for Process {
         self.ask_neutron(false, list).await
     }
 
-    async fn silence_port(&self, id: PortId) -> Result<(), CallError> {
-        self.rig.lock().violate(format!("{id} lost its port security, though nothing answers ARP for it"));
+    async fn facts(&self, queries: &BTreeSet<Query>) -> Result<BTreeMap<Query, Fact>, CallError> {
+        let answer = |query: &Query| match query {
+            Query::Router(_) => Some((*query, Fact::Router("project".into()))),
+            Query::Network(_) => {
+                Some((*query, Fact::Network(NetworkFacts { project: "project".into(), has_port_security: true })))
+            }
+            Query::Public(id) => Some((*query, Fact::Public(id.0 == testkit::id(19)))),
+            Query::Subnet(id) => {
+                let gateway = address(number_of(*id), 1).parse().ok();
+                let facts =
+                    ovn_lb_core::SubnetFacts { project: "project".into(), gateway, allocation_pools: Vec::new() };
+                Some((*query, Fact::Subnet(Box::new(facts))))
+            }
+            Query::LoadBalancer(_) | Query::SecurityGroup(_) => None,
+        };
+        let facts = queries.iter().filter_map(answer).collect();
+        self.ask_neutron(false, |_| Ok(facts)).await
+    }
+
+    async fn own_project(&self) -> Result<Option<String>, CallError> {
+        Ok(Some("service".into()))
+    }
+
+    async fn edit_port(&self, id: PortId, edit: PortEdit) -> Result<(), CallError> {
+        self.rig
+            .lock()
+            .violate(format!("{id} was edited with {edit:?}, though it is no guest's and nothing announces it"));
         Ok(())
     }
 

@@ -105,6 +105,17 @@ impl Octavia for Process {
         Ok(self.read(Service::GetSocket, model).await?.map(|model| parsed::<LoadBalancerModel>(&model).spec()))
     }
 
+    async fn bare_specs(&self) -> Result<Vec<LoadBalancer>, CallError> {
+        let models =
+            |store: &Store| Vec::from_iter(store.balancers.iter().map(|(id, it)| it.model(Object::LoadBalancer(*id))));
+        Ok(self
+            .read(Service::Rest, models)
+            .await?
+            .iter()
+            .flat_map(|it| parsed::<LoadBalancerModel>(it).spec())
+            .collect())
+    }
+
     async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError> {
         let pool = Object::Pool(pool);
         self.read(Service::GetSocket, |store| store.entity(pool).map(|_| store.owners[&pool])).await

@@ -205,10 +205,11 @@ impl Rig {
 
     /// The task outlives its caller, and a panic in it fails the run.
     pub fn spawn<T: 'static>(&self, task: impl Future<Output = T> + 'static) -> JoinHandle<Option<T>> {
-        let rig = self.clone();
-        tokio::task::spawn_local(async move {
-            let outcome = AssertUnwindSafe(task).catch_unwind().await;
-            outcome.inspect_err(|_| rig.lock().violate("a task panicked".into())).ok()
-        })
+        tokio::task::spawn_local(self.clone().watch(task))
+    }
+
+    pub async fn watch<T>(self, task: impl Future<Output = T>) -> Option<T> {
+        let outcome = AssertUnwindSafe(task).catch_unwind().await;
+        outcome.inspect_err(|_| self.lock().violate("a task panicked".into())).ok()
     }
 }

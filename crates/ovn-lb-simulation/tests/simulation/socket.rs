@@ -128,6 +128,12 @@ async fn a_request_of_five_thousand_members_passes() {
         let model = rig.with(|state| {
             let (id, _, mut objects) = state.whole(5000);
             objects[0].1["vip_address"] = json!("10.0.200.1");
+            // No more may serve at once.
+            objects
+                .iter_mut()
+                .filter(|it| matches!(it.0, ovn_lb_core::Object::Member(_)))
+                .skip(640)
+                .for_each(|it| it.1["weight"] = json!(0));
             let own = objects[0].0;
             state.commit(id, &Order::Create(objects));
             let mut model = state.store.balancers.remove(&id).unwrap().model(own);

@@ -1,0 +1,315 @@
+//! Who owns what, and who has opened what to whom. OVN's rows do not say, so Neutron and Octavia are asked.
+//!
+//! Planning never waits for these facts. It leaves as it is whatever depends on a missing one, and names the
+//! [`Query`] in its result.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::replica::About;
+use crate::spec::same_family;
+use crate::{
+    LoadBalancer, LoadBalancerId, NetworkId, ProjectId, Protocol, RouterId, SecurityGroupId, SubnetId, Topic, Vip,
+};
+
+/// How soon a plan is made again while a service owes it an answer.
+const RETRY: Duration = Duration::from_secs(10);
+/// A fact that can change is believed for this many of its refresh periods.
+const PERIODS_BELIEVED: u32 = 6;
+/// Facts are forgotten beyond this number, so that those of deleted objects do not pile up.
+const MAX_FACTS: usize = 200_000;
+
+/// A question for Octavia or Neutron. The [`Fact`] of the same name answers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Query {
+    /// For Octavia: whose load balancer it is.
+    LoadBalancer(LoadBalancerId),
+    /// Whose router it is.
+    Router(RouterId),
+    /// Whose network it is.
+    Network(NetworkId),
+    /// Whether the network is external for all projects.
+    Public(NetworkId),
+    /// A subnet's owner, gateway and allocation pools.
+    Subnet(SubnetId),
+    /// A security group's ingress rules.
+    SecurityGroup(SecurityGroupId),
+}
+
+/// The answer to a [`Query`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fact {
+    /// What never changes about a load balancer.
+    LoadBalancer(Box<Home>),
+    /// The router's project.
+    Router(ProjectId),
+    /// See [`NetworkFacts`].
+    Network(NetworkFacts),
+    /// Whether the network is external for all projects.
+    Public(bool),
+    /// See [`SubnetFacts`].
+    Subnet(Box<SubnetFacts>),
+    /// The group's ingress rules that name no other group.
+    SecurityGroup(Vec<IngressRule>),
+    /// The service answered, and did not show the object.
+    Untold,
+}
+
+/// A load balancer's project and VIPs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home {
+    project: ProjectId,
+    vips: Vec<Vip>,
+}
+
+/// What matters of a network.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+pub struct NetworkFacts {
+    /// Its owner.
+    #[serde(rename = "project_id")]
+    pub project: ProjectId,
+    /// Whether new ports get port security, which only the network's owner may then switch off.
+    #[serde(rename = "port_security_enabled", default)]
+    pub has_port_security: bool,
+}
+
+/// What matters of a subnet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubnetFacts {
+    /// Its owner.
+    pub project: ProjectId,
+    /// Its `gateway_ip`.
+    pub gateway: Option<IpAddr>,
+    /// The addresses that Neutron gives out.
+    pub allocation_pools: Vec<RangeInclusive<IpAddr>>,
+}
+
+/// A rule of a security group that admits clients by their addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IngressRule {
+    /// The clients. A rule for everyone has the whole range of its IP version.
+    pub clients: IpNet,
+    /// `None` stands for every protocol.
+    pub protocol: Option<Protocol>,
+    /// The port numbers.
+    pub ports: RangeInclusive<u16>,
+}
+
+impl Fact {
+    /// What a spec from Octavia says of its load balancer.
+    pub fn of(spec: &LoadBalancer) -> Self {
+        match &spec.project {
+            Some(project) => {
+                Self::LoadBalancer(Box::new(Home { project: project.clone(), vips: spec.vips().copied().collect() }))
+            }
+            None => Self::Untold,
+        }
+    }
+
+    /// How often it is asked for again while a plan uses it. An owner never changes.
+    fn refresh_period(&self) -> Option<Duration> {
+        match self {
+            Self::LoadBalancer(_) | Self::Router(_) | Self::Network(_) => None,
+            Self::SecurityGroup(_) => Some(Duration::from_secs(10)),
+            Self::Untold => Some(Duration::from_secs(30)),
+            Self::Public(_) | Self::Subnet(_) => Some(Duration::from_secs(60)),
+        }
+    }
+}
+
+impl SubnetFacts {
+    /// Whether the subnet is another project's, and keeps this address for machines that Neutron does not know.
+    pub fn keeps_from(&self, project: &ProjectId, address: IpAddr) -> bool {
+        self.project != *project && !self.allocation_pools.iter().any(|pool| pool.contains(&address))
+    }
+}
+
+impl IngressRule {
+    pub(crate) fn admits_all_of(&self, subnet: IpNet, protocol: Protocol, server: SocketAddr) -> bool {
+        same_family(self.clients.addr(), server.ip())
+            && self.clients.contains(&subnet)
+            && self.protocol.is_none_or(|own| own == protocol)
+            && self.ports.contains(&server.port())
+    }
+}
+
+/// The facts that have been learnt, each with its time on the clock of [`Context::now`](crate::Context::now).
+#[derive(Clone, Debug, Default)]
+pub struct Tenancy(BTreeMap<Query, (Fact, Duration)>);
+
+pub(crate) static NOTHING_KNOWN: Tenancy = Tenancy(BTreeMap::new());
+
+impl Tenancy {
+    /// Takes an answer. If it is news, returns the topic of the load balancers that need another look.
+    pub fn learn(&mut self, query: Query, fact: Fact, now: Duration) -> Option<Topic> {
+        if self.0.len() >= MAX_FACTS {
+            self.0.clear();
+        }
+        let is_news = self.believed(query, now) != Some(&fact);
+        self.0.insert(query, (fact, now));
+        is_news.then_some(Topic(About::Fact(query)))
+    }
+
+    /// Whether the question has no answer, or one that should be renewed.
+    pub fn is_due(&self, query: Query, now: Duration) -> bool {
+        !self.0.contains_key(&query) || self.renewal(query).is_some_and(|at| at <= now)
+    }
+
+    fn renewal(&self, query: Query) -> Option<Duration> {
+        let (fact, learnt) = self.0.get(&query)?;
+        Some(*learnt + fact.refresh_period()?)
+    }
+
+    fn believed(&self, query: Query, now: Duration) -> Option<&Fact> {
+        let (fact, learnt) = self.0.get(&query)?;
+        let is_too_old = fact.refresh_period().is_some_and(|period| now > *learnt + period * PERIODS_BELIEVED);
+        (!is_too_old).then_some(fact)
+    }
+
+    /// The VIPs as Octavia has them. The Python provider's rows lack their subnets and network.
+    pub(crate) fn vips_of(&self, id: LoadBalancerId) -> &[Vip] {
+        match self.0.get(&Query::LoadBalancer(id)) {
+            Some((Fact::LoadBalancer(home), _)) => &home.vips,
+            _ => &[],
+        }
+    }
+}
+
+/// The answer to a question that may depend on a missing fact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Truth {
+    No,
+    Unknown,
+    Yes,
+}
+
+impl Truth {
+    pub fn or(self, other: Self) -> Self {
+        self.max(other)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        self.min(other)
+    }
+
+    pub fn same(a: Option<&ProjectId>, b: Option<&ProjectId>) -> Self {
+        a.zip(b).map(|(a, b)| a == b).into()
+    }
+}
+
+impl From<Option<bool>> for Truth {
+    fn from(answer: Option<bool>) -> Self {
+        match answer {
+            Some(true) => Self::Yes,
+            Some(false) => Self::No,
+            None => Self::Unknown,
+        }
+    }
+}
+
+/// What a result lacks of the [`Tenancy`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Doubts {
+    /// What should be asked now.
+    pub queries: BTreeSet<Query>,
+    /// Something was left as it is, for want of an answer.
+    pub is_undecided: bool,
+    /// That includes something which would be added if the answer allowed it.
+    pub withholds: bool,
+}
+
+/// Reads the [`Tenancy`] for one result, and notes what that result depends on.
+pub(crate) struct Asker<'a> {
+    tenancy: &'a Tenancy,
+    now: Duration,
+    pub doubts: Doubts,
+    pub topics: BTreeSet<About>,
+    pub deadline: Option<Duration>,
+}
+
+impl<'a> Asker<'a> {
+    pub fn new(tenancy: &'a Tenancy, now: Duration) -> Self {
+        Self { tenancy, now, doubts: Doubts::default(), topics: BTreeSet::new(), deadline: None }
+    }
+
+    /// Decides whether something is to be there. In doubt, it stays as it is.
+    pub fn settle(&mut self, is_allowed: Truth, is_there: impl FnOnce() -> bool) -> bool {
+        if is_allowed != Truth::Unknown {
+            return is_allowed == Truth::Yes;
+        }
+        let is_there = is_there();
+        self.doubts.is_undecided = true;
+        self.doubts.withholds |= !is_there;
+        is_there
+    }
+
+    fn ask(&mut self, query: Query) -> Option<&'a Fact> {
+        let look_again = if self.tenancy.is_due(query, self.now) {
+            self.doubts.queries.insert(query);
+            Some(self.now + RETRY)
+        } else {
+            self.tenancy.renewal(query)
+        };
+        if let Some(at) = look_again {
+            self.topics.insert(About::Fact(query));
+            self.deadline = Some(self.deadline.map_or(at, |earlier| earlier.min(at)));
+        }
+        self.tenancy.believed(query, self.now)
+    }
+
+    pub fn project_of(&mut self, spec: &'a LoadBalancer) -> Option<&'a ProjectId> {
+        spec.project.as_ref().or_else(|| self.project_in_octavia(spec.id))
+    }
+
+    pub fn project_in_octavia(&mut self, id: LoadBalancerId) -> Option<&'a ProjectId> {
+        match self.ask(Query::LoadBalancer(id))? {
+            Fact::LoadBalancer(home) => Some(&home.project),
+            _ => None,
+        }
+    }
+
+    /// Whether a port of this project is the load balancer's own.
+    pub fn is_own(&mut self, spec: &'a LoadBalancer, project: &str) -> Truth {
+        self.project_of(spec).map(|own| own.as_str() == project).into()
+    }
+
+    pub fn router_owner(&mut self, id: RouterId) -> Option<&'a ProjectId> {
+        match self.ask(Query::Router(id))? {
+            Fact::Router(project) => Some(project),
+            _ => None,
+        }
+    }
+
+    pub fn network(&mut self, id: NetworkId) -> Option<&'a NetworkFacts> {
+        match self.ask(Query::Network(id))? {
+            Fact::Network(facts) => Some(facts),
+            _ => None,
+        }
+    }
+
+    pub fn is_public(&mut self, id: NetworkId) -> Truth {
+        match self.ask(Query::Public(id)) {
+            Some(Fact::Public(is_public)) => Some(*is_public).into(),
+            _ => Truth::Unknown,
+        }
+    }
+
+    pub fn subnet(&mut self, id: SubnetId) -> Option<&'a SubnetFacts> {
+        match self.ask(Query::Subnet(id))? {
+            Fact::Subnet(facts) => Some(facts),
+            _ => None,
+        }
+    }
+
+    pub fn ingress_rules(&mut self, id: SecurityGroupId) -> Option<&'a [IngressRule]> {
+        match self.ask(Query::SecurityGroup(id))? {
+            Fact::SecurityGroup(rules) => Some(rules),
+            _ => None,
+        }
+    }
+}
