@@ -10,6 +10,8 @@ from typing import TypeVar
 
 from cloud import ApiError, Cloud, Json, as_list, rows
 
+from .bystander import NAME as BYSTANDER
+from .hostile import NAME as HOSTILE
 from .model import Snapshot, expected_vips, select
 from .nodes import NAME as WATCHED
 from .traffic import NAME as UNTOUCHED
@@ -56,7 +58,8 @@ def wrong_rows(snapshots: dict[str, Snapshot]) -> list[str]:
 
 
 def _purpose(row: Json) -> str:
-    return f"{row['protocol']} {row['external_ids'].get('octavia:role', row['selection_fields'])}"
+    keys = row["external_ids"]
+    return f"{row['protocol']} {keys.get('octavia:role', row['selection_fields'])} {keys.get('octavia:addresses', '')}"
 
 
 def leaks(cloud: Cloud) -> list[str]:
@@ -64,9 +67,14 @@ def leaks(cloud: Cloud) -> list[str]:
     findings = []
     counts = Counter((row["name"], _purpose(row)) for row in rows("Load_Balancer"))
     for (name, purpose), count in counts.items():
-        findings += [f"row {name}, {purpose}"] * (count - (name in live))
+        findings += [f"row {name}, {purpose}"] * (count - (name.removesuffix("-excerpt") in live))
+    for table in ("ACL", "Port_Group", "Logical_Router_Policy", "QoS"):
+        owners = (row["external_ids"].get("octavia:loadbalancer") for row in rows(table))
+        findings += [f"{table} of {owner}" for owner in owners if owner and owner not in live]
     seen = set()
     for port in sorted(cloud.neutron("GET", "ports"), key=lambda port: port["id"]):
+        if port["description"] == HOSTILE:  # It only has our labels.
+            continue
         name = port["name"]
         in_use = name[-36:] in live if name.startswith("ovn-lb-vip-") else bool(live)
         if name.startswith("ovn-lb-") and (name in seen or not in_use):
@@ -85,11 +93,11 @@ def false_alarms() -> list[str]:
     """Nothing is wrong with the soak's networks. Only its requests can bring about the problems that are let pass."""
     command = ["octavia-ovn-agent", "list", "--problems", "--format", "json"]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout)
-    found = [(lb, problem) for lb in report["load_balancers"] for problem in lb["problems"]]
+    found = [(lb, problem) for lb in report["load_balancers"] if lb["name"] != HOSTILE for problem in lb["problems"]]
     return report["unchecked"] + [
         f"{lb['name']}: {problem['code']}: {problem['message']}"
         for lb, problem in found
-        if lb["name"] in (UNTOUCHED, WATCHED) or problem["code"] not in ("no-member", "ineffective-field")
+        if lb["name"] in (UNTOUCHED, WATCHED, BYSTANDER) or problem["code"] not in ("no-member", "ineffective-field")
     ]
 
 

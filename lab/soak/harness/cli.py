@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from acceptance.agents import Link, agent_configured_with, second_agent
 from cloud import Cloud
 
 from . import audit, faults, model
+from .bystander import Bystander
 from .client import Client
+from .hostile import Hostile
 from .nodes import Nodes
 from .pace import Pace
 from .traffic import Traffic
@@ -46,15 +49,16 @@ def _arguments() -> argparse.Namespace:
 
 
 def _storm(
-    arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, link: Link
+    arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, link: Link, turn: threading.Lock
 ) -> tuple[list[str], list[str]]:
     """Returns why the run ended early, if it did, and the false alarms at its quiet points."""
     pace, alarms = Pace(arguments.requests, arguments.faults), []
 
     def rest() -> None:
-        audit.patiently(partial(audit.pending, Cloud()), arguments.patience)
-        audit.patiently(audit.sync_findings, arguments.patience)
-        alarms.extend(found := audit.false_alarms())
+        with turn:
+            audit.patiently(partial(audit.pending, Cloud()), arguments.patience)
+            audit.patiently(audit.sync_findings, arguments.patience)
+            alarms.extend(found := audit.false_alarms())
         print(f"{time.strftime('%T')} quiet point: {len(found)} false alarms", flush=True)
 
     def attempt(work: Callable[[], None]) -> str:
@@ -98,6 +102,10 @@ def _inspect(cloud: Cloud, clients: list[Client], patience: float) -> dict[str, 
     }
 
 
+def _tally(outcomes: Counter[str]) -> str:
+    return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+
+
 def main() -> int:
     arguments, started = _arguments(), time.monotonic()
     print(f"seed {arguments.seed}", flush=True)
@@ -107,27 +115,42 @@ def main() -> int:
     traffic = Traffic(cloud, *subnets)
     nodes, link = Nodes(cloud, *subnets), Link(6642)
     clients = [Client(f"soak{n}", arguments.seed, arguments.balancers, subnets) for n in range(arguments.clients)]
+    bystander = Bystander(cloud)
+    hostile = Hostile(cloud, bystander, arguments.seed)
+    turn = threading.Lock()  # Whoever holds it keeps those two from sending requests.
 
     with (
         agent_configured_with(f"[ovn]\novn_sb_connection = {link.remote}"),
         second_agent(Path(mkdtemp())),
-        ThreadPoolExecutor(1) as background,
+        ThreadPoolExecutor(5) as background,
     ):
-        sending = background.submit(traffic.run)
+        running = [
+            background.submit(traffic.run),
+            background.submit(bystander.watch_own_traffic),
+            background.submit(bystander.watch_refused_clients, hostile.impostor),
+            background.submit(bystander.edit_the_list, turn),
+            background.submit(hostile.run, turn, bystander.stop),
+        ]
         try:
-            broke_off, early_alarms = _storm(arguments, clients, nodes, link)
+            broke_off, early_alarms = _storm(arguments, clients, nodes, link, turn)
             print("waiting for recovery", flush=True)
             cloud = Cloud()  # The old one's connections died with the services.
-            look = partial(audit.patiently, partial(nodes.false_statuses, cloud), arguments.patience)
-            false_statuses = look()
-            nodes.revive()
-            false_statuses += look()
-            findings = _inspect(cloud, clients, arguments.patience) | {"false statuses": false_statuses}
+            with turn:
+                look = partial(audit.patiently, partial(nodes.false_statuses, cloud), arguments.patience)
+                false_statuses = look()
+                nodes.revive()
+                false_statuses += look()
+                findings = _inspect(cloud, clients, arguments.patience) | {"false statuses": false_statuses}
         finally:
             traffic.stop.set()
-        sending.result()
+            bystander.stop.set()
+        for work in running:
+            work.result()
     findings["false alarms"] += early_alarms
     findings["failed connections"] = traffic.failures
+    findings["disturbed bystanders"] = bystander.changed
+    findings["admitted strangers"] = bystander.admitted
+    hostile.delete_labelled_ports()
 
     # Only an empty cloud shows whether the probes' ports go with their last user.
     stuck, leaked = findings["stuck objects"], findings["leaked ports or rows"]
@@ -138,7 +161,9 @@ def main() -> int:
         for line in lines[:SHOWN]:
             print(f"{what}: {line}")
     outcomes = sum((client.outcomes for client in clients), Counter())
-    print(f"seed {arguments.seed}, {time.monotonic() - started:.0f} s, {traffic.connections} connections")
-    print(f"{outcomes.total()} requests:", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+    connections = traffic.connections + bystander.connections
+    print(f"seed {arguments.seed}, {time.monotonic() - started:.0f} s, {connections} connections")
+    print(f"{hostile.outcomes.total()} hostile moves:", _tally(hostile.outcomes))
+    print(f"{outcomes.total()} requests:", _tally(outcomes))
     print(", ".join(f"{len(lines)} {what}" for what, lines in findings.items()))
     return int(bool(broke_off) or any(findings.values()))

@@ -16,7 +16,7 @@ from .nodes import Nodes
 from .pace import Pace
 
 SERVICES = ("agent", "driver-agent", "octavia", "neutron", "nb", "sb")
-TARGETS = (*SERVICES, "restore", "link", "chassis", "server")
+TARGETS = (*SERVICES, "restore", "link", "chassis", "server", "controller")
 FAULTS_BETWEEN_RESTS = 10
 NORTHBOUND = Path("/run/lab/nb.db")
 # A few pauses outlast the time for which an agent owns a request.
@@ -95,6 +95,8 @@ def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link, 
             nodes.toggle_chassis()
         elif target == "server":
             nodes.toggle_power()
+        elif target == "controller":
+            _kill(target)
         elif kill:
             _kill(target)
         else:
