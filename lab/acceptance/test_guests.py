@@ -83,9 +83,11 @@ def test_a_guests_port_with_the_labels_of_a_probe_port_is_not_probed_from(cloud,
     assert [target.split(":")[1] for target in mappings(lb).values()] != [fake["fixed_ips"][0]["ip_address"]]
 
 
-def test_a_vip_port_that_is_given_another_address_takes_nothing_from_who_gets_the_first(
-    cloud, tenant, other_tenant, shared
-):
+def test_a_vip_port_that_is_given_another_address_takes_nothing_from_who_gets_the_first(cloud, tenant, other_tenant):
+    """Only a network's owner can change a port's addresses."""
+    (shared,) = tenant.network("10.9.0.0/24")
+    share = {"object_type": "network", "object_id": shared["network_id"], "action": "access_as_shared"}
+    tenant.neutron("POST", "rbac-policies", rbac_policy={**share, "target_tenant": other_tenant.project_id})
     lb = Service(tenant, shared, server(cloud, "impostor", shared, owner=tenant).serve().ip)
     user = server(cloud, "user", shared, owner=other_tenant)
     tenant.neutron("PUT", f"ports/{lb.vip_port_id}", port={"fixed_ips": []})

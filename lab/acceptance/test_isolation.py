@@ -9,16 +9,8 @@ import pytest
 from balancer import Balancer, eventually, who_answers
 from cloud import ApiError, sh
 from operations import Service, nbctl, stays, tidy  # noqa: F401
-from scenes import HTTP, allow, server, settle
+from scenes import HTTP, RECORDER, allow, server, settle
 from servers import Website, knock, power_off, start
-
-RECORDER = """
-import socket, sys
-listener = socket.create_server(("", 7000))
-while True:
-    with listener.accept()[0] as peer, open(sys.argv[1], "ab") as log:
-        log.write(b"connected " + peer.recv(999))
-"""
 
 
 def monitored(hosts, port, **monitor):

@@ -1,4 +1,4 @@
-"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|semver|promtool."""
+"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|promtool."""
 
 import os
 import shutil
@@ -14,8 +14,6 @@ UV = str(Path(sys.executable).with_name("uv"))
 OPENTOFU = ("opentofu=1.11.5", "terraform-provider-openstack=1.31.0")
 # The collection openstack.cloud 2.5 fails with newer SDKs.
 ANSIBLE = ("ansible==12.*", "openstacksdk==4.8.0")
-# It must read the rustdoc JSON of the toolchain that lints.
-SEMVER_CHECKS = "cargo-semver-checks@0.51.0"
 
 
 def conda_environment(name: str, *packages: str) -> Path:
@@ -37,13 +35,6 @@ def install_clients() -> None:
     subprocess.run([UV, "pip", "install", "-q", "--python", ansible, *ANSIBLE], check=True)
 
 
-def install_semver_checks() -> None:
-    command = ["cargo", "install", "--quiet", "--locked", "--debug", "--root", str(TOOLS / "cargo"), SEMVER_CHECKS]
-    # Its own dev profile optimises the dependencies, which takes far longer than it ever runs.
-    command += ['--config=profile.dev.package."*".opt-level=0', "--config=profile.dev.debug=false"]
-    subprocess.run(command, check=True)
-
-
 def install_promtool() -> None:
     """Unpacked and not installed, since Debian's package would start a server."""
     folder = TOOLS / "prometheus"
@@ -55,4 +46,4 @@ def install_promtool() -> None:
 
 
 if __name__ == "__main__":
-    {"clients": install_clients, "semver": install_semver_checks, "promtool": install_promtool}[sys.argv[1]]()
+    {"clients": install_clients, "promtool": install_promtool}[sys.argv[1]]()

@@ -19,18 +19,31 @@ UPGRADE, ROLLBACK, TEMPEST, CLIENTS = "upgrade.py", "rollback.py", "tempest", "t
 class Cloud(NamedTuple):
     openstack: str
     ovn: str = "trixie"
+    datapath: str = "userspace"
+
+
+CHOSEN_CLOUD = Cloud(
+    os.environ.get("LAB_OPENSTACK") or "2026.2",
+    os.environ.get("LAB_OVN") or "trixie",
+    os.environ.get("LAB_DATAPATH") or "userspace",
+)
+KERNEL = Cloud("2026.2", datapath="kernel")
+# These show nothing on the userspace datapath.
+KERNEL_FILES = ("test_kernel_datapath.py", "test_kernel_prober.py", "test_systemd.py")
 
 
 class Run(NamedTuple):
     """One fresh lab. `tests` is a file or FILE::TEST, or several with spaces between them."""
 
     tests: str
-    cloud: Cloud = Cloud(os.environ.get("LAB_OPENSTACK") or "2026.2", os.environ.get("LAB_OVN") or "trixie")
+    cloud: Cloud = CHOSEN_CLOUD
 
 
-# What `./dev test` runs in labs. CI allows the whole command 25 minutes on two cores, with all installing.
+# What `./dev test` runs in labs, the longest first. CI allows the whole command 35 minutes on two cores.
 IN_CI = (
+    Run("test_isolation.py"),
     Run(UPGRADE),
+    Run("test_fail_closed.py"),
     Run("test_requests.py"),
     Run("test_health.py"),
     Run("test_sync.py"),
@@ -41,11 +54,19 @@ IN_CI = (
         "test_faults.py::test_an_accepted_request_outlives_the_api_and_the_agent "
         "test_faults.py::test_vips_and_attachments_edited_by_hand_are_put_back"
     ),
+    Run("test_prober.py"),
+    Run(
+        "test_kernel_datapath.py::test_every_protocol_on_every_path "
+        "test_kernel_datapath.py::test_allowed_cidrs_hold_for_fragments",
+        KERNEL,
+    ),
     Run("test_deployments.py", Cloud("2024.1")),
 )
 # `./dev test --all` runs every file of lab/acceptance/ on the default cloud, and these files on each of these clouds.
 MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), Cloud("2026.2"))
 MATRIX_FILES = (
+    "test_isolation.py",
+    "test_fail_closed.py",
     "test_liveness.py",
     "test_topology.py",
     "test_faults.py",
@@ -65,12 +86,17 @@ MATRIX_FILES = (
     "test_diagnosis.py",
     ROLLBACK,
 )
-ALSO_IN_ALL = (Run("test_health.py", Cloud("2026.2", "bookworm")), Run(TEMPEST))
+ALSO_IN_ALL = (
+    Run("test_health.py", Cloud("2026.2", "bookworm")),
+    *(
+        Run(file, Cloud("2026.2", "sid"))
+        for file in ("test_isolation.py", "test_fail_closed.py", "test_changed_cidrs.py")
+    ),
+    Run(TEMPEST),
+)
 
 # Each Rust release brings new lints. A rust-toolchain.toml would force this one on everybody who only builds.
 LINT_TOOLCHAIN = "1.95.0"
-RELEASED_COMMIT = "03af291"
-PUBLIC_CRATES = ("ovn-lb-core", "ovsdb-proto")
 # One for each core. A third gains nothing, and brings the tests closer to their time limits.
 AT_ONCE = 2
 
@@ -103,16 +129,7 @@ def _quick() -> list[Job]:
     ]
 
 
-def _semver() -> list[Job]:
-    check = [str(TOOLS / "cargo/bin/cargo-semver-checks"), "semver-checks", "--baseline-rev", RELEASED_COMMIT]
-    # As a minor release, whatever the version says: no number excuses a break.
-    check += ["--release-type=minor", *(f"--package={crate}" for crate in PUBLIC_CRATES)]
-    return [
-        _pinned("install cargo-semver-checks", *_module("lab.tools.programs", "semver").command),
-        _pinned("cargo semver-checks", *check),
-    ]
-
-
+RELEASED_EXAMPLES = _module("lab.tools.released_examples")
 PACKAGES_IN_CI = (
     # The sdist shows that the sources compile elsewhere, so the crates need not be built once more.
     _cargo("package", "--quiet", "--workspace", "--no-verify", "--allow-dirty"),
@@ -131,7 +148,7 @@ PACKAGES_IN_ALL = (
 
 
 def _environment(cloud: Cloud) -> dict[str, str]:
-    return {"LAB_OPENSTACK": cloud.openstack, "LAB_OVN": cloud.ovn}
+    return {"LAB_OPENSTACK": cloud.openstack, "LAB_OVN": cloud.ovn, "LAB_DATAPATH": cloud.datapath}
 
 
 def _lab_job(number: int, run: Run) -> Job:
@@ -174,17 +191,22 @@ def _every_file() -> list[str]:
     return list(dict.fromkeys([*MATRIX_FILES, *sorted(path.name for path in ACCEPTANCE.glob("test_*.py"))]))
 
 
+def _on_its_cloud(file: str, test: str = "") -> Run:
+    cloud = CHOSEN_CLOUD._replace(datapath="kernel") if file in KERNEL_FILES else CHOSEN_CLOUD
+    return Run(shlex.quote(file + test), cloud)
+
+
 def _everything() -> list[Run]:
     matrix = [Run(file, cloud) for cloud in MATRIX_CLOUDS for file in MATRIX_FILES]
     whole_files_of_ci = [run for run in IN_CI if "::" not in run.tests]
-    return list(dict.fromkeys([*map(Run, _every_file()), *matrix, *ALSO_IN_ALL, *whole_files_of_ci]))
+    return list(dict.fromkeys([*map(_on_its_cloud, _every_file()), *matrix, *ALSO_IN_ALL, *whole_files_of_ci]))
 
 
 def _named(argument: str) -> Run:
     path, separator, test = argument.partition("::")
     if Path(path).name not in _every_file():
         sys.exit(f"dev: {path} is not one of: {', '.join(_every_file())}")
-    return Run(shlex.quote(Path(path).name + separator + test))
+    return _on_its_cloud(Path(path).name, separator + test)
 
 
 def main(mode: str, *files: str) -> int:
@@ -192,9 +214,9 @@ def main(mode: str, *files: str) -> int:
     if mode == "quick":
         runner.run(*_quick())
     elif mode == "ci":
-        _run_labs(runner, list(IN_CI), [*_quick(), *PACKAGES_IN_CI, *_semver()])
+        _run_labs(runner, list(IN_CI), [*_quick(), *PACKAGES_IN_CI, RELEASED_EXAMPLES])
     elif mode == "all":
-        _run_labs(runner, _everything(), [*_quick(), *PACKAGES_IN_CI, *_semver(), *PACKAGES_IN_ALL])
+        _run_labs(runner, _everything(), [*_quick(), *PACKAGES_IN_CI, RELEASED_EXAMPLES, *PACKAGES_IN_ALL])
     else:
         _run_labs(runner, [_named(file) for file in files or _every_file()], [])
     return runner.summarise()
