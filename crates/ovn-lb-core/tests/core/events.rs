@@ -10,6 +10,8 @@ use ovsdb_proto::Datum;
 use crate::generate::{Dice, check, render_with_ports, steps};
 use crate::world::*;
 
+const PROBES: &str = "Service_Monitor";
+
 #[derive(Clone)]
 struct Agent {
     world: World,
@@ -38,6 +40,9 @@ impl Agent {
         let (world, dirty) = (World::new(), specs.keys().copied().collect());
         let mut agent = Self { world, dirty, specs, last: BTreeMap::new(), down: BTreeSet::new() };
         agent.world.watched = true;
+        agent.world.start_prober("east");
+        agent.world.link_prober(BACK);
+        agent.world.link_prober(FRONT);
         agent.drain();
         agent
     }
@@ -89,10 +94,19 @@ impl Agent {
     fn probe(&mut self) {
         let cloud = &mut self.world.cloud;
         cloud.run_northd();
-        let addresses: BTreeSet<_> =
-            cloud.sb.rows("Service_Monitor").map(|(_, row)| row.text("ip").to_owned()).collect();
+        let addresses: BTreeSet<_> = cloud.sb.rows(PROBES).map(|(_, row)| row.text("ip").to_owned()).collect();
         for address in addresses {
             cloud.probe(&address, !self.down.contains(&address));
+        }
+        self.world.sync();
+        for id in self.specs.keys() {
+            for (member, order) in Vec::from_iter(self.world.nb.prober_rows().orders(*id)) {
+                let verdict = match order.is_down || self.down.contains(&order.address.to_string()) {
+                    true => prober::Outcome::Failing("503".into()),
+                    false => prober::Outcome::Passing,
+                };
+                self.world.write([prober::Outcome::write(*id, [(member, &verdict)])]);
+            }
         }
     }
 
@@ -106,6 +120,20 @@ impl Agent {
             }
         }
         panic!("probes and plans never come to rest");
+    }
+
+    fn forget_probes_of_servers_that_are_down(&mut self) {
+        let World { cloud, chassis, .. } = &mut self.world;
+        let is_on_dead_chassis = |port: &ovsdb_proto::Row| chassis.is_dead(port.map("external_ids")["neutron:host_id"]);
+        let is_down = |row: &ovsdb_proto::Row| {
+            let port = cloud.port(row.text("logical_port").parse().unwrap());
+            port.is_some_and(|port| port.get("up") == Some(&false.into()) || is_on_dead_chassis(port))
+        };
+        let stale = Vec::from_iter(cloud.sb.rows(PROBES).filter(|(_, row)| is_down(row)).map(|(uuid, _)| uuid));
+        for uuid in stale {
+            cloud.sb.update(PROBES, uuid, row([("status", Datum::Set(Vec::new()))]));
+        }
+        self.drain();
     }
 
     fn drift(&mut self, dice: &mut Dice) {
@@ -129,7 +157,10 @@ impl Agent {
         match dice.below(16) {
             0 | 1 => {
                 if let Some(change) = dice.change(&self.specs[&id]) {
-                    let spec = apply(id, self.specs.remove(&id), &change).unwrap().spec.unwrap();
+                    let mut spec = apply(id, self.specs.remove(&id), &change).unwrap().spec.unwrap();
+                    if let Change::SetMonitor(pool, _) = change {
+                        spec.pools.get_mut(&pool).unwrap().check = dice.one_in(2).then_some(Check::Ping);
+                    }
                     self.specs.insert(id, spec);
                     self.reconcile(id);
                 }
@@ -191,7 +222,11 @@ fn any_order_of_events_ends_as_a_fresh_start_does() {
         agent.world.prune = true;
         agent.dirty.extend(agent.specs.keys());
         agent.drain();
-        assert_eq!(agent.world.picture(), fresh.world.picture());
+        // So is a failed member that stays in `vips` because OVN has had a probe of it. New probes take that away.
+        for agent in [&mut agent, &mut fresh] {
+            agent.forget_probes_of_servers_that_are_down();
+        }
+        assert_eq!(&agent.world.picture() ^ &fresh.world.picture(), BTreeSet::new());
     });
 }
 

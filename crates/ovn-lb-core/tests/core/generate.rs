@@ -14,7 +14,7 @@ use crate::world::*;
 /// Runs the same cases every time.
 pub fn check<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { ProptestConfig::default().cases } else { cases };
-    let config = ProptestConfig { cases, failure_persistence: None, max_shrink_iters: 200, ..Default::default() };
+    let config = ProptestConfig { cases, failure_persistence: None, max_shrink_iters: 20, ..Default::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::default()));
     let outcome = runner.run(&strategy, |value| {
         test(value);
@@ -65,6 +65,7 @@ impl Dice {
         let ((network, host), is_ipv6) = (self.place(), self.one_in(4));
         let mut new = if is_ipv6 { member6(network, host) } else { member(network, host) };
         (new.enabled, new.weight, new.backup) = (!self.one_in(6), self.of([1, 1, 1, 0, 2, 5]), self.one_in(4));
+        new.monitor_port = self.one_in(8).then_some(9000);
         // Octavia allows an address once in a pool.
         let number = (pool.0.as_u128() as u64 & 0xffff) * 10_000 + u64::from(is_ipv6) * 1000 + network * 100 + host;
         (MemberId(id(number)), new)
@@ -124,6 +125,7 @@ impl Dice {
                 let (mut update, (_, like)) = (MemberUpdate::default(), self.member(POOL));
                 (update.enabled, update.weight, update.backup) =
                     (Some(like.enabled), Some(like.weight), Some(like.backup));
+                update.monitor_port = Some(like.monitor_port);
                 Change::UpdateMember(existing?.0, *self.pick(existing?.1.members.keys())?, update)
             }
             11 => Change::DeleteMember(existing?.0, *self.pick(existing?.1.members.keys())?),
@@ -136,12 +138,25 @@ impl Dice {
         })
     }
 
-    /// Something that a tenant does in Neutron.
+    /// A server's port in any state. Another project's may admit its neighbours or not.
+    fn server(&mut self, network: u64, host: u64) -> Port {
+        Port {
+            enabled: !self.one_in(5),
+            has_mac: !self.one_in(5),
+            up: Some(!self.one_in(3)),
+            host: format!("node{host}"),
+            project: self.of([PROJECT, PROJECT, PROJECT, "neighbour"]).into(),
+            has_port_security: self.one_in(2),
+            ..port(network, host)
+        }
+    }
+
+    /// Something that happens in Neutron.
     pub fn disturb(&mut self, world: &mut World) {
         let (router, network) = (self.of([ROUTER, OTHER_ROUTER]), self.of([FRONT, BACK, SIDE, ISLAND]));
         let ((home, host), number) = (self.place(), 1 + self.below(2));
         let cloud = &mut world.cloud;
-        match self.below(17) {
+        match self.below(20) {
             0 | 1 => world.connect(router, network),
             2 | 3 => world.disconnect(router, network),
             4 => {
@@ -155,7 +170,7 @@ impl Dice {
                     cloud.unlabel_router_port(port(EXTERNAL, router).id);
                 }
             }
-            6 | 7 => cloud.put_port(&Port { enabled: !self.one_in(5), has_mac: !self.one_in(5), ..port(home, host) }),
+            6 | 7 | 16 | 17 => cloud.put_port(&self.server(home, host)),
             8 => cloud.remove_port(port(home, host).id),
             9 => {
                 // The address moves to another port.
@@ -167,6 +182,10 @@ impl Dice {
             12 | 13 => cloud.put_floating_ip(&floating(number, FRONT, self.of([10, 20]))),
             14 => cloud.remove_floating_ip(floating(number, FRONT, 10).id),
             15 => cloud.put_floating_ip(&floating(host, home, host)),
+            18 => {
+                let dead: Vec<_> = [11, 12, 13].into_iter().filter(|_| self.one_in(3)).collect();
+                world.kill_chassis(&dead);
+            }
             _ if self.one_in(2) => cloud.add_physical_network(id(self.of([SIDE, ISLAND]))),
             _ => cloud.remove_port(id(self.of([SIDE, ISLAND]))),
         }

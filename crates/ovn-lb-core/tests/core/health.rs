@@ -10,13 +10,6 @@ fn put(world: &mut World, host: u64, edit: fn(&mut Port)) {
     world.cloud.put_port(&edited(Port { up: Some(true), host: format!("node{host}"), ..port(BACK, host) }, edit));
 }
 
-/// Nodes 11 to 13 have a server each.
-fn kill(world: &mut World, dead: &[u64]) {
-    world.sync();
-    let agents = [11, 12, 13].map(|host| (format!("node{host}"), !dead.contains(&host)));
-    world.chassis = Liveness::new(agents, &world.nb);
-}
-
 fn healthy(spec: &LoadBalancer) -> World {
     let mut world = World::new();
     [11, 12, 13].into_iter().for_each(|host| put(&mut world, host, |_| {}));
@@ -49,18 +42,18 @@ fn a_status_is_true_and_what_can_work_keeps_its_traffic() {
             Error,
             false,
         ),
-        ("a dead chassis", |world| kill(world, &[11]), Duty::ChassisDead, Error, false),
+        ("a dead chassis", |world| world.kill_chassis(&[11]), Duty::ChassisDead, Error, false),
         (
             "the last on a dead chassis",
             |world| {
-                kill(world, &[11]);
+                world.kill_chassis(&[11]);
                 world.probe(&[(12, false)]);
             },
             Duty::LastResort,
             Error,
             true,
         ),
-        ("a silent control plane", |world| kill(world, &[11, 13]), Duty::ChassisSilent, NoMonitor, true),
+        ("a silent control plane", |world| world.kill_chassis(&[11, 13]), Duty::ChassisSilent, NoMonitor, true),
         ("a virtual port", |world| put(world, 11, |it| it.kind = "virtual".into()), Duty::Unprobed, NoMonitor, true),
         (
             "an external port",
@@ -184,7 +177,7 @@ fn a_backup_serves_on_until_a_new_member_has_passed_a_probe() {
 fn until_neutron_has_answered_the_members_of_a_dead_node_stay_as_they_are() {
     for is_last in [true, false] {
         let mut world = healthy(&monitored());
-        kill(&mut world, &[11]);
+        world.kill_chassis(&[11]);
         world.probe(&[(12, !is_last)]);
         let before = world.converge(&monitored());
         world.probe(&[]);

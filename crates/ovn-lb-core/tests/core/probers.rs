@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use ovn_lb_core::OperatingStatus::{Error, NoMonitor, Online};
 use ovn_lb_core::api::Call;
-use ovn_lb_core::prober::{Link, LinkPort, Mac, Outcome, Prober, RowName, review_probers};
+use ovn_lb_core::prober::{Outcome, RowName, review_probers};
 use ovn_lb_core::*;
-use ovn_lb_testkit::{Columns, Port, id};
-use ovsdb_proto::Operation;
+use ovn_lb_testkit::{Columns, Port};
 use serde_json::json;
 
 use crate::calls::{model, with};
@@ -17,26 +16,11 @@ fn http() -> LoadBalancer {
     edited(monitored(), |spec| pool(spec).check = Some(Check::Http(HttpCheck::default())))
 }
 
-fn write(world: &mut World, operations: impl IntoIterator<Item = Operation>) {
-    world.cloud.nb.transact(&Vec::from_iter(operations)).unwrap();
-    world.sync();
-}
-
-fn start_prober(world: &mut World, chassis: &str) {
-    let prober = Prober { chassis: chassis.into(), host: chassis.into(), version: "1".into() };
-    let record = world.nb.prober_rows().record(RowName::of_chassis(chassis), &prober);
-    write(world, record);
-}
-
 /// A world with a prober that has its port on `BACK`.
 fn probed() -> World {
-    let (mut world, own) = (World::new(), port(BACK, 7));
-    start_prober(&mut world, "east");
-    world.cloud.put_port(&own);
-    let (network, address) = (NetworkId(id(BACK)), "10.0.2.7/24".parse().unwrap());
-    let link = Link::Ready(LinkPort { id: PortId(own.id), network, vlan: 7, mac: Mac([2; 6]), address });
-    let record = world.nb.prober_rows().record(RowName::Link(subnet(BACK)), &link);
-    write(&mut world, record);
+    let mut world = World::new();
+    world.start_prober("east");
+    world.link_prober(BACK);
     world
 }
 
@@ -60,12 +44,12 @@ fn verdicts_decide_who_serves_until_the_last_prober_is_gone() {
     let way = format!(r#"inport == "{}" && ip4.dst == {{10.0.2.11,10.0.2.12}} && tcp.dst == 8080"#, port(BACK, 7).id);
     assert_eq!(acls(&world), [&way, &way]);
 
-    write(&mut world, [Outcome::write(LB, [(FIRST, &Outcome::Passing), (SECOND, &Outcome::Failing("503".into()))])]);
+    world.write([Outcome::write(LB, [(FIRST, &Outcome::Passing), (SECOND, &Outcome::Failing("503".into()))])]);
     let wanted = world.converge(&spec);
     assert_eq!((statuses(&wanted), wanted.probe_reasons[&SECOND].as_str()), ([Online, Error], "503"));
     assert!(!world.entries("vips").concat().contains("10.0.2.12"));
 
-    write(&mut world, [RowName::of_chassis("east").delete()]);
+    world.write([RowName::of_chassis("east").delete()]);
     assert_eq!(statuses(&world.converge(&spec)), [NoMonitor, NoMonitor]);
     assert!(world.entries("vips").concat().contains("10.0.2.12"));
     assert_eq!(world.nb.prober_rows().verdict(LB, SECOND), None);
@@ -137,11 +121,11 @@ fn the_duty_moves_from_a_silent_prober_and_stays_there() {
     let review = |world: &mut World, silence_of_east| {
         let silence = |name| Duration::from_secs(if name == RowName::of_chassis("east") { silence_of_east } else { 0 });
         let operations = review_probers(world.nb.prober_rows(), |name| (silence(name), true));
-        write(world, operations);
+        world.write(operations);
         (world.nb.prober_rows().on_duty().unwrap().chassis, world.nb.prober_rows().probers().count())
     };
     assert_eq!(review(&mut world, 0), ("east".into(), 1));
-    start_prober(&mut world, "west");
+    world.start_prober("west");
     assert_eq!(review(&mut world, 9), ("east".into(), 2));
     assert_eq!(review(&mut world, 10), ("west".into(), 2));
     assert_eq!(review(&mut world, 0), ("west".into(), 2));

@@ -236,6 +236,39 @@ impl World {
         self.cloud.remove_port(port(network, router).id);
     }
 
+    /// Nodes 11 to 13 have the servers with those host numbers. All that are not named are alive.
+    pub fn kill_chassis(&mut self, dead: &[u64]) {
+        self.sync();
+        let agents = [11, 12, 13].map(|host| (format!("node{host}"), !dead.contains(&host)));
+        let now = Liveness::new(agents, &self.nb);
+        self.changes.topics.extend(now.changes_since(&self.chassis).topics);
+        self.chassis = now;
+    }
+
+    pub fn write(&mut self, operations: impl IntoIterator<Item = ovsdb_proto::Operation>) {
+        self.cloud.nb.transact(&Vec::from_iter(operations)).unwrap();
+        self.sync();
+    }
+
+    pub fn start_prober(&mut self, chassis: &str) {
+        let prober = prober::Prober { chassis: chassis.into(), host: chassis.into(), version: "1".into() };
+        self.write(self.nb.prober_rows().record(prober::RowName::of_chassis(chassis), &prober));
+    }
+
+    /// Gives the prober a port on the network's IPv4 subnet.
+    pub fn link_prober(&mut self, network: u64) {
+        let own = port(network, 7);
+        self.cloud.put_port(&own);
+        let link = prober::Link::Ready(prober::LinkPort {
+            id: PortId(own.id),
+            network: NetworkId(id(network)),
+            vlan: network as u16,
+            mac: "02:02:02:02:02:02".to_owned().try_into().unwrap(),
+            address: format!("10.0.{network}.7/24").parse().unwrap(),
+        });
+        self.write(self.nb.prober_rows().record(prober::RowName::Link(subnet(network)), &link));
+    }
+
     /// Starts afresh from snapshots.
     pub fn reload(&mut self) {
         self.cloud.nb.take_updates();
