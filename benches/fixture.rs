@@ -3,6 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hint::black_box;
 
+use ovn_lb_core::octavia::{Change, changed_statuses};
+use ovn_lb_core::ovn::{Stored, decode};
+use ovn_lb_core::world::Knowledge;
 use ovn_lb_core::*;
 use ovn_lb_testkit::{Cloud, Database, Port, id};
 use ovsdb_proto::{Operation, Updates};
@@ -13,7 +16,7 @@ const ROWS_PER_SITE: u64 = 100;
 pub struct Fixture {
     pub snapshot: String,
     pub northbound: Northbound,
-    pub southbound: Southbound,
+    pub knowledge: Knowledge,
     pub watchers: HashMap<Topic, Vec<LoadBalancerId>>,
     pub sample: LoadBalancer,
     /// The first router gains an interface, and loses it again.
@@ -40,7 +43,8 @@ fn site(cloud: &mut Cloud, site: u64) -> Vec<LoadBalancer> {
         let (vip_port, pool_id) = (port(0, 10 + number).vip_of(of(100 + number)), PoolId(of(300 + number)));
         cloud.put_port(&vip_port);
         let mut pool = Pool::new(Protocol::Tcp);
-        pool.monitor = Some(HealthMonitor::new(MonitorId(of(400 + number)), Timing::default()));
+        pool.monitor =
+            Some(HealthMonitor::new(MonitorId(of(400 + number)), Probe::Connect(Protocol::Tcp), Timing::default()));
         for host in (10 + number * 6..).take(6) {
             cloud.put_port(&port(1, host));
             pool.members.insert(MemberId(of(500 + host)), Member::new(address(1, host), 8080, Some(SubnetId(of(11)))));
@@ -55,10 +59,9 @@ fn site(cloud: &mut Cloud, site: u64) -> Vec<LoadBalancer> {
 }
 
 /// A member's first answer changes the status that its row holds.
-fn store_first_probe(cloud: &mut Cloud, southbound: &Southbound, spec: &LoadBalancer) {
+fn store_first_probe(cloud: &mut Cloud, knowledge: &Knowledge, spec: &LoadBalancer) {
     let northbound = Northbound::load(Updates::from_json(&cloud.nb.snapshot())).unwrap();
-    let mut context = Context::new(&northbound);
-    context.southbound = Some(southbound);
+    let context = Context { knowledge, ..Context::new(&northbound) };
     cloud.nb.transact(&transaction([&diff(&northbound, &render(spec, &context).unwrap())])).unwrap();
 }
 
@@ -89,7 +92,8 @@ impl Fixture {
 
         cloud.probe("10.0.1.10", true);
         let southbound = Southbound::load(Updates::from_json(&cloud.sb.snapshot())).unwrap();
-        store_first_probe(&mut cloud, &southbound, &specs[0]);
+        let knowledge = Knowledge { southbound, is_southbound_current: true, ..Knowledge::default() };
+        store_first_probe(&mut cloud, &knowledge, &specs[0]);
         let snapshot = cloud.nb.snapshot();
         let northbound = Northbound::load(Updates::from_json(&snapshot)).unwrap();
         cloud.probe("10.0.1.10", false);
@@ -97,16 +101,15 @@ impl Fixture {
         cloud.add_interface(id(9), &Port::new(id(3001), id(2), "192.168.0.1/24"), &[id(12)]);
         cloud.remove_port(id(3001));
         let (router_event, health_event) = (last_two(&mut cloud.nb), last_two(&mut cloud.sb));
-        Self { snapshot, northbound, southbound, watchers, sample: specs[0].clone(), router_event, health_event }
+        Self { snapshot, northbound, knowledge, watchers, sample: specs[0].clone(), router_event, health_event }
     }
 }
 
 pub fn plan(cloud: &Fixture, id: LoadBalancerId, change: &Change) -> Plan {
     let Stored::Marked(base) = decode(&cloud.northbound, id) else { panic!("the rows of {id} are not ours") };
-    let mut context = Context::new(&cloud.northbound);
-    context.southbound = Some(&cloud.southbound);
-    let wanted = render(&apply(id, Some(base), change).unwrap().spec.unwrap(), &context).unwrap();
-    black_box(health_report(&wanted.presumed, &wanted.statuses));
+    let context = Context { knowledge: &cloud.knowledge, ..Context::new(&cloud.northbound) };
+    let wanted = render(&change.apply(id, Some(base)).unwrap().spec.unwrap(), &context).unwrap();
+    black_box(changed_statuses(&wanted.presumed, &wanted.statuses));
     diff(&cloud.northbound, &wanted)
 }
 

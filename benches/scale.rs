@@ -9,6 +9,7 @@ mod fixture;
 use std::time::Duration;
 
 use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
+use ovn_lb_core::octavia::Change;
 use ovn_lb_core::*;
 use ovn_lb_testkit::id;
 use ovsdb_proto::{Updates, fuzzing};
@@ -37,7 +38,7 @@ fn request(bencher: &mut Bencher<'_>, cloud: &mut Fixture) {
     member.port += 1;
     let change = Change::CreateMember(pool, MemberId(id(9999)), member);
     bencher.iter(|| {
-        let plan = plan(cloud, cloud.northbound.load_balancer_of(pool).unwrap(), &change).guard_row_set();
+        let plan = plan(cloud, cloud.northbound.load_balancer_of(pool).unwrap(), &change);
         assert!(!plan.is_empty());
         transaction([&plan])
     });
@@ -56,9 +57,9 @@ fn router_event(bencher: &mut Bencher<'_>, cloud: &mut Fixture) {
 fn health_event(bencher: &mut Bencher<'_>, cloud: &mut Fixture) {
     let [event, undo] = cloud.health_event.clone();
     bencher.iter(|| {
-        let changes = cloud.southbound.update(Updates::from_json(&event), Duration::ZERO).unwrap();
+        let changes = cloud.knowledge.southbound.update(Updates::from_json(&event), Duration::ZERO).unwrap();
         assert_eq!(wake(cloud, &changes), 1);
-        cloud.southbound.update(Updates::from_json(&undo), Duration::ZERO).unwrap()
+        cloud.knowledge.southbound.update(Updates::from_json(&undo), Duration::ZERO).unwrap()
     });
 }
 

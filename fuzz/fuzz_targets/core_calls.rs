@@ -4,18 +4,19 @@
 
 #![no_main]
 
-use ovn_lb_core::api::{Call, Base, admit};
-use ovn_lb_core::{Change, Context, Northbound, Settings, diff, render};
+use std::time::Duration;
+
+use ovn_lb_core::octavia::Change;
+use ovn_lb_core::{Answers, Call, Cause, Job, Northbound, Settings, Target, World};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some((method, arguments)) = text.split_once('\n') else { return };
     let Ok(call) = Call::parse(method, arguments, Settings::default()) else { return };
-    let northbound = Northbound::default();
-    let context = Context::new(&northbound);
-    admit(&call.change, Base::Rows(None), &context);
-    if let Change::CreateLoadBalancer(spec) = &call.change
-        && let Ok(wanted) = render(spec, &context)
-    {
-        assert!(!diff(&northbound, &wanted).is_empty());
+    let Target::LoadBalancer(id) = call.target else { return };
+    let (mut world, now) = (World::new(Settings::default()), Duration::ZERO);
+    world.replace_northbound(Northbound::default(), now);
+    let _ = world.admit(id, &call, &mut Answers::default(), now);
+    if let Ok(plan) = world.step(&mut Job::new(id, Cause::Request(&call)), now) {
+        assert!(!plan.is_empty() || !matches!(call.change, Change::CreateLoadBalancer(_)));
     }
 });

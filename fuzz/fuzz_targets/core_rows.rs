@@ -2,7 +2,10 @@
 
 #![no_main]
 
-use ovn_lb_core::{Authority, Context, Northbound, bracket_mappings, decode, diff, diff_deletion, render, transaction};
+use ovn_lb_core::decide::Mandate;
+use ovn_lb_core::ovn::{Authority, decode};
+use ovn_lb_core::plan::{bracket_mappings, diff_deletion, render_under};
+use ovn_lb_core::{Context, Northbound, diff, transaction};
 use ovsdb_proto::Updates;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -11,9 +14,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let mut plans = vec![bracket_mappings(&northbound, id), diff_deletion(&northbound, id)];
         let stored = decode(&northbound, id);
         for authority in [Authority::Full, Authority::Repair, Authority::DerivedOnly] {
-            let mut context = Context::new(&northbound);
-            context.authority = authority;
-            let wanted = stored.spec().and_then(|spec| render(spec, &context).ok());
+            let (mandate, context) = (Mandate { authority, ..Mandate::default() }, Context::new(&northbound));
+            let wanted = stored.unverified_spec().and_then(|spec| render_under(spec, &mandate, &context).ok());
             plans.extend(wanted.map(|wanted| diff(&northbound, &wanted)));
         }
         for plan in &plans {

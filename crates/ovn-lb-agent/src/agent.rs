@@ -2,63 +2,67 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ovn_lb_core::{Cause, Decision, Evidence, LoadBalancerId, Reading, decide};
+use ovn_lb_core::{LoadBalancerId, Wakeup};
 use ovn_lb_runtime::cloud::Cloud;
-use ovn_lb_runtime::replicas::Observer;
+use ovn_lb_runtime::world::Alarm;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::events::Events;
 use crate::job::Job;
+use crate::leader::Progress;
 use crate::metrics::Metrics;
+use crate::outbox::Outbox;
 use crate::queue::Queue;
-
-/// How long after its last health report the leader reads back what Octavia shows.
-const READ_BACK: Duration = Duration::from_secs(60);
 
 pub struct Agent {
     pub cloud: Cloud,
     pub queue: Arc<Queue<Job>>,
-    pub(crate) events: Arc<Events>,
+    pub(crate) outbox: Outbox,
     pub(crate) metrics: Metrics,
+    /// How the leader's tasks stand in this term.
+    pub progress: Mutex<Progress>,
     /// Load balancers that a repair found pending, for the search for stuck requests.
     pub(crate) found_pending: Mutex<BTreeSet<LoadBalancerId>>,
 }
 
 impl Agent {
-    /// `connect` makes a cloud whose replicas tell this observer, and returns it with anything else.
-    pub fn new<T>(connect: impl FnOnce(Arc<dyn Observer>) -> (Cloud, T)) -> (Arc<Self>, T) {
-        let events = Arc::new(Events::default());
-        let ((cloud, rest), queue) = (connect(events.clone()), events.queue.clone());
-        (Arc::new(Self { cloud, queue, events, metrics: Metrics::default(), found_pending: Mutex::default() }), rest)
-    }
-
-    /// Starts or ends a term as leader.
-    pub(crate) fn set_leading(&self, leading: bool) {
-        self.cloud.health.forget_all();
-        self.cloud.replicas.read(|context| self.events.set_leading(leading, &context));
-        if leading {
-            self.queue.push_all(self.cloud.replicas.doubted().into_iter().map(|id| (id, Job::Event)));
-        }
-    }
-
-    pub(crate) fn decide(&self, id: LoadBalancerId, cause: Cause<'_>, octavia: Option<&Reading>) -> Decision {
-        self.cloud.replicas.northbound(|northbound| {
-            let mut evidence = Evidence::new(northbound, octavia);
-            evidence.is_being_edited = self.events.quiet_at(id).is_some();
-            evidence.is_doubted = self.cloud.replicas.is_doubted(id);
-            decide(id, cause, evidence)
+    /// `connect` makes a cloud whose world rings this alarm.
+    pub fn new(connect: impl FnOnce(Alarm) -> Cloud) -> Arc<Self> {
+        let queue = Arc::new(Queue::default());
+        let woken = queue.clone();
+        Arc::new(Self {
+            cloud: connect(Box::new(move |wakeups, epoch| enqueue(&woken, wakeups, epoch))),
+            queue,
+            outbox: Outbox::default(),
+            metrics: Metrics::default(),
+            progress: Mutex::default(),
+            found_pending: Mutex::default(),
         })
     }
 
-    /// Statuses are unconditional, so an older one from another agent, a former leader or the sync utility may land
-    /// after ours. No event shows that, and its sender may not live to correct it.
-    pub(crate) fn read_back_later(&self, id: LoadBalancerId) {
-        let due = self.cloud.health.last_sent(id).map(|sent| sent + READ_BACK);
-        if let Some(at) = due.filter(|at| *at > Instant::now() && self.events.is_leading()) {
-            self.queue.schedule(id, Job::Repair(None), at);
+    /// Starts or ends a term as leader.
+    pub(crate) fn set_leading(&self, is_leading: bool) {
+        self.cloud.world.edit(|world, now| world.set_leading(is_leading, now));
+    }
+
+    /// Requests that wait, run, or are being reported.
+    pub fn requests(&self) -> usize {
+        self.queue.requests() + self.outbox.queue.requests()
+    }
+
+    pub(crate) fn has_request_for(&self, id: LoadBalancerId) -> bool {
+        self.queue.has_request_for(id) || self.outbox.queue.has_request_for(id)
+    }
+}
+
+fn enqueue(queue: &Queue<Job>, wakeups: Vec<Wakeup>, epoch: Instant) {
+    let now = epoch.elapsed();
+    let (due, later): (Vec<_>, Vec<_>) = wakeups.into_iter().partition(|wakeup| wakeup.at <= now);
+    queue.push_all(due.into_iter().map(|wakeup| (wakeup.id, wakeup.work.into())));
+    for Wakeup { at, id, work } in later {
+        if let Some(at) = epoch.checked_add(at) {
+            queue.schedule(id, work.into(), at);
         }
     }
 }

@@ -5,17 +5,20 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use crate::agent::Agent;
+use crate::leader::Duties;
 use crate::server::{Admissions, Server};
 use crate::state::State;
-use crate::{fleet, leader, metrics_endpoint, worker};
+use crate::{leader, metrics_endpoint, worker};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::openstack::OctaviaClient;
+use ovn_lb_runtime::ovn::becomes;
 
 /// How long accepted requests get to finish at the end. The leader takes over any that do not.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -33,37 +36,30 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
     };
     info!("version {} is listening on {}", env!("CARGO_PKG_VERSION"), path.display());
 
-    let (agent, ovn) = Agent::new(|observer| Cloud::connect(config, observer));
-    let state = Arc::new(State::new(agent.clone(), ovn.clone()));
+    let agent = Agent::new(|alarm| Cloud::connect(config, alarm, Arc::new(OctaviaClient::new(config))));
+    let state = Arc::new(State::new(agent.clone()));
     let shown = state.clone();
     let admissions = Arc::new(Admissions::new(agent.clone(), move || {
         let shown = shown.clone();
         Box::pin(async move { serde_json::json!(shown.status_with_report_route().await) })
     }));
-    let (leading, sessions) = (watch::Sender::new(false), TaskTracker::new());
+    let sessions = TaskTracker::new();
+    let leaders_duties = Duties {
+        maintenance_interval: config.agent.maintenance_interval,
+        count_with: metrics.is_some().then_some(config),
+    };
     if let Some(listener) = metrics {
         tokio::spawn(metrics_endpoint::serve(listener, state.clone()));
-        tokio::spawn(fleet::count(config.clone(), state.clone(), leading.subscribe()));
     }
 
     let duties = async {
         let ready = async {
-            let _ = ovn
-                .northbound
-                .state()
-                .wait_for(|state| matches!(state, ovsdb_proto::ConnectionState::Ready { .. }))
-                .await;
+            becomes(&*agent.cloud.services.northbound, true).await;
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         };
-        let election = leader::election::run(&ovn, &leading);
-        let terms = leader::serve(&agent, &state.progress, config.agent.maintenance_interval, leading.subscribe());
-        let probers =
-            leader::direct_probers::run(&ovn.northbound, &agent.cloud.cleanup.prober_ports, leading.subscribe());
         tokio::join!(
             server.serve(&admissions, &sessions),
-            election,
-            terms,
-            probers,
+            leader::run(&agent, leaders_duties),
             ready,
             chassis::follow(&agent.cloud)
         );
@@ -77,7 +73,7 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Stopping]);
         agent.set_leading(false);
         let drained = async {
-            while !sessions.is_empty() || agent.queue.requests() > 0 || admissions.vip_ports.has_rollbacks() {
+            while !sessions.is_empty() || agent.requests() > 0 || admissions.vip_ports.has_rollbacks() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_core::diagnosis::{self, Delivery, Filters, Problem, Surroundings, diagnose};
+use ovn_lb_core::ovn::decode;
+use ovn_lb_core::world::Liveness;
 use ovn_lb_core::{
-    Authority, Liveness, LoadBalancer, LoadBalancerId, Need, Object, OperatingStatus, PortId, ProbeSources, Query,
-    ReplicaError, Stored, Wanted, render,
+    Answers, LoadBalancer, LoadBalancerId, Look, Object, OperatingStatus, PortId, Query, ReplicaError, Wanted,
 };
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::{Config, OvsdbConfig};
-use ovn_lb_runtime::executor::COMMAND_PATIENCE;
+use ovn_lb_runtime::directory::COMMAND_PATIENCE;
 use ovn_lb_runtime::ovn::{connected, remote_of};
+use ovn_lb_runtime::reconcile::Ended;
 use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout};
@@ -120,7 +122,7 @@ impl Inspector {
         let answer = timeout(LASTING, cloud.services.neutron.chassis()).await;
         let agents =
             answer.map_or(Err(format!("no answer in {LASTING:?}")), |it| it.map_err(|cause| cause.to_string()));
-        let liveness = |agents| cloud.replicas.northbound(|northbound| Liveness::new(agents, northbound));
+        let liveness = |agents| cloud.world.northbound(|northbound| Liveness::new(agents, northbound));
         *self.chassis.write() = agents.clone().ok().map(liveness);
         agents
     }
@@ -128,7 +130,7 @@ impl Inspector {
     pub fn diagnose(&self, cloud: &Cloud, spec: &LoadBalancer, wanted: &Wanted, vip_ports: &VipPorts) -> Vec<Problem> {
         let chassis = self.chassis.read();
         let chassis = chassis.as_ref();
-        cloud.replicas.read(|context| {
+        cloud.world.context(|context| {
             self.filters.read(|filters| {
                 self.delivery.read(|delivery| {
                     diagnose(spec, wanted, &context, Surroundings { filters, delivery, chassis, vip_ports })
@@ -139,7 +141,7 @@ impl Inspector {
 
     /// Examines load balancers by their rows, without Octavia. It waits only while a problem may still pass.
     pub async fn examine(&self, cloud: &Cloud, ids: Vec<LoadBalancerId>) -> BTreeMap<LoadBalancerId, Examination> {
-        let vip_ports = cloud.replicas.northbound(diagnosis::vip_ports);
+        let vip_ports = cloud.world.northbound(diagnosis::vip_ports);
         let mut all = BTreeMap::new();
         for id in ids {
             all.insert(id, self.look(cloud, id, &vip_ports).await);
@@ -172,47 +174,33 @@ impl Inspector {
     }
 
     async fn look(&self, cloud: &Cloud, id: LoadBalancerId, vip_ports: &VipPorts) -> Examination {
-        let stored = cloud.replicas.stored(id);
-        let Some(spec) = stored.spec() else {
-            let problem = cloud.replicas.northbound(|northbound| diagnosis::without_rows(northbound, id));
-            return Examination { problems: problem.into_iter().collect(), ..Examination::default() };
-        };
-        // Edited rows are held against all that they themselves ask for. Nothing is written.
-        let authority = if matches!(stored, Stored::Edited(_)) { Authority::Full } else { stored.authority() };
-        let vips = spec.vips().map(|vip| vip.address).collect();
-        let Some(wanted) = rendered(cloud, spec, authority).await else {
-            return Examination { vips, ..Examination::default() };
+        let Some((spec, wanted)) = &glance(cloud, id, Look::Glance).await else {
+            return cloud.world.northbound(|northbound| match decode(northbound, id).unverified_spec() {
+                Some(spec) => {
+                    Examination { vips: spec.vips().map(|vip| vip.address).collect(), ..Examination::default() }
+                }
+                None => Examination {
+                    problems: diagnosis::without_rows(northbound, id).into_iter().collect(),
+                    ..Examination::default()
+                },
+            });
         };
         Examination {
             status: wanted.statuses.get(&Object::LoadBalancer(id)).copied(),
-            vips,
+            vips: spec.vips().map(|vip| vip.address).collect(),
             floating_ips: wanted.floating_ips.values().flatten().copied().collect(),
             members: spec.members().filter_map(|(id, _)| wanted.statuses.get(&Object::Member(id)).copied()).collect(),
             serving: wanted.duties.values().filter(|duty| duty.serves()).count(),
-            problems: self.diagnose(cloud, spec, &wanted, vip_ports),
-            queries: cloud.replicas.read(|context| diagnosis::queries(spec, &wanted, &context)),
+            problems: self.diagnose(cloud, spec, wanted, vip_ports),
+            queries: cloud.world.context(|context| diagnosis::queries(spec, wanted, &context)),
         }
     }
 }
 
-/// Renders without making a port, and without the leader's knowledge. `None` if Neutron is needed and does not answer.
-pub(crate) async fn rendered(cloud: &Cloud, spec: &LoadBalancer, authority: Authority) -> Option<Wanted> {
-    let mut sources = ProbeSources::new();
-    loop {
-        let outcome = cloud.replicas.read(|context| {
-            let mut context = context;
-            (context.authority, context.probe_sources) = (authority, Some(&sources));
-            render(spec, &context)
-        });
-        let needs = match outcome {
-            Ok(wanted) => return Some(wanted),
-            Err(needs) => needs,
-        };
-        for need in needs {
-            match need {
-                Need::Subnet(subnet) => cloud.executor.fetch_subnet(subnet).await.ok()?,
-                Need::ProbePort { subnet, .. } => drop(sources.insert(subnet, None)),
-            }
-        }
+/// `None` without a spec, or if Neutron is needed and does not answer.
+pub(crate) async fn glance(cloud: &Cloud, id: LoadBalancerId, look: Look<'_>) -> Option<(LoadBalancer, Wanted)> {
+    match cloud.view(id, look, &mut Answers::default()).await {
+        Ok(Ended::Done(seen)) => seen.view.state,
+        Ok(Ended::Skipped(_)) | Err(_) => None,
     }
 }

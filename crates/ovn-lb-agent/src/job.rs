@@ -1,11 +1,9 @@
 //! The kinds of work on one load balancer.
 
-use ovn_lb_core::LoadBalancerId;
-use ovn_lb_core::api::Call;
-use ovn_lb_runtime::repair::TimedReading;
+use ovn_lb_core::{Call, LoadBalancerId, Reading, Work};
 use tokio::time::Instant;
 
-use crate::queue::{Lane, Work};
+use crate::queue::{Lane, Laned};
 
 #[derive(Debug)]
 pub enum Job {
@@ -18,7 +16,9 @@ pub enum Job {
     /// The same work, as part of a look at all load balancers.
     Rescan,
     /// Compare with Octavia, using this reading if it is still good.
-    Repair(Option<Box<TimedReading>>),
+    Repair(Option<Box<Reading>>),
+    /// Take back the rows that a repair has just made, if Octavia is deleting the load balancer.
+    Removal,
 }
 
 #[derive(Debug)]
@@ -32,7 +32,18 @@ pub struct Request {
     pub committed: Instant,
 }
 
-impl Work for Job {
+impl From<Work> for Job {
+    fn from(work: Work) -> Self {
+        match work {
+            Work::Event => Self::Event,
+            Work::Rescan => Self::Rescan,
+            Work::Repair => Self::Repair(None),
+            Work::Removal => Self::Removal,
+        }
+    }
+}
+
+impl Laned for Job {
     fn lane(&self) -> Lane {
         match self {
             Self::Request(_) => Lane::Request,
@@ -40,6 +51,7 @@ impl Work for Job {
             Self::Event => Lane::Event,
             Self::Rescan => Lane::Rescan,
             Self::Repair(_) => Lane::Repair,
+            Self::Removal => Lane::Removal,
         }
     }
 }

@@ -16,6 +16,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -47,7 +48,7 @@ fn respond(path: &str, state: &State) -> Response<String> {
     let (status, body) = match path {
         "/metrics" => (StatusCode::OK, metrics(state)),
         "/healthz" => (StatusCode::OK, "alive\n".into()),
-        "/readyz" => match state.agent.cloud.services.northbound.readiness() {
+        "/readyz" => match state.agent.cloud.committer.require_northbound() {
             Ok(()) => (StatusCode::OK, "ready\n".into()),
             Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not connected to Northbound\n".into()),
         },
@@ -79,7 +80,7 @@ fn metrics(state: &State) -> String {
     let mut registry = Registry::with_prefix("octavia_ovn");
     registry.register("requests", "Driver calls by kind and result", counted.requests);
     registry.register("request_duration_seconds", "From Octavia's commit to the end of a request", counted.latency);
-    let replans = ConstCounter::new(state.agent.cloud.executor.committer.failed_guards());
+    let replans = ConstCounter::new(state.agent.cloud.committer.failed_guards());
     registry.register("replans", "Transactions that failed a guard and were planned again", replans);
     registry.register("updates", "Load balancers rewritten after an event or drift", counted.updates);
     registry.register("repairs", "Load balancers repaired from Octavia", counted.repairs);
@@ -115,14 +116,14 @@ fn metrics(state: &State) -> String {
         gauge.set(value.try_into().unwrap_or(i64::MAX));
         registry.register(name, help, gauge);
     }
-    if let Some(fleet) = &*state.fleet.lock() {
+    if let Some(fleet) = &state.agent.progress.lock().fleet {
         use OperatingStatus::{Degraded, Draining, Error, NoMonitor, Offline, Online};
         let balancers = by("operating_status", &[Online, Degraded, Error, Offline], &fleet.load_balancers);
         registry.register("load_balancers", "Load balancers by operating status", balancers);
         let members = by("operating_status", &[Online, NoMonitor, Draining, Error, Offline], &fleet.members);
         registry.register("members", "Members by operating status", members);
         // Only Octavia knows those fields, and the leader does not ask it for this count.
-        let codes: Vec<_> = Code::ALL.into_iter().filter(|code| *code != Code::IneffectiveField).collect();
+        let codes: Vec<_> = Code::VARIANTS.iter().copied().filter(|code| *code != Code::IneffectiveField).collect();
         registry.register(
             "problems",
             "Load balancers with a problem, by its code",

@@ -18,10 +18,11 @@ pub enum Lane {
     Recovery,
     Event,
     Rescan,
+    Removal,
     Repair,
 }
 
-const LANES: [Lane; 5] = [Lane::Request, Lane::Recovery, Lane::Event, Lane::Rescan, Lane::Repair];
+const LANES: [Lane; 6] = [Lane::Request, Lane::Recovery, Lane::Event, Lane::Rescan, Lane::Removal, Lane::Repair];
 
 impl Lane {
     fn limit(self) -> usize {
@@ -32,13 +33,13 @@ impl Lane {
             Self::Event => 4096,
             // Each step of another job waits for the running ones to have their turn, so these are kept few.
             Self::Rescan => 256,
-            Self::Repair => 4,
+            Self::Removal | Self::Repair => 4,
         }
     }
 }
 
 /// All that the queue knows of a job.
-pub trait Work {
+pub trait Laned {
     fn lane(&self) -> Lane;
 }
 
@@ -58,7 +59,7 @@ struct State<Job> {
     due: HashMap<(LoadBalancerId, Lane), (Instant, Job)>,
 }
 
-impl<Job: Work> State<Job> {
+impl<Job: Laned> State<Job> {
     fn push(&mut self, id: LoadBalancerId, job: Job) {
         let idle = || Entry { jobs: Vec::new(), listed: [false; LANES.len()], running: None };
         let (lane, entry) = (job.lane(), self.entries.entry(id).or_insert_with(idle));
@@ -118,7 +119,7 @@ impl<Job> Default for Queue<Job> {
     }
 }
 
-impl<Job: Work> Queue<Job> {
+impl<Job: Laned> Queue<Job> {
     pub fn push(&self, id: LoadBalancerId, job: Job) {
         self.push_all([(id, job)]);
     }
@@ -185,6 +186,11 @@ impl<Job: Work> Queue<Job> {
     pub fn requests(&self) -> usize {
         let state = self.state.lock();
         state.waiting[Lane::Request as usize] + state.running[Lane::Request as usize]
+    }
+
+    /// Whether any job for the load balancer waits or runs.
+    pub fn has_job_for(&self, id: LoadBalancerId) -> bool {
+        self.state.lock().entries.get(&id).is_some_and(|entry| entry.running.is_some() || !entry.jobs.is_empty())
     }
 
     /// Whether this agent is working on a request for the load balancer.

@@ -1,19 +1,17 @@
 //! The running agent's state, as `status` and the metrics show it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::diagnosis::Code;
-use ovn_lb_core::{LoadBalancerId, OperatingStatus};
-use ovn_lb_runtime::ovn::{Ovn, remote_of};
+use ovn_lb_core::LoadBalancerId;
+use ovn_lb_runtime::ovn::remote_of;
 use ovn_lb_runtime::services::ReportRoute;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::agent::Agent;
-use crate::leader::progress::Progress;
+use crate::leader::{LastRun, finish_stuck_requests, maintenance};
 use crate::prober_status::Probers;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +32,27 @@ pub(crate) struct Status {
     pub oldest_pending: Option<Aged>,
     pub compared_with_octavia: bool,
     pub maintenance: BTreeMap<String, Health>,
+    /// Every task that has run in this term. An earlier release does not send it.
+    #[serde(default)]
+    pub tasks: BTreeMap<String, TaskStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TaskStatus {
+    pub period_seconds: f64,
+    pub seconds_since_last_run: u64,
+    /// Why the last run failed.
+    pub error: Option<String>,
+}
+
+impl From<&LastRun> for TaskStatus {
+    fn from(run: &LastRun) -> Self {
+        Self {
+            period_seconds: run.period.as_secs_f64(),
+            seconds_since_last_run: run.ended.elapsed().as_secs(),
+            error: run.outcome.clone().err(),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,25 +87,14 @@ impl From<(LoadBalancerId, Duration)> for Aged {
     }
 }
 
-/// The leader's last count. A load balancer counts once for each kind of problem that it has.
-#[derive(Clone, Default)]
-pub(crate) struct Fleet {
-    pub load_balancers: HashMap<OperatingStatus, usize>,
-    pub members: HashMap<OperatingStatus, usize>,
-    pub problems: HashMap<Code, usize>,
-}
-
 pub(crate) struct State {
     pub agent: Arc<Agent>,
-    pub progress: Mutex<Progress>,
-    pub fleet: Mutex<Option<Fleet>>,
-    ovn: Ovn,
     started: Instant,
 }
 
 impl State {
-    pub fn new(agent: Arc<Agent>, ovn: Ovn) -> Self {
-        Self { agent, progress: Mutex::default(), fleet: Mutex::default(), ovn, started: Instant::now() }
+    pub fn new(agent: Arc<Agent>) -> Self {
+        Self { agent, started: Instant::now() }
     }
 
     pub async fn status_with_report_route(&self) -> Status {
@@ -94,32 +102,36 @@ impl State {
     }
 
     pub fn status(&self) -> Status {
-        let (backlog, progress) = (self.agent.queue.backlog(), self.progress.lock().clone());
-        let health = |outcome: Result<(), String>, good: &str| Health::from(outcome.map(|()| good.to_owned()));
-        let oldest = progress.pending.iter().min_by_key(|(_, since)| **since);
+        let Agent { cloud, queue, outbox, .. } = &*self.agent;
+        let (jobs, reports, progress) = (queue.backlog(), outbox.queue.backlog(), self.agent.progress.lock().clone());
+        let health_of = |task: &str, good: &str| {
+            let outcome = progress.tasks.get(task)?.outcome.clone();
+            Some(Health::from(outcome.map(|()| good.to_owned())))
+        };
+        let oldest_pending = progress.pending.iter().min_by_key(|(_, since)| **since);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: self.started.elapsed().as_secs(),
-            leader: self.agent.events.is_leading(),
-            northbound: remote_of(&self.ovn.northbound).into(),
-            southbound: remote_of(&self.ovn.southbound).into(),
+            leader: cloud.world.is_leading(),
+            northbound: remote_of(&*cloud.services.northbound).into(),
+            southbound: remote_of(&*cloud.services.southbound).into(),
             queue: QueueStatus {
-                requests: backlog.requests,
-                other_jobs: backlog.others,
-                running: backlog.running,
-                oldest: backlog.oldest.map(Aged::from),
+                requests: jobs.requests + reports.requests,
+                other_jobs: jobs.others + reports.others,
+                running: jobs.running + reports.running,
+                oldest: jobs.oldest.into_iter().chain(reports.oldest).max_by_key(|(_, age)| *age).map(Aged::from),
             },
             reports: None,
-            probers: self.agent.cloud.cleanup.prober_ports.rows(Probers::of),
-            recovery: progress.recovery.map(|outcome| health(outcome, "on")),
+            probers: cloud.prober_ports.rows(Probers::of),
+            recovery: health_of(finish_stuck_requests::NAME, "on"),
             pending_in_octavia: progress.pending.len(),
-            oldest_pending: oldest.map(|(id, since)| (*id, since.elapsed()).into()),
+            oldest_pending: oldest_pending.map(|(id, since)| (*id, cloud.world.now().saturating_sub(*since)).into()),
             compared_with_octavia: progress.has_compared_all,
-            maintenance: progress
-                .maintenance
+            maintenance: maintenance::NAMES
                 .into_iter()
-                .map(|(name, it)| (name.into(), health(it, "finished")))
+                .filter_map(|name| Some((name.into(), health_of(name, "finished")?)))
                 .collect(),
+            tasks: progress.tasks.iter().map(|(name, run)| (name.to_string(), run.into())).collect(),
         }
     }
 }

@@ -3,20 +3,27 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use ovn_lb_core::LoadBalancerId;
-use ovn_lb_runtime::retry::{Setback, backoff};
+use ovn_lb_runtime::errors::{Setback, backoff};
 use tokio::time::Instant;
 use tracing::{Instrument, debug, info_span, warn};
 
 use crate::agent::Agent;
 use crate::job::Job;
-use crate::jobs::{event, recovery, repair, request};
-use crate::queue::{Lane, Work};
+use crate::jobs::{event, recovery, removal, repair, request};
+use crate::outbox;
+use crate::queue::{Lane, Laned};
 
-/// Works for ever. The jobs share one task, so those that are ready together commit together.
+/// Works for ever.
 pub async fn work(agent: &Agent) {
+    tokio::join!(biased; run_jobs(agent), outbox::deliver(agent));
+}
+
+/// The jobs share one task, so those that are ready together commit together.
+async fn run_jobs(agent: &Agent) {
     // Apart, so that a job's next step does not wait for the turns of many that are less urgent.
     let [mut requests, mut others, mut rescans] = std::array::from_fn(|_| FuturesUnordered::new());
     let mut failures = Failures::default();
@@ -24,7 +31,7 @@ pub async fn work(agent: &Agent) {
         for (id, job) in agent.queue.take() {
             let running = match job.lane() {
                 Lane::Request => &requests,
-                Lane::Recovery | Lane::Event | Lane::Repair => &others,
+                Lane::Recovery | Lane::Event | Lane::Removal | Lane::Repair => &others,
                 Lane::Rescan => &rescans,
             };
             running.push(async move {
@@ -54,14 +61,14 @@ async fn run(agent: &Agent, id: LoadBalancerId, job: Job) -> bool {
             Ok(())
         }
         Job::Event | Job::Rescan => Box::pin(event::run(agent, id)).await,
-        _ if !agent.events.is_leading() => Ok(()),
+        Job::Removal => Box::pin(removal::run(agent, id)).await,
         Job::Recovery(progress) => Box::pin(recovery::run(agent, id, progress)).await,
         Job::Repair(reading) => Box::pin(repair::run(agent, id, reading.map(|reading| *reading))).await,
     };
     match &outcome {
         Ok(()) => {}
         Err(setback @ Setback::Stale) => debug!("will look again: {setback}"),
-        Err(setback) => warn!("cannot bring it up to date yet: {setback}"),
+        Err(setback) => warn!(peer = setback.peer(), "cannot bring it up to date yet: {setback}"),
     }
     outcome.is_ok()
 }
@@ -75,13 +82,18 @@ impl Failures {
         let (job, longest_pause) = match lane {
             Lane::Event | Lane::Rescan => (Job::Event, Duration::from_secs(10)),
             Lane::Repair => (Job::Repair(None), Duration::from_secs(30)),
+            Lane::Removal => (Job::Removal, Duration::from_secs(10)),
             // The search for stuck requests comes back to these.
             Lane::Request | Lane::Recovery => return,
         };
         let count = self.0.remove(&(id, job.lane())).unwrap_or_default();
         if !is_done {
             self.0.insert((id, job.lane()), (count + 1).min(16));
-            agent.queue.schedule(id, job, Instant::now() + backoff(longest_pause).nth(count).unwrap_or_default());
+            agent.queue.schedule(
+                id,
+                job,
+                Instant::now() + backoff(longest_pause).build().nth(count).unwrap_or_default(),
+            );
         }
     }
 }

@@ -1,109 +1,100 @@
 //! Turns Octavia load balancers into rows of OVN's Northbound database, and OVN's probe results into statuses.
 //!
-//! The crate does no I/O and reads no clock. Requests, events and repairs all take one path:
+//! The crate does no I/O and reads no clock. A controller keeps one [`World`], and takes every request, event and
+//! repair the same way:
 //!
-//! 1. [`decide`] chooses whom to believe, the rows or Octavia, and what may be removed on that word.
-//! 2. [`plan`] turns its [`Intent`] into one guarded transaction, and the statuses to report after it.
+//! 1. Feed the world both of OVN's databases, and make a [`Job`] for each request and each [`Wakeup`].
+//! 2. [`World::step`] gives the job's transaction, or a [`Halt`]. Answer a halt's [`Question`]s, and step again.
+//! 3. Send the transaction. If one of its guards fails, step again.
+//! 4. [`World::committed`] gives the [`Outcome`]: writes to Southbound, chores in Neutron, and the [`Report`].
 //!
-//! Keep a [`Northbound`] model in step with an OVSDB monitor, and send each transaction on the same connection. If a
-//! guard fails, decide again.
+//! `examples/controller.rs` is a whole controller. This program only prints what a sync would do:
 //!
 //! ```
+//! use std::time::Duration;
+//!
 //! use ovn_lb_core::api::Graph;
 //! use ovn_lb_core::ovsdb_proto::Updates;
-//! use ovn_lb_core::{Answer, Cause, Context, Decision, Evidence, Northbound, Reading, decide, plan};
+//! use ovn_lb_core::{Answer, Cause, Halt, Job, Northbound, Question, Reply, Settings, World};
 //!
-//! fn main() -> Result<(), Box<dyn std::error::Error>> {
-//!     let northbound = Northbound::load(Updates::from_json(include_str!("../../../examples/northbound.json")))?;
-//!     let graph = Graph::from_json(include_str!("../../../examples/octavia.json"))?;
-//!     let id = graph.id;
-//!     let reading = Reading::new(northbound.fingerprint(id), Answer::Graph(graph));
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let (mut world, now) = (World::new(Settings::default()), Duration::ZERO);
+//! let snapshot = Updates::from_json(include_str!("../../../examples/northbound.json"));
+//! world.replace_northbound(Northbound::load(snapshot)?, now);
 //!
-//!     match decide(id, Cause::Sync, Evidence::new(&northbound, Some(&reading))) {
-//!         Decision::Proceed(intent) => {
-//!             let planned = plan(&intent, &Context::new(&northbound))?;
-//!             println!("{}", serde_json::to_string(&planned.operations())?);
-//!             planned.statuses().iter().for_each(|(object, status)| println!("{object} is {status}"));
-//!         }
-//!         other => println!("nothing may be written: {other:?}"),
+//! let mut job = Job::new("5a1d0c1e-0000-4000-8000-000000000004".parse()?, Cause::Sync);
+//! let plan = loop {
+//!     let questions = match world.step(&mut job, now) {
+//!         Ok(plan) => break plan,
+//!         Err(Halt::Ask(questions)) => questions,
+//!         Err(halt) => return Err(halt.into()),
+//!     };
+//!     for question in questions {
+//!         let reply = match question {
+//!             Question::Octavia(_) => {
+//!                 Reply::Octavia(Answer::Graph(Graph::from_json(include_str!("../../../examples/octavia.json"))?))
+//!             }
+//!             Question::CatchUp => Reply::CatchUp,
+//!             other => return Err(format!("only Neutron can answer {other:?}").into()),
+//!         };
+//!         world.learn(job.answers(), reply, now);
 //!     }
-//!     Ok(())
-//! }
+//! };
+//! println!("{}", serde_json::to_string(&plan.operations())?);
+//! # assert!(!plan.is_empty());
+//! # Ok(())
+//! # }
 //! ```
 //!
-//! [`render`] and [`diff`] are the steps inside `plan`. Called directly, they remove whatever the given spec lacks.
+//! The steps inside `step` can be called by themselves. [`decide()`] chooses whom to believe, the rows or Octavia, and
+//! gives an [`Intent`]. [`plan()`] turns that into operations and statuses, through [`render`] and [`diff`]. With a
+//! [`Context::new`] they know Northbound alone, so they leave members' health and whatever depends on an owner as it is.
 //!
-//! Items that are hidden from this documentation serve `octavia-ovn-agent` alone, and may change in any release.
+//! The items at the crate's root and in [`api`] are its interface. The other modules serve the provider's own programs.
 
 #![warn(missing_docs)]
 
-pub mod api;
-mod assess;
-mod change;
-mod check;
-mod context;
-mod decide;
-#[doc(hidden)]
+pub mod admit;
+pub mod decide;
 pub mod diagnosis;
-mod diff;
-mod duty;
-mod format;
-mod health;
-mod ids;
-mod intent;
-mod limits;
-mod liveness;
-mod neighbour;
-mod northbound;
-mod place;
-mod plan;
-mod port_care;
-mod ports;
-#[doc(hidden)]
+pub mod member;
+pub mod octavia;
+pub mod ovn;
+pub mod plan;
 pub mod prober;
-mod render;
-mod replica;
-mod report;
-mod rollback;
-mod southbound;
+mod settings;
 mod spec;
-mod status;
-mod tenancy;
+mod step;
+mod topic;
+pub mod upkeep;
+pub mod world;
+
+/// What Octavia's REST API has for a load balancer.
+pub mod api {
+    pub use crate::octavia::Graph;
+}
 
 pub use ipnet::IpNet;
 pub use ovsdb_proto;
 pub use uuid::Uuid;
 
-pub use self::change::{
-    Applied, Change, ListenerUpdate, LoadBalancerUpdate, MemberUpdate, PoolUpdate, UnknownObject, apply,
+pub use self::decide::{Cause, Decision, Evidence, Intent, Skip, decide};
+pub use self::member::Duty;
+pub use self::octavia::{Call, OperatingStatus, ProvisioningStatus, Record, Refusal, Statuses, Target};
+pub use self::ovn::{Fingerprint, Northbound, ReplicaError, Southbound};
+pub use self::plan::{
+    Attachment, AttachmentReason, Chore, Finding, KeptOff, Obstacle, Plan, Planned, Wanted, diff, plan, render,
+    transaction,
 };
-pub use self::check::{Check, HttpCheck};
-pub use self::context::{Authority, Context, Need, Needs, ProbeSources, Settings, Subnet, Subnets};
-pub use self::decide::{Answer, Cause, Decision, Evidence, Reading, Skip, Source, decide};
-#[doc(hidden)]
-pub use self::diff::bracket_mappings;
-pub use self::diff::{Fault, Finding, Plan, diff, diff_attachments, diff_deletion, transaction};
-pub use self::duty::Duty;
-pub use self::format::{Damage, Stored, decode};
-pub use self::ids::{
-    FloatingIpId, ListenerId, LoadBalancerId, MemberId, MonitorId, NetworkId, Object, PoolId, PortId, ProjectId,
-    RouterId, SecurityGroupId, SubnetId,
-};
-pub use self::intent::{Intent, Leftovers};
-pub use self::limits::Limits;
-pub use self::liveness::Liveness;
-pub use self::northbound::{Fingerprint, Northbound};
-pub use self::plan::{Obstacle, Planned, Question, plan};
-pub use self::port_care::{PortEdit, Silence, port_edits};
-pub use self::ports::PortLabels;
-pub use self::render::{Attachment, AttachmentReason, KeptOff, Wanted, floating_ips_to_give_back, render};
-pub use self::replica::{Affected, ReplicaError, Topic};
-pub use self::report::{Locks, OperatingStatus, ProvisioningStatus, Record, Statuses, health_report};
-#[doc(hidden)]
-pub use self::rollback::{Loss, losses_in_rollback};
-pub use self::southbound::Southbound;
+pub use self::settings::{Form, Limits, Settings};
 pub use self::spec::{
-    Algorithm, HealthMonitor, Listener, LoadBalancer, Member, MemberAddress, Persistence, Pool, Protocol, Timing, Vip,
+    Algorithm, Check, FloatingIpId, HealthMonitor, HttpCheck, Listener, ListenerId, LoadBalancer, LoadBalancerId,
+    Member, MemberAddress, MemberId, MonitorId, NetworkId, Object, Persistence, Pool, PoolId, PortId, Probe, ProjectId,
+    Protocol, RouterId, SecurityGroupId, SubnetId, Timing, Vip,
 };
-pub use self::status::roll_up;
-pub use self::tenancy::{Doubts, Fact, Home, IngressRule, NetworkFacts, Query, SubnetFacts, Tenancy};
+pub use self::step::{Halt, HealthChange, Job, Look, Outcome, Report, View};
+pub use self::topic::{Affected, Query, Topic};
+pub use self::world::{
+    Answer, Answers, Context, Fact, IngressRule, NetworkFacts, Question, Questions, Reading, Reply, Source, Subnet,
+    SubnetFacts, Wakeup, Work, World,
+};

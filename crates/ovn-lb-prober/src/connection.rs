@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_core::Check;
-use ovn_lb_core::prober::Answer;
+use ovn_lb_core::prober::Response;
 use rustls::ClientConfig;
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
@@ -85,7 +85,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(local: SocketAddr, member: SocketAddr, now: Duration) -> Self {
         let mut config = Config::new(HardwareAddress::Ip);
-        config.random_seed = crate::random();
+        config.random_seed = rand::random::<u64>();
         let mut interface = Interface::new(config, &mut Wire { incoming: None, send: &mut |_| {} }, instant(now));
         interface.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(local.ip().into(), 0)]));
         let mut socket = Socket::new(SocketBuffer::new(vec![0; 8192]), SocketBuffer::new(vec![0; 2048]));
@@ -104,7 +104,7 @@ impl Connection {
         tls: &Arc<ClientConfig>,
         now: Duration,
         send: Sink<'_>,
-    ) -> Option<Answer> {
+    ) -> Option<Response> {
         let mut wire = Wire { incoming, send };
         self.interface.poll_ingress_single(instant(now), &mut wire, &mut self.sockets);
         let answer = self.converse(check, tls);
@@ -112,15 +112,15 @@ impl Connection {
         answer
     }
 
-    fn converse(&mut self, check: &Check, tls: &Arc<ClientConfig>) -> Option<Answer> {
+    fn converse(&mut self, check: &Check, tls: &Arc<ClientConfig>) -> Option<Response> {
         let socket = self.sockets.get_mut::<Socket>(self.handle);
         let conversation = match (&mut self.conversation, socket.state()) {
             (Some(conversation), _) => conversation,
             (None, State::SynSent | State::SynReceived) => return None,
-            (None, State::Closed) => return Some(Answer::Bad("connection refused".into())),
+            (None, State::Closed) => return Some(Response::Bad("connection refused".into())),
             (none, _) => match Conversation::open(check, self.member, tls) {
                 Ok(conversation) => none.insert(conversation),
-                Err(reason) => return Some(Answer::Bad(reason)),
+                Err(reason) => return Some(Response::Bad(reason)),
             },
         };
         let mut answer = None;
@@ -130,7 +130,7 @@ impl Connection {
         }
         let sent = socket.send_slice(&conversation.unsent).unwrap_or_default();
         conversation.unsent.drain(..sent);
-        answer.or_else(|| (!socket.may_recv()).then(|| Answer::Bad("closed without an answer".into())))
+        answer.or_else(|| (!socket.may_recv()).then(|| Response::Bad("closed without an answer".into())))
     }
 
     /// When the stack next has something to send.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ovn_lb_core::Check;
-use ovn_lb_core::prober::Answer;
+use ovn_lb_core::prober::Response;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
@@ -46,19 +46,19 @@ impl Conversation {
     }
 
     /// Takes what the member has sent. Returns the answer once it is known.
-    pub fn hear(&mut self, bytes: &[u8], check: &Check) -> Option<Answer> {
+    pub fn hear(&mut self, bytes: &[u8], check: &Check) -> Option<Response> {
         self.received += bytes.len();
         match self.read(bytes, check) {
-            Ok(None) if self.received > LIMIT => Some(Answer::Bad("the reply is too long".into())),
+            Ok(None) if self.received > LIMIT => Some(Response::Bad("the reply is too long".into())),
             Ok(answer) => answer,
-            Err(reason) => Some(Answer::Bad(reason)),
+            Err(reason) => Some(Response::Bad(reason)),
         }
     }
 
-    fn read(&mut self, mut bytes: &[u8], check: &Check) -> Result<Option<Answer>, String> {
+    fn read(&mut self, mut bytes: &[u8], check: &Check) -> Result<Option<Response>, String> {
         let judge = |status: u16| match check.http() {
-            Some(http) if http.expects(status) => Answer::Good,
-            _ => Answer::Bad(status.to_string()),
+            Some(http) if http.expects(status) => Response::Good,
+            _ => Response::Bad(status.to_string()),
         };
         let Some(tls) = &mut self.tls else { return Ok(self.reply.feed(bytes)?.map(judge)) };
         while !bytes.is_empty() {
@@ -69,7 +69,7 @@ impl Conversation {
             tls.process_new_packets().map_err(|error| tls_failure(&error))?;
             while tls.wants_write() && tls.write_tls(&mut self.unsent).is_ok() {}
             if check.http().is_none() && !tls.is_handshaking() {
-                return Ok(Some(Answer::Good));
+                return Ok(Some(Response::Good));
             }
             let mut plain = [0; 2048];
             loop {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ovn_lb_core::prober::{BEAT, Changed, Outcome, Prober, ProberRows, RowName, still_on_duty};
+use ovn_lb_core::prober::{BEAT, Changed, Prober, ProberRows, RowName, Verdict, still_on_duty};
 use ovn_lb_core::{LoadBalancerId, MemberId, PortId};
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::ovn::remote_of;
@@ -193,7 +193,7 @@ impl Daemon {
             verdicts.retain(|(member, verdict)| rows.verdict(id, *member).as_ref() != Some(verdict));
             verdicts.iter().for_each(|(member, verdict)| debug!(loadbalancer = %id, "member {member}: {verdict:?}"));
             let entries = verdicts.iter().map(|(member, verdict)| (*member, verdict));
-            operations.extend((!verdicts.is_empty()).then(|| Outcome::write(id, entries)));
+            operations.extend((!verdicts.is_empty()).then(|| Verdict::write(id, entries)));
         }
         let chassis = self.identity.lock().as_ref().map(|identity| identity.chassis.clone());
         if let Some(chassis) = chassis.filter(|_| !operations.is_empty()) {

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::prober::{Answer, Hearing, LinkPort, Mac, Outcome, Tally};
+use ovn_lb_core::prober::{Hearing, LinkPort, Mac, Response, Tally, Verdict};
 use ovn_lb_core::{LoadBalancerId, MemberId};
 use rustls::ClientConfig;
 
@@ -119,7 +119,7 @@ impl Engine {
         let subnet = Subnet { port: target.link, members: 0, heard: Duration::ZERO };
         let subnet = self.subnets.entry(target.link.vlan).or_insert(subnet);
         (subnet.port, subnet.members) = (target.link, subnet.members + 1);
-        let dice = crate::random();
+        let dice = rand::random::<u64>();
         let timer = now + delay(&target).min(SPREAD) * u32::from(dice as u16) / (1 << 16);
         self.timers.insert((timer, id));
         let member = Member {
@@ -156,7 +156,7 @@ impl Engine {
         std::mem::take(&mut self.changed)
     }
 
-    pub fn verdicts(&self, id: LoadBalancerId) -> Vec<(MemberId, Outcome)> {
+    pub fn verdicts(&self, id: LoadBalancerId) -> Vec<(MemberId, Verdict)> {
         let members = self.load_balancers.get(&id).into_iter().flatten();
         members.filter_map(|id| Some((*id, self.members.get(id)?.tally.verdict()?.clone()))).collect()
     }
@@ -230,7 +230,7 @@ impl Engine {
                 }
                 (_, probe) => Ok(probe.as_mut().map(|probe| probe.due(now))),
             }));
-        let progress = progress.unwrap_or_else(|_| Err(End::Answered(Answer::Bad("unreadable packets".into()))));
+        let progress = progress.unwrap_or_else(|_| Err(End::Answered(Response::Bad("unreadable packets".into()))));
         self.timers.remove(&(member.timer, id));
         member.timer = progress.as_ref().ok().copied().flatten().unwrap_or(member.next_probe);
         self.timers.insert((member.timer, id));
@@ -265,10 +265,10 @@ impl Engine {
         let heard = self.subnets.get(&member.target.link.vlan).map(|subnet| subnet.heard);
         let answer = match end {
             End::Answered(answer) => answer,
-            _ if is_doubted => Answer::Doubt,
-            End::Silent => Answer::Silence("timed out"),
-            End::Unresolved if heard > since => Answer::Silence("nobody answers for its address"),
-            End::Unresolved => Answer::Doubt,
+            _ if is_doubted => Response::Doubt,
+            End::Silent => Response::Silence("timed out"),
+            End::Unresolved if heard > since => Response::Silence("nobody answers for its address"),
+            End::Unresolved => Response::Doubt,
         };
         if member.tally.count(answer, member.target.probing.timing, now) {
             self.changed.insert(member.load_balancer);

@@ -1,8 +1,8 @@
 //! `octavia-ovn-prober`: sends the probes that OVN cannot, from one TAP and a TCP stack of its own.
 //!
 //! `engine` and all below it do no I/O and read no clock. `tap` moves their frames, and `daemon` their orders and verdicts.
-
-#![doc(hidden)]
+//!
+//! This library serves the program and its fuzzing, and may change in any release.
 
 pub mod cli;
 mod connection;
@@ -19,10 +19,3 @@ mod watchdog;
 
 #[cfg(test)]
 mod tests;
-
-use std::hash::{BuildHasher, RandomState};
-
-/// Unpredictable enough for sequence numbers and names.
-fn random() -> u64 {
-    RandomState::new().hash_one(())
-}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_core::Check;
-use ovn_lb_core::prober::{Answer, LinkPort, Mac, Outcome, Probing};
+use ovn_lb_core::prober::{LinkPort, Mac, Probing, Response, Verdict};
 use rustls::ClientConfig;
 
 use crate::connection::Connection;
@@ -22,7 +22,7 @@ pub struct Target {
     pub probing: Arc<Probing>,
     pub location: Location,
     /// The verdict in Northbound.
-    pub stored: Option<Outcome>,
+    pub stored: Option<Verdict>,
 }
 
 /// Where a member is, seen from the prober.
@@ -45,7 +45,7 @@ pub struct Step<'a> {
 }
 
 pub enum End {
-    Answered(Answer),
+    Answered(Response),
     /// The address has an owner, for whom OVN usually speaks, but nothing came from the member itself.
     Silent,
     /// Not even that.
@@ -108,7 +108,7 @@ impl Probe {
     pub fn receive(&mut self, frame: &Frame<'_>, step: &mut Step<'_>) -> Option<End> {
         self.frames += 1;
         match frame.content {
-            _ if self.frames > FRAMES => return Some(End::Answered(Answer::Bad("too many packets".into()))),
+            _ if self.frames > FRAMES => return Some(End::Answered(Response::Bad("too many packets".into()))),
             Content::Advertisement if !self.is_heard => {
                 self.is_resolved = true;
                 if self.mac.replace(frame.mac) != Some(frame.mac) {
@@ -116,7 +116,7 @@ impl Probe {
                 }
             }
             Content::EchoReply { .. } if step.target.probing.check == Check::Ping => {
-                return Some(End::Answered(Answer::Good));
+                return Some(End::Answered(Response::Good));
             }
             Content::Tcp { packet, .. } if self.connection.is_some() => {
                 self.is_heard = true;
@@ -131,7 +131,7 @@ impl Probe {
     pub fn wake(&mut self, step: &mut Step<'_>) -> Option<End> {
         if step.now >= self.deadline {
             return Some(match (self.is_heard, self.is_resolved) {
-                (true, _) => End::Answered(Answer::Bad("timed out".into())),
+                (true, _) => End::Answered(Response::Bad("timed out".into())),
                 (false, true) => End::Silent,
                 (false, false) => End::Unresolved,
             });

@@ -23,7 +23,7 @@ pub struct Tap {
 impl Tap {
     /// It lasts as long as this process. The name is new each time, or Open vSwitch might keep to the last run's device.
     pub fn open() -> io::Result<Self> {
-        let name = format!("ovn-lb-{:08x}", crate::random() as u32);
+        let name = format!("ovn-lb-{:08x}", rand::random::<u32>());
         let device = DeviceBuilder::new().name(&name).layer(Layer::L2).build_sync()?;
         device.set_nonblocking(true)?;
         // Room for the replies to a burst of probes. A container may forbid it.

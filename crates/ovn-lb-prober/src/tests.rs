@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::prober::{LinkPort, Mac, Outcome, Probing};
+use ovn_lb_core::prober::{LinkPort, Mac, Probing, Verdict};
 use ovn_lb_core::{Check, HttpCheck, IpNet, LoadBalancerId, MemberId, NetworkId, PortId, Timing, Uuid};
 use rustls::{ServerConfig, ServerConnection};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
@@ -132,11 +132,11 @@ impl Rig {
         Self { engine: Engine::new().unwrap(), servers: Vec::new(), now: Duration::ZERO }
     }
 
-    fn add(&mut self, check: Check, mood: Mood, ipv6: bool, stored: Option<Outcome>) -> usize {
+    fn add(&mut self, check: Check, mood: Mood, ipv6: bool, stored: Option<Verdict>) -> usize {
         self.add_at(Location::Local, check, mood, ipv6, stored)
     }
 
-    fn add_at(&mut self, location: Location, check: Check, mood: Mood, ipv6: bool, stored: Option<Outcome>) -> usize {
+    fn add_at(&mut self, location: Location, check: Check, mood: Mood, ipv6: bool, stored: Option<Verdict>) -> usize {
         let (own, member) = if ipv6 { ("fd00::2/64", "fd00::9") } else { ("10.0.0.2/24", "10.0.0.9") };
         let (own, member): (IpNet, IpAddr) = (own.parse().unwrap(), member.parse().unwrap());
         let (number, mut cable) = (self.servers.len(), Cable::default());
@@ -195,7 +195,7 @@ impl Rig {
         }
     }
 
-    fn verdict(&self, server: usize) -> Option<Outcome> {
+    fn verdict(&self, server: usize) -> Option<Verdict> {
         self.engine.verdicts(LoadBalancerId(Uuid::from_u128(server as u128))).pop().map(|(_, verdict)| verdict)
     }
 }
@@ -204,14 +204,14 @@ fn http() -> Check {
     Check::Http(HttpCheck::default())
 }
 
-fn failing(reason: &str) -> Option<Outcome> {
-    Some(Outcome::Failing(reason.into()))
+fn failing(reason: &str) -> Option<Verdict> {
+    Some(Verdict::Failing(reason.into()))
 }
 
 #[test]
 fn each_kind_of_check_gives_its_reason_over_both_ip_versions() {
     let https = || Check::Https(HttpCheck::default());
-    let passing = || Some(Outcome::Passing);
+    let passing = || Some(Verdict::Passing);
     let cases = [
         (http(), false, Mood::Says(OK), passing()),
         (http(), false, Mood::Says(BUSY), failing("503")),
@@ -249,12 +249,12 @@ fn a_verdict_changes_only_after_its_count_and_then_stays_unwritten() {
     rig.run(3);
     assert_eq!(rig.verdict(server), failing("503"));
     rig.run(4);
-    assert_eq!((rig.verdict(server), rig.engine.take_changed().len()), (Some(Outcome::Passing), 1));
+    assert_eq!((rig.verdict(server), rig.engine.take_changed().len()), (Some(Verdict::Passing), 1));
     rig.run(120);
     assert!(rig.engine.take_changed().is_empty());
     rig.servers[server].mood = Mood::Says(BUSY);
     rig.run(1);
-    assert_eq!(rig.verdict(server), Some(Outcome::Passing));
+    assert_eq!(rig.verdict(server), Some(Verdict::Passing));
     rig.run(4);
     assert_eq!(rig.verdict(server), failing("503"));
 }
@@ -263,13 +263,13 @@ fn a_verdict_changes_only_after_its_count_and_then_stays_unwritten() {
 fn silence_counts_only_once_the_way_is_known_to_be_open() {
     let mut rig = Rig::new();
     let [hung, unplugged] =
-        [Mood::Hung, Mood::Unplugged].map(|mood| rig.add(http(), mood, false, Some(Outcome::Passing)));
+        [Mood::Hung, Mood::Unplugged].map(|mood| rig.add(http(), mood, false, Some(Verdict::Passing)));
     rig.run(10);
-    assert_eq!(rig.verdict(hung), Some(Outcome::Passing));
+    assert_eq!(rig.verdict(hung), Some(Verdict::Passing));
     rig.run(10);
-    assert_eq!((rig.verdict(hung), rig.verdict(unplugged)), (failing("timed out"), Some(Outcome::Passing)));
+    assert_eq!((rig.verdict(hung), rig.verdict(unplugged)), (failing("timed out"), Some(Verdict::Passing)));
     rig.run(50);
-    assert_eq!(rig.verdict(unplugged), Some(Outcome::Unreachable));
+    assert_eq!(rig.verdict(unplugged), Some(Verdict::Unreachable));
 }
 
 fn on(host: &str) -> Location {
@@ -285,10 +285,10 @@ fn a_prober_that_loses_its_tunnels_fails_nobody() {
     rig.run(5);
     servers.iter().for_each(|server| rig.servers[*server].mood = Mood::Hung);
     rig.run(30);
-    assert!(servers.iter().all(|server| rig.verdict(*server) == Some(Outcome::Passing)));
+    assert!(servers.iter().all(|server| rig.verdict(*server) == Some(Verdict::Passing)));
     rig.run(40);
-    assert!(servers.iter().all(|server| rig.verdict(*server) == Some(Outcome::Unreachable)));
-    assert_eq!(rig.verdict(local), Some(Outcome::Passing));
+    assert!(servers.iter().all(|server| rig.verdict(*server) == Some(Verdict::Unreachable)));
+    assert_eq!(rig.verdict(local), Some(Verdict::Passing));
 }
 
 #[test]
@@ -304,7 +304,7 @@ fn another_projects_silent_servers_neither_bring_back_nor_shield_a_hung_member()
         others.iter().chain([&late]).for_each(|server| rig.servers[*server].mood = Mood::Hung);
         rig.run(80);
         let verdicts = [well, early, late].map(|server| rig.verdict(server));
-        assert_eq!(verdicts, [Some(Outcome::Passing), failing("timed out"), failing("timed out")], "{theirs:?}");
+        assert_eq!(verdicts, [Some(Verdict::Passing), failing("timed out"), failing("timed out")], "{theirs:?}");
     }
 }
 
@@ -317,7 +317,7 @@ fn a_member_that_has_failed_stays_out_while_the_prober_is_in_doubt() {
     rig.run(10);
     rig.servers[other].mood = Mood::Hung;
     rig.run(80);
-    assert_eq!([rig.verdict(hung), rig.verdict(other)], [failing("timed out"), Some(Outcome::Unreachable)]);
+    assert_eq!([rig.verdict(hung), rig.verdict(other)], [failing("timed out"), Some(Verdict::Unreachable)]);
 }
 
 #[test]

@@ -7,8 +7,9 @@ use ovn_lb_core::{Plan, transaction};
 use ovsdb_proto::TransactError;
 
 use crate::batch::Batcher;
+use crate::errors::{CallError, Peer, Setback};
 use crate::outage::Outage;
-use crate::retry::Setback;
+use crate::ovn::remote_of;
 use crate::services::Database;
 
 /// About this many bytes of plans go into one transaction.
@@ -37,15 +38,15 @@ impl Committer {
         }
     }
 
-    pub fn require_northbound(&self) -> Result<(), Setback> {
-        let outcome = self.database.readiness().map_err(|cause| Setback::Outage(format!("Northbound: {cause}")));
-        self.outage.note(&outcome);
+    pub fn require_northbound(&self) -> Result<(), CallError> {
+        let outcome = remote_of(&*self.database).map(drop).map_err(CallError::of_northbound);
+        self.outage.note(Peer::Northbound, &outcome);
         outcome
     }
 
     /// Waits until the replica has seen all that was committed before.
-    pub async fn catch_up(&self) -> Result<(), Setback> {
-        self.database.transact(Vec::new()).await.map_err(|error| Setback::Outage(format!("Northbound: {error}")))
+    pub async fn catch_up(&self) -> Result<(), CallError> {
+        self.database.transact(Vec::new()).await.map_err(CallError::of_northbound)
     }
 
     /// How many plans have failed a guard.
@@ -53,16 +54,20 @@ impl Committer {
         self.failed_guards.load(Ordering::Relaxed)
     }
 
-    pub async fn commit(&self, plan: Plan, members: usize, is_awaited: bool) -> Result<(), Setback> {
-        let batcher = if is_awaited { &self.awaited } else { &self.others };
-        match batcher.submit(plan, 2048 + 256 * members, |plans| self.send(plans)).await {
-            Some(Ok(())) => Ok(()),
+    /// Returns false if a guard has failed.
+    pub async fn commit(&self, plan: Plan) -> Result<bool, Setback> {
+        if !plan.must_be_sent() {
+            return Ok(true);
+        }
+        let (batcher, size) = (if plan.is_awaited() { &self.awaited } else { &self.others }, plan.size());
+        match batcher.submit(plan, size, |plans| self.send(plans)).await {
+            Some(Ok(())) => Ok(true),
             None | Some(Err(TransactError::Conflict { .. })) => {
                 self.failed_guards.fetch_add(1, Ordering::Relaxed);
-                Err(Setback::Stale)
+                Ok(false)
             }
             Some(Err(error @ TransactError::Refused { .. })) => Err(Setback::Refusal(format!("Northbound: {error}"))),
-            Some(Err(error)) => Err(Setback::Outage(format!("Northbound: {error}"))),
+            Some(Err(error)) => Err(CallError::of_northbound(error).into()),
         }
     }
 

@@ -9,9 +9,12 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use crate::replicas::Replicas;
-use crate::services::{CallError, Neutron, Octavia};
+use crate::errors::CallError;
+use crate::services::{Neutron, Octavia};
+use crate::world::SharedWorld;
 
+/// How long a command waits to learn an owner. It has no later chance.
+pub const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
 /// Up to this many load balancers are read one by one. For more, one list of all costs Octavia less.
 const FEW: usize = 16;
 
@@ -23,7 +26,7 @@ struct Line {
 }
 
 pub struct Directory {
-    replicas: Arc<Replicas>,
+    world: Arc<SharedWorld>,
     neutron: Arc<dyn Neutron>,
     octavia: Arc<dyn Octavia>,
     for_neutron: Line,
@@ -31,11 +34,11 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(replicas: Arc<Replicas>, neutron: Arc<dyn Neutron>, octavia: Arc<dyn Octavia>) -> Self {
-        Self { replicas, neutron, octavia, for_neutron: Line::default(), for_octavia: Line::default() }
+    pub fn new(world: Arc<SharedWorld>, neutron: Arc<dyn Neutron>, octavia: Arc<dyn Octavia>) -> Self {
+        Self { world, neutron, octavia, for_neutron: Line::default(), for_octavia: Line::default() }
     }
 
-    /// Asks in the background. The replicas' observer hears of the answers.
+    /// Asks in the background. An answer wakes the load balancers that wait for it.
     pub fn ask(self: &Arc<Self>, queries: &BTreeSet<Query>) {
         if self.line_up(queries) {
             tokio::spawn(self.clone().serve());
@@ -51,7 +54,7 @@ impl Directory {
             let _ =
                 timeout(patience, tokio::spawn(async move { this.serve_lines(of_octavia, of_neutron).await })).await;
         }
-        self.replicas.read(|context| queries.iter().all(|query| !context.tenancy.is_due(*query, context.now)))
+        self.world.context(|context| queries.iter().all(|query| !context.knowledge.tenancy.is_due(*query, context.now)))
     }
 
     /// Returns whether any is new.
@@ -74,7 +77,10 @@ impl Directory {
             if of_octavia {
                 let _turn = self.for_octavia.turn.lock().await;
                 if let Err(cause) = self.ask_octavia(self.take_due(&self.for_octavia)).await {
-                    warn!("cannot tell yet whose load balancers these are, so what depends on that stays: {cause}");
+                    warn!(
+                        peer = cause.peer(),
+                        "cannot tell yet whose load balancers these are, so what depends on that stays: {cause}"
+                    );
                 }
             }
         };
@@ -82,7 +88,10 @@ impl Directory {
             if of_neutron {
                 let _turn = self.for_neutron.turn.lock().await;
                 if let Err(cause) = self.ask_neutron(self.take_due(&self.for_neutron)).await {
-                    warn!("cannot tell yet who owns some networks or routers, so what depends on that stays: {cause}");
+                    warn!(
+                        peer = cause.peer(),
+                        "cannot tell yet who owns some networks or routers, so what depends on that stays: {cause}"
+                    );
                 }
             }
         };
@@ -91,14 +100,19 @@ impl Directory {
 
     fn take_due(&self, line: &Line) -> BTreeSet<Query> {
         let mut queries = std::mem::take(&mut *line.waiting.lock());
-        self.replicas.read(|context| queries.retain(|query| context.tenancy.is_due(*query, context.now)));
+        self.world.context(|context| queries.retain(|query| context.knowledge.tenancy.is_due(*query, context.now)));
         queries
     }
 
     async fn ask_neutron(&self, queries: BTreeSet<Query>) -> Result<(), CallError> {
         if !queries.is_empty() {
             let mut facts = self.neutron.facts(&queries).await?;
-            self.replicas.learn(queries.into_iter().map(|query| (query, facts.remove(&query).unwrap_or(Fact::Untold))));
+            self.world.edit(|world, now| {
+                world.learn_owners(
+                    queries.into_iter().map(|query| (query, facts.remove(&query).unwrap_or(Fact::Untold))),
+                    now,
+                )
+            });
         }
         Ok(())
     }
@@ -126,7 +140,7 @@ impl Directory {
                     outcome.map(|_| Fact::Untold)?
                 }
             };
-            self.replicas.learn([(Query::LoadBalancer(id), fact)]);
+            self.world.edit(|world, now| world.learn_owners([(Query::LoadBalancer(id), fact)], now));
         }
         Ok(())
     }
@@ -138,7 +152,9 @@ impl Directory {
                 for spec in &specs {
                     missing.remove(&spec.id);
                 }
-                self.replicas.learn(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))));
+                self.world.edit(|world, now| {
+                    world.learn_owners(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))), now)
+                });
             }
             Err(cause) => debug!("cannot list the load balancers' projects: {cause}"),
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ovn_lb_core::upkeep::STUCK_AFTER;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
@@ -13,8 +14,6 @@ use crate::services::Octavia;
 const LEASE: Duration = Duration::from_secs(20);
 /// By how much a lease is stretched each time that the leader proves unable to take over.
 const EXTENSION: Duration = Duration::from_secs(5);
-/// How long the leader waits without seeing progress.
-pub const STUCK_AFTER: Duration = Duration::from_secs(30);
 const _: () = assert!(LEASE.as_secs() + GREETING_TIMEOUT.as_secs() + CONNECT_TIMEOUT.as_secs() < STUCK_AFTER.as_secs());
 
 /// The right to report on a request. A late `ACTIVE` would unlock the next one.
@@ -33,7 +32,7 @@ impl Lease {
             return true;
         }
         let Err(cause) = octavia.sees_all_projects().await else { return false };
-        warn!("keeping the request, since recovery is off: {cause}");
+        warn!(peer = cause.peer(), "keeping the request, since recovery is off: {cause}");
         self.ends = Instant::now() + EXTENSION;
         true
     }

@@ -1,19 +1,17 @@
-//! What the provider's programs share: configuration, logging, the replicas of OVN's databases, OpenStack's clients,
-//! and carrying out what `ovn-lb-core` has decided.
+//! What the provider's programs share: configuration, logging, the connections to OVN, OpenStack's clients, and the
+//! one loop that carries out the core's jobs.
 //!
-//! Other programs should use that crate: this one has no stable interface, and so hides all its items.
+//! This crate serves the provider's own programs, and may change in any release. Others should use `ovn-lb-core`.
 
-#![doc(hidden)]
-
+mod answers;
 mod batch;
 pub mod chassis;
-pub mod cleanup;
+mod chores;
 pub mod cloud;
 mod committer;
 pub mod config;
 pub mod directory;
-pub mod executor;
-pub mod health_reports;
+pub mod errors;
 pub mod lease;
 pub mod logging;
 pub mod openstack;
@@ -22,9 +20,8 @@ pub mod ovn;
 pub mod probe_ports;
 pub mod prober_ports;
 pub mod program;
+pub mod reconcile;
 mod refusals;
-pub mod repair;
-pub mod replicas;
 pub mod reporter;
-pub mod retry;
 pub mod services;
+pub mod world;

@@ -75,8 +75,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Logger {
         let metadata = event.metadata();
         let (sink, repeats, outages) = &mut *self.output.lock().unwrap_or_else(PoisonError::into_inner);
         let mut suppressed = 0;
-        if !outages.follow(&mut fields) && *metadata.level() <= Level::WARN {
-            if *metadata.level() == Level::WARN && !self.debug && outages.explain(&fields.message) {
+        let peer = fields.take("peer");
+        if !outages.follow(&mut fields, peer.as_deref()) && *metadata.level() <= Level::WARN {
+            if *metadata.level() == Level::WARN && !self.debug && outages.explain(peer.as_deref()) {
                 return;
             }
             let key = (metadata.callsite(), &fields.message, &fields.extra, &fields.loadbalancer);

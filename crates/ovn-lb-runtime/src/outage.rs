@@ -3,6 +3,8 @@
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::errors::Peer;
+
 /// Whether one service can be used.
 pub(crate) struct Outage {
     subject: String,
@@ -13,42 +15,38 @@ pub(crate) struct Outage {
 struct State {
     since: Option<Instant>,
     failures: usize,
-    /// How the messages of this outage begin.
-    signs: Vec<String>,
+    /// Those whose failure has been announced. A call to one service can also fail at Keystone.
+    announced: Vec<Peer>,
 }
-
-/// More kinds of failure than this in one outage are not announced.
-const MAX_SIGNS: usize = 4;
 
 impl Outage {
     pub fn of(subject: impl Into<String>) -> Self {
         Self { subject: subject.into(), state: Mutex::default() }
     }
 
-    /// A call failed. The outage begins once `enough` have in a row.
-    ///
-    /// `cause` starts with the peer's name and a colon. Until the end, the log leaves out warnings that quote that.
-    pub fn failed(&self, cause: &impl std::fmt::Display, enough: usize) {
-        let (cause, mut state) = (cause.to_string(), self.state.lock());
+    /// A call failed. The outage begins once `enough` have in a row. Until its end, the log leaves out the warnings
+    /// whose field `peer` names the same peer.
+    pub fn failed(&self, peer: Peer, cause: &impl std::fmt::Display, enough: usize) {
+        let mut state = self.state.lock();
         state.since.get_or_insert_with(Instant::now);
         state.failures += 1;
-        let sign = cause.split_inclusive(": ").next().unwrap_or_default();
-        if state.failures >= enough && state.signs.len() < MAX_SIGNS && !state.signs.iter().any(|known| known == sign) {
-            state.signs.push(sign.into());
-            tracing::warn!(parent: None, outage = self.subject, sign, "{} cannot be used: {cause}", self.subject);
+        if state.failures >= enough && !state.announced.contains(&peer) {
+            state.announced.push(peer);
+            let peer: &str = peer.into();
+            tracing::warn!(parent: None, outage = self.subject, peer, "{} cannot be used: {cause}", self.subject);
         }
     }
 
-    pub fn note<T>(&self, outcome: &Result<T, impl std::fmt::Display>) {
+    pub fn note<T>(&self, peer: Peer, outcome: &Result<T, impl std::fmt::Display>) {
         match outcome {
             Ok(_) => self.worked(),
-            Err(cause) => self.failed(cause, 1),
+            Err(cause) => self.failed(peer, cause, 1),
         }
     }
 
     pub fn worked(&self) {
-        let State { since, signs, .. } = std::mem::take(&mut *self.state.lock());
-        if let Some(since) = since.filter(|_| !signs.is_empty()) {
+        let State { since, announced, .. } = std::mem::take(&mut *self.state.lock());
+        if let Some(since) = since.filter(|_| !announced.is_empty()) {
             let seconds = since.elapsed().as_secs();
             tracing::info!(parent: None, outage = self.subject, "{} works again, {seconds} s after it first failed", self.subject);
         }

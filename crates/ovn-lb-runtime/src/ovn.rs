@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ovn_lb_core::world::Baseline;
 use ovn_lb_core::{Northbound, Southbound};
 use ovsdb_proto::{Client, ConnectionState, Monitor, Operation, Replica, Schema, TransactError, Updates};
+use tokio::sync::watch;
 
 use crate::config::Config;
-use crate::repair::Baseline;
-use crate::replicas::Replicas;
-use crate::services::Database;
+use crate::services::{Claim, Database, Services};
+use crate::world::{SharedWorld, no_alarm};
 
 /// The lock on Northbound that the leading agent holds.
 pub const LEADER_LOCK: &str = "octavia_ovn_agent_leader";
@@ -20,24 +21,31 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
-struct NorthboundFeed(Arc<Replicas>, fn() -> Vec<Monitor>);
+struct NorthboundFeed {
+    world: Arc<SharedWorld>,
+    /// Only what a fingerprint reads, which loads much sooner.
+    is_for_fingerprints: bool,
+}
 
 impl Replica for NorthboundFeed {
     fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
-        self.0.follow_schema(schema);
-        (self.1)()
+        if self.is_for_fingerprints {
+            return Northbound::fingerprint_monitors();
+        }
+        self.world
+            .edit(|world, _| world.northbound_monitors(|table, column, value| schema.allows(table, column, value)))
     }
 
     fn replace(&mut self, snapshot: Updates<'_>) -> Outcome {
-        Ok(self.0.replace_northbound(snapshot)?)
+        Ok(self.world.replace_northbound(snapshot)?)
     }
 
     fn update(&mut self, changes: Updates<'_>) -> Outcome {
-        Ok(self.0.update_northbound(changes)?)
+        Ok(self.world.update_northbound(changes)?)
     }
 }
 
-struct SouthboundFeed(Arc<Replicas>);
+struct SouthboundFeed(Arc<SharedWorld>);
 
 impl Replica for SouthboundFeed {
     fn monitors(&mut self, _: &Schema) -> Vec<Monitor> {
@@ -55,8 +63,18 @@ impl Replica for SouthboundFeed {
 
 #[async_trait]
 impl Database for Client {
-    fn readiness(&self) -> Result<(), String> {
-        remote_of(self).map(drop)
+    fn state(&self) -> watch::Receiver<ConnectionState> {
+        Client::state(self)
+    }
+
+    fn lock(&self, name: &str) -> Claim {
+        let lock = Client::lock(self, name);
+        Claim::new(lock.held(), lock)
+    }
+
+    fn steal(&self, name: &str) -> Claim {
+        let lock = Client::steal(self, name);
+        Claim::new(lock.held(), lock)
     }
 
     async fn transact(&self, operations: Vec<Operation>) -> Result<(), TransactError> {
@@ -64,65 +82,66 @@ impl Database for Client {
     }
 }
 
-/// The server that the client follows, or why there is none.
-pub fn remote_of(client: &Client) -> Result<String, String> {
-    match client.state().borrow().clone() {
+/// The server that a connection follows, or why there is none.
+pub fn remote_of(database: &dyn Database) -> Result<String, String> {
+    match database.state().borrow().clone() {
         ConnectionState::Ready { remote } => Ok(remote),
         ConnectionState::Connecting { last_error } => Err(last_error.unwrap_or_else(|| "still loading".into())),
     }
 }
 
-/// Waits until the client is ready, or has failed for `patience`.
-pub async fn connected(client: &Client, patience: Duration) -> Result<String, String> {
-    let is_ready = |state: &ConnectionState| matches!(state, ConnectionState::Ready { .. });
-    let is_loading = |state: &ConnectionState| matches!(state, ConnectionState::Connecting { last_error: None });
-    let mut state = client.state();
-    let _ = state.wait_for(|state| !is_loading(state)).await;
-    let _ = tokio::time::timeout(patience, state.wait_for(is_ready)).await;
-    remote_of(client)
+/// Waits until the connection is ready, or until it is not.
+pub async fn becomes(database: &dyn Database, is_ready: bool) {
+    let _ = database.state().wait_for(|state| matches!(state, ConnectionState::Ready { .. }) == is_ready).await;
 }
 
-async fn northbound_loaded(client: &Client) -> Result<(), String> {
-    connected(client, PATIENCE).await.map(drop).map_err(|cause| format!("cannot read Northbound: {cause}"))
+/// Waits until the connection is ready, or has failed for `patience`.
+pub async fn connected(database: &dyn Database, patience: Duration) -> Result<String, String> {
+    let is_loading = |state: &ConnectionState| matches!(state, ConnectionState::Connecting { last_error: None });
+    let _ = database.state().wait_for(|state| !is_loading(state)).await;
+    let _ = tokio::time::timeout(patience, becomes(database, true)).await;
+    remote_of(database)
+}
+
+async fn northbound_loaded(database: &dyn Database) -> Result<(), String> {
+    connected(database, PATIENCE).await.map(drop).map_err(|cause| format!("cannot read Northbound: {cause}"))
 }
 
 /// For a command: loads the load balancers' own rows alone, so that Octavia can be read while all the rest loads.
 pub async fn early_baseline(config: &Config) -> Result<Baseline, String> {
-    let replicas = Arc::new(Replicas::new(config.agent.settings, Arc::new(())));
-    let feed = NorthboundFeed(replicas.clone(), Northbound::fingerprint_monitors);
+    let world = Arc::new(SharedWorld::new(config.agent.settings, no_alarm()));
+    let feed = NorthboundFeed { world: world.clone(), is_for_fingerprints: true };
     northbound_loaded(&Client::spawn(config.northbound.client_config(), feed)).await?;
-    Ok(Baseline::take(&replicas))
+    // It is older than all that the command's own world will see.
+    Ok(world.northbound(|northbound| Baseline::take(northbound, Duration::ZERO)))
 }
 
-#[derive(Clone)]
-pub struct Ovn {
-    pub northbound: Client,
-    pub southbound: Client,
+pub(crate) fn follow_northbound(config: &Config, world: &Arc<SharedWorld>) -> Client {
+    Client::spawn(
+        config.northbound.client_config(),
+        NorthboundFeed { world: world.clone(), is_for_fingerprints: false },
+    )
 }
 
-impl Ovn {
-    pub fn connect(config: &Config, replicas: &Arc<Replicas>) -> Self {
-        let northbound =
-            Client::spawn(config.northbound.client_config(), NorthboundFeed(replicas.clone(), Northbound::monitors));
-        let southbound = Client::spawn(config.southbound.client_config(), SouthboundFeed(replicas.clone()));
-        let (mut state, replicas) = (southbound.state(), replicas.clone());
-        tokio::spawn(async move {
-            while state.changed().await.is_ok() {
-                let is_ready = matches!(*state.borrow_and_update(), ConnectionState::Ready { .. });
-                replicas.set_southbound_current(is_ready);
-            }
-        });
-        Self { northbound, southbound }
-    }
+pub(crate) fn follow_southbound(config: &Config, world: &Arc<SharedWorld>) -> Client {
+    let client = Client::spawn(config.southbound.client_config(), SouthboundFeed(world.clone()));
+    let (mut state, world) = (client.state(), world.clone());
+    tokio::spawn(async move {
+        while state.changed().await.is_ok() {
+            let is_ready = matches!(*state.borrow_and_update(), ConnectionState::Ready { .. });
+            world.edit(|world, now| world.set_southbound_current(is_ready, now));
+        }
+    });
+    client
+}
 
-    /// For a command: waits for both replicas. Without Southbound it goes on, and members stay as they were.
-    pub async fn loaded(&self) -> Result<(), String> {
-        let southbound = async {
-            if let Err(cause) = connected(&self.southbound, PATIENCE).await {
-                tracing::warn!("cannot read Southbound, so members' health is taken as Octavia shows it: {cause}");
-            }
-            Ok(())
-        };
-        tokio::try_join!(northbound_loaded(&self.northbound), southbound).map(drop)
-    }
+/// For a command: waits for both replicas. Without Southbound it goes on, and members stay as they were.
+pub async fn loaded(services: &Services) -> Result<(), String> {
+    let southbound = async {
+        if let Err(cause) = connected(&*services.southbound, PATIENCE).await {
+            tracing::warn!("cannot read Southbound, so members' health is taken as Octavia shows it: {cause}");
+        }
+        Ok(())
+    };
+    tokio::try_join!(northbound_loaded(&*services.northbound), southbound).map(drop)
 }

@@ -4,22 +4,25 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ovn_lb_core::{NetworkId, PortLabels, SubnetId};
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::{ProbePortHome, is_trusted_probe_port, probe_port_homes};
+use ovn_lb_core::{NetworkId, SubnetId};
 use tracing::warn;
 
-use crate::replicas::Replicas;
-use crate::services::{CallError, FixedIp, Neutron, NewPort, PortFilter, delete_port};
+use crate::errors::CallError;
+use crate::services::{FixedIp, Neutron, NewPort, PortFilter, delete_port};
+use crate::world::SharedWorld;
 
 pub struct ProbePorts {
-    replicas: Arc<Replicas>,
+    world: Arc<SharedWorld>,
     neutron: Arc<dyn Neutron>,
     /// Finding, making and deleting one subnet's port take turns.
     turns: [tokio::sync::Mutex<()>; 16],
 }
 
 impl ProbePorts {
-    pub fn new(replicas: Arc<Replicas>, neutron: Arc<dyn Neutron>) -> Self {
-        Self { replicas, neutron, turns: Default::default() }
+    pub fn new(world: Arc<SharedWorld>, neutron: Arc<dyn Neutron>) -> Self {
+        Self { world, neutron, turns: Default::default() }
     }
 
     /// The port's address. A new port gets `former` if that is free, since some releases of OVN go on probing from a
@@ -46,7 +49,7 @@ impl ProbePorts {
 
     /// If another agent has just begun to use the port, the leader sees it go and makes a new one.
     pub async fn delete_spare(&self, subnet: SubnetId) -> Result<(), CallError> {
-        let spare = || self.replicas.northbound(|northbound| northbound.spare_probe_ports(subnet));
+        let spare = || self.world.northbound(|northbound| northbound.spare_probe_ports(subnet));
         if spare().is_empty() {
             return Ok(());
         }
@@ -61,7 +64,6 @@ impl ProbePorts {
         self.turns[usize::from(subnet.0.as_bytes()[15]) % self.turns.len()].lock().await
     }
 
-    /// A guest can give its own port these labels, and could then stop everybody's probes by deleting it.
     async fn find(
         &self,
         subnet: SubnetId,
@@ -72,7 +74,7 @@ impl ProbePorts {
         ports.retain(|port| port.network_id == network && port.labels.probe_of() == Some(subnet));
         if ports.iter().any(|port| Some(port.project_id.as_str()) != owner) {
             let ours = self.neutron.own_project().await?;
-            ports.retain(|port| [owner, ours.as_deref()].contains(&Some(port.project_id.as_str())));
+            ports.retain(|port| is_trusted_probe_port(&port.project_id, owner, ours.as_deref()));
         }
         ports.sort_by_key(|port| port.id);
         Ok(ports.iter().find_map(|port| port.addresses_on(subnet).next()))
@@ -86,11 +88,13 @@ impl ProbePorts {
         owner: Option<String>,
         former: Option<IpAddr>,
     ) -> Result<Option<IpAddr>, CallError> {
-        // The port serves every project on the network, so no guest may own it. Without a project it is our own.
-        let projects = owner.map(|owner| (owner, Some(false))).into_iter().chain([(String::new(), None)]);
         let addresses: Vec<_> = former.map(Some).into_iter().chain([None]).collect();
         let mut refusal = None;
-        for (project_id, port_security_enabled) in projects {
+        for home in probe_port_homes(owner) {
+            let (project_id, port_security_enabled) = match home {
+                ProbePortHome::NetworkOwner(project) => (project, Some(false)),
+                ProbePortHome::Own => (String::new(), None),
+            };
             for &ip_address in &addresses {
                 let port = NewPort {
                     network_id,
@@ -115,7 +119,7 @@ impl ProbePorts {
         &self,
         owners: &mut BTreeMap<NetworkId, String>,
     ) -> Result<(), CallError> {
-        let lone = self.replicas.northbound(|northbound| northbound.lone_probe_ports());
+        let lone = self.world.northbound(|northbound| northbound.lone_probe_ports());
         owners.retain(|known, _| lone.iter().any(|(_, network, _)| network == known));
         for (port, network, project) in lone {
             if !owners.contains_key(&network) {

@@ -8,24 +8,24 @@ use ovn_lb_core::prober::{Link, ProberRows, RowName, delete_orphaned_orders};
 use ovsdb_proto::Operation;
 use tracing::{info, warn};
 
-use crate::openstack::{Subports, Trunks};
-use crate::replicas::Replicas;
-use crate::services::{CallError, Services, unless_refused};
+use crate::errors::CallError;
+use crate::services::{Services, Subports, unless_refused};
+use crate::world::SharedWorld;
 
 pub struct ProberPorts {
-    replicas: Arc<Replicas>,
+    world: Arc<SharedWorld>,
     services: Services,
     /// Making and deleting take turns.
     turn: tokio::sync::Mutex<()>,
 }
 
 impl ProberPorts {
-    pub fn new(replicas: Arc<Replicas>, services: Services) -> Self {
-        Self { replicas, services, turn: Default::default() }
+    pub fn new(world: Arc<SharedWorld>, services: Services) -> Self {
+        Self { world, services, turn: Default::default() }
     }
 
     pub fn rows<T>(&self, read: impl FnOnce(&ProberRows) -> T) -> T {
-        self.replicas.northbound(|northbound| read(northbound.prober_rows()))
+        self.world.northbound(|northbound| read(northbound.prober_rows()))
     }
 
     pub async fn write(&self, operations: impl IntoIterator<Item = Operation>) -> Result<(), CallError> {
@@ -34,16 +34,7 @@ impl ProberPorts {
             return Ok(());
         }
         let outcome = self.services.northbound.transact(operations).await;
-        outcome.map_err(|cause| CallError::Unavailable(format!("Northbound: {cause}")))
-    }
-
-    fn trunks(&self) -> Result<Trunks<'_>, CallError> {
-        self.services.neutron.trunks().ok_or_else(|| CallError::Unavailable("Neutron has no trunks".into()))
-    }
-
-    /// Whether Neutron has the `trunk` plugin.
-    pub async fn are_possible(&self) -> Result<bool, CallError> {
-        self.trunks()?.are_offered().await
+        outcome.map_err(CallError::of_northbound)
     }
 
     /// For the leader: makes what the rows show to be missing. `thorough` compares with Neutron, and asks again for
@@ -58,7 +49,7 @@ impl ProberPorts {
         if wanted.is_empty() || (is_settled && !thorough) {
             return Ok(());
         }
-        let (trunk, mut subports) = self.trunks()?.ensure(&prober.host).await?;
+        let (trunk, mut subports) = self.services.trunks.ensure(&prober.host).await?;
         self.write(self.rows(|rows| rows.record(RowName::Trunk, &trunk))).await?;
         for subnet in wanted {
             let is_due = match self.rows(|rows| rows.link(subnet)) {
@@ -77,7 +68,7 @@ impl ProberPorts {
             }
         });
         for port in subports.into_keys() {
-            unless_refused(self.trunks()?.delete_subport(port).await, format_args!("delete the subport {port}"))?;
+            unless_refused(self.services.trunks.delete_subport(port).await, format_args!("delete the subport {port}"))?;
         }
         Ok(())
     }
@@ -88,14 +79,14 @@ impl ProberPorts {
             return Ok(());
         }
         self.write(self.rows(|rows| rows.record(name, &Link::Begun).filter(|_| !rows.has(name)))).await?;
-        let link = match self.trunks()?.link(trunk, subports, subnet).await {
+        let link = match self.services.trunks.link(trunk, subports, subnet).await {
             Ok(port) => {
                 info!("the prober reaches subnet {subnet} through the port {}", port.id);
                 Link::Ready(port)
             }
             Err(ref refusal @ CallError::Refused { status, ref kind, .. }) => {
                 warn!("Neutron refuses the prober a port on subnet {subnet}: {refusal}");
-                self.trunks()?.unlink(subnet).await?;
+                self.services.trunks.unlink(subnet).await?;
                 // The message names a new port each time, and would be a write each time.
                 Link::Refused(format!("HTTP {status} {kind}").trim_end().into())
             }
@@ -119,13 +110,13 @@ impl ProberPorts {
     }
 
     async fn unlink(&self, subnet: SubnetId) -> Result<(), CallError> {
-        self.trunks()?.unlink(subnet).await?;
+        self.services.trunks.unlink(subnet).await?;
         info!("deleted the prober's port on subnet {subnet}");
         self.write([RowName::Link(subnet).delete()]).await
     }
 
     pub async fn delete_orphaned_orders(&self) -> Result<(), CallError> {
-        self.write(self.replicas.northbound(delete_orphaned_orders)).await
+        self.write(self.world.northbound(delete_orphaned_orders)).await
     }
 
     /// Deletes the trunk and all its ports, if there is one.
@@ -135,7 +126,7 @@ impl ProberPorts {
             self.unlink(subnet).await?;
         }
         if self.rows(|rows| rows.has(RowName::Trunk)) {
-            self.trunks()?.delete().await?;
+            self.services.trunks.delete_trunk().await?;
             self.write([RowName::Trunk.delete()]).await?;
             info!("deleted the prober's trunk");
         }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use futures::future::join_all;
 use ovn_lb_core::{Object, ProvisioningStatus, Record};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::batch::Batcher;
+use crate::errors::{ReportError, backoff};
 use crate::lease::Lease;
-use crate::retry::backoff;
-use crate::services::{Octavia, ReportError};
+use crate::services::Octavia;
 
 /// Roughly the milliseconds that Octavia spends on one message, and on each kind of record.
 /// These are its own socket's, which any message may have to take. To the resident reporter, size hardly matters.
@@ -93,8 +94,8 @@ impl Reporter {
 
     /// Ends a request. On an error the rest is left to the leader: what may have arrived is never sent again.
     pub async fn release(&self, mut records: Vec<Record>, lease: &mut Lease) -> Result<(), ReportError> {
-        let mut pauses = backoff(Duration::from_secs(2));
-        let mut last_error = ReportError::NotSent("the time for the request ran out".into());
+        let mut pauses = backoff(Duration::from_secs(2)).build();
+        let mut last_error = ReportError::not_sent("the time for the request ran out");
         let _counted = (records.iter().map(cost).sum::<usize>() > 2 * DELETION_COST).then(|| self.long_reports.clone());
         while !records.is_empty() {
             if !lease.holds(&*self.octavia).await {
@@ -107,7 +108,7 @@ impl Reporter {
                 if matches!(error, ReportError::Unknown(_)) {
                     return Err(error);
                 }
-                warn!("cannot report yet: {error}");
+                warn!(peer = error.peer(), "cannot report yet: {error}");
                 if error.is_unknown_object() {
                     records.splice(..0, rest.into_iter().skip(1));
                 } else {
@@ -154,7 +155,7 @@ impl Reporter {
             let mut message = Vec::new();
             for (piece, error) in pieces.iter().zip(&mut errors).filter(|(_, error)| error.is_none()) {
                 if piece.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                    *error = Some(ReportError::NotSent("the report waited too long".into()));
+                    *error = Some(ReportError::not_sent("the report waited too long"));
                 } else {
                     message.extend(&piece.records);
                 }

@@ -6,51 +6,67 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
-use ovn_lb_core::api::{Graph, Refusal};
+use ovn_lb_core::octavia::{Graph, Tree};
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::prober::{LinkPort, Trunk};
+use ovn_lb_core::upkeep::{LatestUpdate, PortEdit};
 use ovn_lb_core::{
-    Fact, FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortEdit, PortId, PortLabels,
-    ProvisioningStatus, Query, Record, Subnet, SubnetId,
+    Fact, FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, Query, Record, Refusal, Subnet,
+    SubnetId,
 };
-use ovsdb_proto::{Operation, TransactError, Uuid};
+use ovsdb_proto::{ConnectionState, Operation, TransactError, Uuid};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
-use crate::openstack::Trunks;
+use crate::errors::{CallError, ReportError};
 
-/// How long after Neutron has denied that something exists it is asked again, before that is believed.
-pub const SECOND_OPINION: Duration = Duration::from_secs(1);
-
-/// Why a call failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CallError {
-    /// No usable answer. A change may or may not have been made, and a later try may work.
-    #[error("{0}")]
-    Unavailable(String),
-    /// The service said no.
-    #[error("{message} (HTTP {status})")]
-    Refused {
-        status: u16,
-        /// Neutron's name for the error, or empty.
-        kind: String,
-        message: String,
-    },
+/// A Neutron that has just started denies that objects exist, until it has loaded its policy. So a denial is believed
+/// only when it is repeated a second later.
+pub(crate) async fn with_second_opinion<T, Reply: Future<Output = T>>(
+    call: impl Fn() -> Reply,
+    is_denial: impl Fn(&T) -> bool,
+) -> T {
+    let first = call().await;
+    if !is_denial(&first) {
+        return first;
+    }
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    call().await
 }
 
 #[derive(Clone)]
 pub struct Services {
     pub northbound: Arc<dyn Database>,
-    pub southbound: Option<Arc<dyn Database>>,
+    pub southbound: Arc<dyn Database>,
     pub neutron: Arc<dyn Neutron>,
+    pub trunks: Arc<dyn Trunks>,
     pub octavia: Arc<dyn Octavia>,
 }
 
 #[async_trait]
 pub trait Database: Send + Sync {
-    /// Fails, with the cause, unless the replica is loaded and following.
-    fn readiness(&self) -> Result<(), String>;
+    fn state(&self) -> watch::Receiver<ConnectionState>;
+
+    /// Queues for a lock.
+    fn lock(&self, name: &str) -> Claim;
+
+    /// Takes a lock from whoever has it.
+    fn steal(&self, name: &str) -> Claim;
 
     /// Returns once the replica shows the result.
     async fn transact(&self, operations: Vec<Operation>) -> Result<(), TransactError>;
+}
+
+/// A claim to a database's lock. Dropping it ends the claim.
+pub struct Claim {
+    pub held: watch::Receiver<bool>,
+    _guard: Box<dyn Send + Sync>,
+}
+
+impl Claim {
+    pub fn new(held: watch::Receiver<bool>, guard: impl Send + Sync + 'static) -> Self {
+        Self { held, _guard: Box::new(guard) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,11 +131,6 @@ pub enum PortFilter<'a> {
 
 #[async_trait]
 pub trait Neutron: Send + Sync {
-    /// The calls for the prober's ports, which a fake need not have.
-    fn trunks(&self) -> Option<Trunks<'_>> {
-        None
-    }
-
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError>;
 
     async fn network(&self, id: NetworkId) -> Result<Option<Network>, CallError>;
@@ -148,6 +159,30 @@ pub trait Neutron: Send + Sync {
     async fn refresh_floating_ip(&self, id: FloatingIpId) -> Result<(), CallError>;
 }
 
+/// The VLAN of each subport.
+pub type Subports = BTreeMap<PortId, u16>;
+
+/// The calls to Neutron for the prober's trunk.
+#[async_trait]
+pub trait Trunks: Send + Sync {
+    /// Whether Neutron has the `trunk` plugin.
+    async fn are_offered(&self) -> Result<bool, CallError>;
+
+    /// Makes what is missing of the trunk, and binds its parent to `host`.
+    async fn ensure(&self, host: &str) -> Result<(Trunk, Subports), CallError>;
+
+    /// Makes what is missing of a subnet's subport. It is in no security group, so only our ACLs let anything through.
+    async fn link(&self, trunk: Uuid, subports: &mut Subports, subnet: SubnetId) -> Result<LinkPort, CallError>;
+
+    /// Deletes a subnet's subport, however much of it was made.
+    async fn unlink(&self, subnet: SubnetId) -> Result<(), CallError>;
+
+    async fn delete_subport(&self, port: PortId) -> Result<(), CallError>;
+
+    /// Deletes the trunk and all its ports. A network of the operator's stays.
+    async fn delete_trunk(&self) -> Result<(), CallError>;
+}
+
 /// For housekeeping, which Neutron's refusal must not hold up for ever.
 pub fn unless_refused(outcome: Result<(), CallError>, what: std::fmt::Arguments<'_>) -> Result<(), CallError> {
     match outcome {
@@ -163,24 +198,6 @@ pub fn unless_refused(outcome: Result<(), CallError>, what: std::fmt::Arguments<
 pub(crate) async fn delete_port(neutron: &dyn Neutron, id: PortId, kind: &str) -> Result<(), CallError> {
     let outcome = neutron.delete_port(id).await.inspect(|()| tracing::info!("deleted the {kind} port {id}"));
     unless_refused(outcome, format_args!("delete the {kind} port {id}"))
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ReportError {
-    #[error("{0}")]
-    NotSent(String),
-    #[error("{0}")]
-    Unknown(String),
-    /// Octavia applied the records before this one, in its order, and none after.
-    #[error("Octavia refused the status of {id}: {cause}")]
-    Refused { id: Uuid, cause: String },
-}
-
-impl ReportError {
-    /// Whether Octavia does not have the object, as happens when rows name a listener that it has deleted.
-    pub fn is_unknown_object(&self) -> bool {
-        matches!(self, Self::Refused { cause, .. } if cause.contains("not found"))
-    }
 }
 
 /// The way that reports take.
@@ -202,21 +219,6 @@ impl std::fmt::Display for ReportRoute {
     }
 }
 
-/// Load balancers from a bulk read. An error concerns one of them only.
-pub struct Graphs<'a> {
-    pub ids: BTreeSet<LoadBalancerId>,
-    pub stream: BoxStream<'a, (LoadBalancerId, Result<Graph, CallError>)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct LatestUpdate {
-    pub id: LoadBalancerId,
-    /// By Octavia's clock, in a form that sorts.
-    pub updated_at: Option<String>,
-    pub provider: Option<String>,
-    pub provisioning_status: ProvisioningStatus,
-}
-
 #[async_trait]
 pub trait Octavia: Send + Sync {
     /// From the get socket. `None` also while the load balancer's creation is not committed.
@@ -232,9 +234,7 @@ pub trait Octavia: Send + Sync {
     async fn report(&self, records: &[Record]) -> Result<(), ReportError>;
 
     /// The way that a report would take now.
-    async fn report_route(&self) -> ReportRoute {
-        ReportRoute::StatusSocket("there is no other way".into())
-    }
+    async fn report_route(&self) -> ReportRoute;
 
     /// Proves that the REST API answers, and that its lists are not narrowed to our own project.
     async fn sees_all_projects(&self) -> Result<(), CallError>;
@@ -242,15 +242,11 @@ pub trait Octavia: Send + Sync {
     /// `None` if Octavia says that it has no such `ovn` load balancer.
     async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, CallError>;
 
-    /// All `ovn` load balancers, or one project's. `readers` pools are asked for their members at a time.
-    ///
-    /// Those in `last` come after the others. Of each kind, the one that was updated last comes first.
-    async fn graphs<'a>(
-        &'a self,
-        project: Option<&str>,
-        readers: usize,
-        last: &BTreeSet<LoadBalancerId>,
-    ) -> Result<Graphs<'a>, CallError>;
+    /// All `ovn` load balancers, or one project's, without their members.
+    async fn trees(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError>;
+
+    /// Reads the members too, which Octavia lists only pool by pool.
+    async fn complete(&self, tree: Tree) -> Result<Graph, CallError>;
 
     /// The `ovn` load balancers that are pending themselves.
     async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError>;

@@ -1,12 +1,13 @@
 //! The results of a run.
 
 use ovn_lb_core::LoadBalancerId;
-use ovn_lb_runtime::services::CallError;
+use ovn_lb_runtime::errors::CallError;
 use serde::Serialize;
 
 /// How one load balancer fared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     /// Nothing was wrong.
     Intact,

@@ -2,26 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ovn_lb_core::{Answer, Cause, LoadBalancerId, Northbound, PortLabels, Skip, Stored, decode};
-use ovn_lb_runtime::cleanup::VIP_PORT_GRACE;
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::{VIP_PORT_GRACE, has_leftover_rows};
+use ovn_lb_core::world::Baseline;
+use ovn_lb_core::{Answer, Answers, Cause, Job, LoadBalancerId, Look, Northbound, Reading, Skip};
 use ovn_lb_runtime::cloud::Cloud;
-use ovn_lb_runtime::repair::{Baseline, Repair};
-use ovn_lb_runtime::retry::Setback;
+use ovn_lb_runtime::errors::Setback;
 use ovn_lb_runtime::services::{Port, PortFilter};
 
 use crate::entry::{Entry, Outcome, Progress, SyncError};
 use crate::options::Options;
 
-/// Rows that a provider wrote, or our additions without rows. A stranger's row may be named like a load balancer too.
 fn has_rows(cloud: &Cloud, id: LoadBalancerId) -> bool {
-    cloud.replicas.northbound(|northbound| {
-        northbound.has_provider_rows(id) || (northbound.has_additions(id) && decode(northbound, id) == Stored::Absent)
-    })
-}
-
-pub fn has_remains(cloud: &Cloud, id: LoadBalancerId) -> bool {
-    has_rows(cloud, id)
-        || cloud.replicas.northbound(|northbound| northbound.load_balancers_with_ports_only().contains(&id))
+    cloud.world.northbound(|northbound| has_leftover_rows(northbound, id))
 }
 
 /// `seen` had rows before Octavia listed `known`.
@@ -39,8 +32,7 @@ pub async fn strays(
     if options.prune {
         let neutron = &cloud.services.neutron;
         let mut ports = neutron.ports(PortFilter::Owner(PortLabels::VIP_OWNER)).await?;
-        ports
-            .extend(neutron.ports(PortFilter::Ids(&cloud.replicas.northbound(Northbound::ownerless_vip_ports))).await?);
+        ports.extend(neutron.ports(PortFilter::Ids(&cloud.world.northbound(Northbound::ownerless_vip_ports))).await?);
         for port in ports.into_iter().filter(|port| !port.is_bound()) {
             if let Some(id) = port.labels.vip_of().or(port.labels.ownerless_vip_of()).filter(is_stray) {
                 strays.entry(id).or_default().push(port);
@@ -65,8 +57,8 @@ pub async fn strays(
 async fn prune(cloud: &Cloud, id: LoadBalancerId, ports: Vec<Port>, dry_run: bool) -> Result<Entry, Setback> {
     // Rows are written only after Octavia's commit, so those seen before it is asked cannot be of a later create.
     let (services, has_rows) = (&cloud.services, has_rows(cloud, id));
-    let found = cloud.repairer.read_graph(id).await?;
-    if !matches!(found.reading.answer, Answer::Gone) {
+    let basis = cloud.world.northbound(|northbound| northbound.fingerprint(id));
+    if services.octavia.graph(id).await?.is_some() {
         return Ok(Entry::noted(id, Outcome::Skipped, Skip::Exists));
     }
     if let Ok(Some(_)) = services.octavia.spec(id).await {
@@ -74,10 +66,8 @@ async fn prune(cloud: &Cloud, id: LoadBalancerId, ports: Vec<Port>, dry_run: boo
         return Err(Setback::Refusal(doubt.into()));
     }
     let mut differences = Vec::new();
-    if has_rows
-        && let Repair::Removed(findings) = cloud.repairer.repair(id, Cause::Removal, Some(found), dry_run).await?
-    {
-        differences = findings;
+    if has_rows {
+        differences = remove_rows(cloud, id, Reading::new(basis, Answer::Gone), dry_run).await?;
     }
     let mut notes = vec!["Octavia does not have it".to_owned()];
     for port in ports {
@@ -90,7 +80,18 @@ async fn prune(cloud: &Cloud, id: LoadBalancerId, ports: Vec<Port>, dry_run: boo
             notes.push(format!("its VIP port {} is kept until it is ten minutes old", port.id));
         }
     }
-    let outcome = differences.is_empty().then_some(Outcome::Skipped);
-    let entry = Entry::compared(id, differences, dry_run);
-    Ok(Entry { outcome: outcome.unwrap_or(entry.outcome), notes, ..entry })
+    if differences.is_empty() {
+        return Ok(Entry { id, outcome: Outcome::Skipped, differences, notes });
+    }
+    Ok(Entry { notes, ..Entry::compared(id, differences, dry_run) })
+}
+
+/// Returns what there was to remove.
+async fn remove_rows(cloud: &Cloud, id: LoadBalancerId, gone: Reading, dry_run: bool) -> Result<Vec<String>, Setback> {
+    let view = if dry_run {
+        cloud.view(id, Look::Removal, &mut Answers::with(Some(gone))).await?.done().map(|seen| seen.view)
+    } else {
+        cloud.reconcile(&mut Job::new(id, Cause::Removal).with_reading(Some(gone))).await?.done().map(|done| done.view)
+    };
+    Ok(view.map(|view| view.differences()).unwrap_or_default())
 }

@@ -18,16 +18,6 @@ pub struct Report {
     entries: Vec<Entry>,
 }
 
-fn word(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Intact => "intact",
-        Outcome::Repaired => "repaired",
-        Outcome::Differs => "differs",
-        Outcome::Skipped => "skipped",
-        Outcome::Failed => "failed",
-    }
-}
-
 impl Progress for Report {
     fn expect(&mut self, count: usize) {
         self.bar.inc_length(count as u64);
@@ -35,7 +25,7 @@ impl Progress for Report {
 
     fn visited(&mut self, entry: Entry) {
         if self.format == Format::Text && (entry.outcome != Outcome::Intact || !entry.notes.is_empty()) {
-            let mut text = format!("{} {}\n", entry.id, word(entry.outcome));
+            let mut text = format!("{} {}\n", entry.id, entry.outcome);
             for line in entry.differences.iter().chain(&entry.notes) {
                 let _ = writeln!(text, "  {line}");
             }

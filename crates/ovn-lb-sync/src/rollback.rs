@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use ovn_lb_core::api::Graph;
-use ovn_lb_core::{Duty, LoadBalancerId, Loss, losses_in_rollback};
+use ovn_lb_core::upkeep::{Loss, losses_in_rollback};
+use ovn_lb_core::{LoadBalancerId, Wanted};
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::ovn::LEADER_LOCK;
 use ovn_lb_runtime::prober_ports::ProberPorts;
-use ovn_lb_runtime::repair::Comparison;
-use ovsdb_proto::{Client, Lock};
+use ovn_lb_runtime::services::{Claim, Database};
 
 use crate::entry::SyncError;
 use crate::options::Acls;
@@ -16,9 +16,9 @@ use crate::options::Acls;
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A leader would put back at once what this run removes. While the lock is held, none can begin.
-pub async fn keep_leaders_out(northbound: &Client) -> Result<Lock, SyncError> {
-    let lock = northbound.lock(LEADER_LOCK);
-    let is_ours = tokio::time::timeout(LOCK_PATIENCE, lock.held().wait_for(|held| *held)).await.is_ok();
+pub async fn keep_leaders_out(northbound: &dyn Database) -> Result<Claim, SyncError> {
+    let mut lock = northbound.lock(LEADER_LOCK);
+    let is_ours = tokio::time::timeout(LOCK_PATIENCE, lock.held.wait_for(|held| *held)).await.is_ok();
     let refusal = "an agent is leading, and would undo --for-rollback; stop octavia-driver-agent on every host first";
     is_ours.then_some(lock).ok_or_else(|| SyncError(refusal.into()))
 }
@@ -31,7 +31,7 @@ pub async fn remove_prober_ports(ports: &ProberPorts) -> Result<(), SyncError> {
 pub fn require_no_limits(cloud: &Cloud, selected: &[(LoadBalancerId, Option<Graph>)]) -> Result<(), SyncError> {
     let is_limited = |(id, graph): &&(LoadBalancerId, Option<Graph>)| match graph.as_ref().map(|graph| &graph.spec) {
         Some(Ok(Some(spec))) => spec.limits_clients(),
-        _ => cloud.replicas.northbound(|northbound| northbound.has_access_rules(*id)),
+        _ => cloud.world.northbound(|northbound| northbound.has_access_rules(*id)),
     };
     let limited: Vec<_> = selected.iter().filter(is_limited).collect();
     let Some((first, _)) = limited.first() else { return Ok(()) };
@@ -42,25 +42,14 @@ pub fn require_no_limits(cloud: &Cloud, selected: &[(LoadBalancerId, Option<Grap
     )))
 }
 
-pub fn notes(found: &Comparison, acls: Option<Acls>) -> Vec<String> {
+pub fn notes(graph: &Graph, wanted: &Wanted, acls: Option<Acls>) -> Vec<String> {
     let mut notes = Vec::new();
-    for loss in losses_in_rollback(&found.spec, found.has_https) {
-        notes.push(match (loss, acls) {
+    for loss in losses_in_rollback(graph, wanted) {
+        notes.push(match (&loss, acls) {
             (Loss::AllowedCidrs(id), Some(Acls::Drop)) => format!("the listener {id} is open to everyone"),
             (Loss::AllowedCidrs(_), None) => format!("{loss}; choose --keep-acls or --drop-acls"),
             _ => loss.to_string(),
         });
-    }
-    for (id, duty) in &found.wanted.duties {
-        if matches!(duty, Duty::ServerOff | Duty::ChassisDead) {
-            notes.push(format!("the member {id} is down now, and may stay out until its pool is next changed"));
-        }
-    }
-    for carrier in &found.wanted.kept_off {
-        notes.push(format!(
-            "it is kept off another project's {:?} only until the Python provider attaches it",
-            carrier.name
-        ));
     }
     notes.into_iter().map(|loss| format!("after the rollback, {loss}")).collect()
 }

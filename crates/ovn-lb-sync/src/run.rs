@@ -4,30 +4,32 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use futures::future::try_join;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use ovn_lb_core::api::Graph;
-use ovn_lb_core::{AttachmentReason, Cause, LoadBalancerId, Skip};
+use ovn_lb_core::upkeep::has_remains;
+use ovn_lb_core::world::Baseline;
+use ovn_lb_core::{Answer, Cause, Form, Job, LoadBalancerId};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::errors::{Setback, backoff};
 use ovn_lb_runtime::openstack::OctaviaClient;
-use ovn_lb_runtime::ovn::early_baseline;
-use ovn_lb_runtime::repair::{Baseline, Comparison, Repair, TimedReading};
-use ovn_lb_runtime::retry::{Setback, backoff, replanning};
+use ovn_lb_runtime::ovn::{early_baseline, loaded};
 use ovn_lb_runtime::services::Octavia;
+use ovn_lb_runtime::world::no_alarm;
 use tracing::{Instrument, info_span, warn};
 
-use crate::entry::{Entry, Outcome, Progress, SyncError};
+use crate::entry::{Progress, SyncError};
 use crate::options::{Acls, Options};
+use crate::visit::visit;
 use crate::{prune, rollback};
 
 const READERS: usize = 4;
 /// Load balancers that are repaired at a time. They share transactions and reports.
 const PARALLEL: usize = 256;
-/// How often a load balancer is tried again during an outage: for about three seconds.
-const RETRIES: usize = 4;
 
 /// Repairs load balancers from Octavia, each in one transaction. When `stop` resolves, no further one is begun.
 pub async fn run(
@@ -37,9 +39,12 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<(), SyncError> {
     let mut config = config.clone();
-    config.agent.settings.plain_form = options.for_rollback;
-    config.agent.settings.drops_acls = options.acls == Some(Acls::Drop);
-    let (octavia, stop) = (OctaviaClient::new(&config), stop.shared());
+    config.agent.settings.form = match (options.for_rollback, options.acls) {
+        (false, _) => Form::Full,
+        (true, Some(Acls::Drop)) => Form::PlainWithoutAcls,
+        (true, _) => Form::Plain,
+    };
+    let (octavia, stop) = (Arc::new(OctaviaClient::new(&config)), stop.shared());
     // Only a load balancer that is named can be read without seeing the whole cloud.
     let needs_all = options.prune || options.load_balancers.is_empty() || !options.projects.is_empty();
     let rights = async { if needs_all { octavia.sees_all_projects().await } else { Ok(()) } };
@@ -48,18 +53,18 @@ pub async fn run(
         both = try_join(early_baseline(&config).map_err(SyncError), rights.map_err(unproven)) => both?,
         () = stop.clone() => return Err(interrupted()),
     };
-    let (cloud, ovn) = Cloud::connect_with(&config, Arc::new(()), octavia);
+    let cloud = Cloud::connect(&config, no_alarm(), octavia);
     let mut lock = None;
     let loading = async {
-        ovn.loaded().await.map_err(SyncError)?;
+        loaded(&cloud.services).await.map_err(SyncError)?;
         if options.for_rollback && !options.dry_run {
-            lock = Some(rollback::keep_leaders_out(&ovn.northbound).await?);
+            lock = Some(rollback::keep_leaders_out(&*cloud.services.northbound).await?);
         }
         Ok(())
     };
     Run { cloud: &cloud, options }.all(baseline, loading, progress, stop).await?;
     if options.for_rollback && !options.dry_run {
-        rollback::remove_prober_ports(&cloud.cleanup.prober_ports).await?;
+        rollback::remove_prober_ports(&cloud.prober_ports).await?;
     }
     Ok(())
 }
@@ -102,23 +107,34 @@ impl<'a> Run<'a> {
         };
         progress.expect(ids.len());
         let visits = graphs.take_until(stop.clone()).map(|(id, graph)| {
-            let reading = graph.map(|graph| baseline.reading(graph));
-            self.visit(id, reading).instrument(info_span!("sync", loadbalancer = %id))
+            let reading = graph.map(|graph| baseline.reading(id, Answer::Graph(graph)));
+            visit(self.cloud, self.options, id, reading).instrument(info_span!("sync", loadbalancer = %id))
         });
         let mut visits = std::pin::pin!(visits.buffer_unordered(PARALLEL));
         while let Some(entry) = visits.next().await {
             progress.visited(entry);
         }
         // At the end, since one list then serves for all.
-        let inserted: Vec<_> = self.cloud.repairer.unconfirmed.lock().iter().copied().collect();
         let unconfirmed =
             |cause| SyncError(format!("cannot confirm that the rebuilt load balancers still exist: {cause}"));
-        self.cloud.repairer.withdraw_if_deleted(&inserted).await.map_err(unconfirmed)?;
+        (|| self.withdraw_deleted())
+            .retry(backoff(Duration::from_secs(10)).with_max_times(16))
+            .await
+            .map_err(unconfirmed)?;
         tokio::select! {
             biased;
             () = stop => Err(interrupted()),
             outcome = prune::strays(self.cloud, self.options, &ids, &baseline, progress) => outcome,
         }
+    }
+
+    /// Takes back the rows that this run made for load balancers which Octavia has begun to delete since it was read.
+    async fn withdraw_deleted(&self) -> Result<(), Setback> {
+        let inserted: Vec<_> = self.cloud.world.read(|world, _| world.unconfirmed().iter().copied().collect());
+        for id in self.cloud.services.octavia.leaving(&inserted).await? {
+            self.cloud.reconcile(&mut Job::new(id, Cause::Removal)).await?;
+        }
+        Ok(())
     }
 
     async fn ask_for_dead_chassis(&self) {
@@ -133,14 +149,16 @@ impl<'a> Run<'a> {
         let everything = (load_balancers.is_empty() && projects.is_empty()).then_some(None);
         for project in projects.iter().map(|project| Some(project.as_str())).chain(everything).collect::<BTreeSet<_>>()
         {
-            let graphs = octavia.graphs(project, READERS, &BTreeSet::new()).await?;
-            if let (Some(project), true) = (project, graphs.ids.is_empty()) {
+            let trees = octavia.trees(project).await?;
+            if let (Some(project), true) = (project, trees.is_empty()) {
                 return Err(SyncError(format!(
                     "Octavia has no ovn load balancer in a project with the id {project:?}"
                 )));
             }
-            ids.extend(graphs.ids);
-            streams.push(graphs.stream.map(|(id, graph)| (id, graph.ok())).boxed());
+            ids.extend(trees.iter().map(|tree| tree.id()));
+            let graphs =
+                stream::iter(trees).map(move |tree| async move { (tree.id(), octavia.complete(tree).await.ok()) });
+            streams.push(graphs.buffer_unordered(READERS).boxed());
         }
         if !load_balancers.is_empty() {
             loaded.await?;
@@ -154,57 +172,11 @@ impl<'a> Run<'a> {
                     ids.insert(id);
                     streams.push(stream::iter([(id, Some(graph))]).boxed());
                 }
-                None if self.options.prune && prune::has_remains(self.cloud, id) => {}
+                None if self.options.prune && self.cloud.world.northbound(|northbound| has_remains(northbound, id)) => {
+                }
                 None => return Err(SyncError(format!("Octavia has no ovn load balancer with the id {id}"))),
             }
         }
         Ok((ids, stream::iter(streams).flatten().boxed()))
     }
-
-    async fn visit(&self, id: LoadBalancerId, mut reading: Option<TimedReading>) -> Entry {
-        let (cause, dry_run) =
-            (if self.options.prune { Cause::SyncAndPrune } else { Cause::Sync }, self.options.dry_run);
-        // Rows that are left alone may have a form that the Python provider mishandles.
-        let left = if self.options.for_rollback { Outcome::Failed } else { Outcome::Skipped };
-        let mut pauses = backoff(Duration::from_secs(4)).take(RETRIES);
-        loop {
-            let outcome = replanning(async || self.cloud.repairer.repair(id, cause, reading.take(), dry_run).await);
-            match (outcome.await, pauses.next()) {
-                (Err(Setback::Outage(_)), Some(pause)) => tokio::time::sleep(pause).await,
-                (Err(Setback::Stale), _) => break Entry::noted(id, left, "it is being changed"),
-                (Err(Setback::Obstacle(obstacle)), _) => break Entry::noted(id, Outcome::Skipped, obstacle),
-                (Err(setback), _) => break Entry::noted(id, Outcome::Failed, setback),
-                (Ok(Repair::Skipped(Skip::Unsupported(why))), _) => break Entry::noted(id, Outcome::Failed, why),
-                (Ok(Repair::Skipped(Skip::Gone)), _) => break Entry::noted(id, Outcome::Skipped, Skip::Gone),
-                (Ok(Repair::Skipped(reason)), _) => break Entry::noted(id, left, reason),
-                (Ok(Repair::Removed(differences)), _) => break Entry::compared(id, differences, dry_run),
-                (Ok(Repair::Compared(found)), _) => break entry_of(*found, self.options),
-            }
-        }
-    }
-}
-
-fn entry_of(found: Comparison, options: &Options) -> Entry {
-    let notes = if options.for_rollback { rollback::notes(&found, options.acls) } else { Vec::new() };
-    let Comparison { differences, spec, wanted, unreported, .. } = found;
-    let mut entry = Entry { notes, ..Entry::compared(spec.id, differences, options.dry_run) };
-    let displaced =
-        wanted.displaced_by.map(|rival| format!("its VIP now belongs to the port {rival}, so it has no rows"));
-    entry.notes.extend(displaced);
-    let extras = wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra);
-    entry.notes.extend(extras.map(|it| format!("it need not be attached to {:?}; --prune detaches it", it.name)));
-    let impaired = wanted.impaired.iter().map(|it| format!("{it} lacks a probe port, which Neutron refuses"));
-    let mut unreported = unreported.map(|cause| format!("its statuses did not reach Octavia: {cause}"));
-    // A rollback runs while Octavia's driver agent is stopped, and only the rows matter to it.
-    entry.notes.extend(unreported.take_if(|_| options.for_rollback));
-    let mut unanswered = None;
-    if wanted.doubts.is_undecided {
-        let note = "Neutron does not say who owns something that it uses, so that was left as it is".to_owned();
-        if wanted.doubts.queries.is_empty() { entry.notes.push(note) } else { unanswered = Some(note) }
-    }
-    for failure in impaired.chain(unreported).chain(unanswered) {
-        entry.outcome = Outcome::Failed;
-        entry.notes.push(failure);
-    }
-    entry
 }

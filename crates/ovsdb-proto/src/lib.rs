@@ -38,7 +38,6 @@ mod update;
 mod value;
 
 #[cfg(feature = "fuzzing")]
-#[doc(hidden)]
 pub use client::fuzzing;
 #[cfg(feature = "client")]
 pub use client::{Client, ClientConfig, ConnectionState, Lock, Remotes, Replica, Schema, TlsFile, TlsFiles};

@@ -103,8 +103,15 @@ def false_alarms() -> list[str]:
 
 def delete_all(cloud: Cloud, patience: float) -> list[str]:
     """Finds the load balancers that stay."""
-    for lb in cloud.octavia("GET", "loadbalancers?fields=id"):
-        with suppress(ApiError):
-            cloud.octavia("DELETE", f"loadbalancers/{lb['id']}?cascade=true")
-    left = patiently(lambda: cloud.octavia("GET", "loadbalancers"), patience)
+
+    def delete_idle_ones() -> list[Json]:
+        # One that still waits for the recovery of a lost request cannot be deleted yet.
+        listed: list[Json] = cloud.octavia("GET", "loadbalancers")
+        for lb in listed:
+            if not lb["provisioning_status"].startswith("PENDING"):
+                with suppress(ApiError):
+                    cloud.octavia("DELETE", f"loadbalancers/{lb['id']}?cascade=true")
+        return listed
+
+    left = patiently(delete_idle_ones, patience)
     return [f"loadbalancer {lb['id']} is {lb['provisioning_status']}" for lb in left]

@@ -96,6 +96,8 @@ def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link, 
         elif target == "server":
             nodes.toggle_power()
         elif target == "controller":
+            # Without this, which deployments set too, OVN itself drops all traffic until it has its flows back.
+            sh("ovs-vsctl", "set", "Open_vSwitch", ".", "external_ids:ovn-ofctrl-wait-before-clear=4000")
             _kill(target)
         elif kill:
             _kill(target)

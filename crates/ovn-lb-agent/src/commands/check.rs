@@ -11,9 +11,10 @@ use serde::Serialize;
 
 use super::{northd, remedies, status};
 use ovn_lb_runtime::config::{Config, ConfigError, OvsdbConfig};
+use ovn_lb_runtime::errors::CallError;
 use ovn_lb_runtime::openstack::{NeutronClient, OctaviaClient, Service};
 use ovn_lb_runtime::ovn::connected;
-use ovn_lb_runtime::services::{CallError, Neutron, Octavia, PortFilter};
+use ovn_lb_runtime::services::{Neutron, Octavia, PortFilter};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -33,14 +34,35 @@ struct Check {
     remedy: Option<&'static str>,
 }
 
+/// Why a check failed.
+struct Failure {
+    detail: String,
+    /// Given where the cause points away from what was tried.
+    remedy: Option<&'static str>,
+}
+
+impl From<String> for Failure {
+    fn from(detail: String) -> Self {
+        Self { detail, remedy: None }
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self { detail: error.to_string(), remedy: remedies::for_error(&error) }
+    }
+}
+
 impl Check {
     /// `remedy` serves unless the cause itself points elsewhere.
-    fn new(name: &'static str, outcome: Result<String, impl ToString>, remedy: &'static str) -> Self {
-        let (ok, detail) = (outcome.is_ok(), outcome.unwrap_or_else(|cause| cause.to_string()));
-        Self { name, ok, remedy: (!ok).then(|| remedies::for_cause(&detail).unwrap_or(remedy)), detail }
+    fn new(name: &'static str, outcome: Result<String, impl Into<Failure>>, remedy: &'static str) -> Self {
+        match outcome.map_err(Into::into) {
+            Ok(detail) => Self { name, ok: true, detail, remedy: None },
+            Err(failure) => Self { name, ok: false, detail: failure.detail, remedy: failure.remedy.or(Some(remedy)) },
+        }
     }
 
-    async fn of<E: ToString>(
+    async fn of<E: Into<Failure>>(
         name: &'static str,
         attempt: impl Future<Output = Result<String, E>>,
         remedy: &'static str,
@@ -57,21 +79,21 @@ pub(crate) async fn run(config: Result<Config, ConfigError>) -> Checks {
     let (checks, warnings) = match config {
         Ok(config) => {
             let files: Vec<_> = config.files.iter().map(|file| file.display().to_string()).collect();
-            let read = if files.is_empty() { Err("found no octavia.conf") } else { Ok(files.join(", ")) };
+            let read = if files.is_empty() { Err("found no octavia.conf".to_owned()) } else { Ok(files.join(", ")) };
             let mut checks = vec![Check::new("configuration", read, remedy)];
             checks.extend(services(&config).await);
             let probers = status::fetch(&config.sockets.agent).await.ok().and_then(|status| status.probers.verdict());
             checks.extend(probers.map(|outcome| Check::new("probers", outcome, "see docs/prober.md")));
             (checks, config.warnings)
         }
-        Err(error) => (vec![Check::new("configuration", Err(error), remedy)], Vec::new()),
+        Err(error) => (vec![Check::new("configuration", Err(error.to_string()), remedy)], Vec::new()),
     };
     Checks { ok: checks.iter().all(|check| check.ok), checks, warnings }
 }
 
 async fn services(config: &Config) -> Vec<Check> {
     let (neutron, octavia) = (NeutronClient(Service::neutron(config)), OctaviaClient::new(config));
-    let api = Service::octavia(config);
+    let api = &octavia.api;
     let keystone = async {
         let (own, _) = tokio::try_join!(api.identity(), neutron.0.identity())?;
         let project = own.project_id.unwrap_or_default();
@@ -79,13 +101,15 @@ async fn services(config: &Config) -> Vec<Check> {
     };
     let ports = at_endpoint(&neutron.0, neutron.ports(PortFilter::Device("octavia-ovn-agent-check")));
     let nobody = LoadBalancerId(Uuid::nil());
-    let rest = at_endpoint(&api, octavia.graph(nobody));
+    let rest = at_endpoint(api, octavia.graph(nobody));
     let role = async { octavia.sees_all_projects().await.map(|()| "may list every project's load balancers".into()) };
     // Real requests, since Octavia's child process spins for ever on a connection that is merely opened.
     let get = async { octavia.spec(nobody).await.map(|_| config.sockets.get.display().to_string()) };
     let direct = OctaviaClient::new(config).without_resident_reporter();
     let route = async { Ok::<_, CallError>(octavia.report_route().await.to_string()) };
-    let report = async { direct.report(&[]).await.map(|()| config.sockets.status.display().to_string()) };
+    let report = async {
+        direct.report(&[]).await.map_err(CallError::from).map(|()| config.sockets.status.display().to_string())
+    };
     let agent =
         async { status::fetch(&config.sockets.agent).await.map(|status| format!("version {}", status.version)) };
     let northd = async {
@@ -105,12 +129,12 @@ async fn services(config: &Config) -> Vec<Check> {
         Check::of(
             "northbound",
             database(&config.northbound),
-            "check that the database runs, and that [ovn] ovn_nb_connection names all its servers"
+            "check that the database runs, that [ovn] ovn_nb_connection names all its servers, and that this user may open its socket or TLS files"
         ),
         Check::of(
             "southbound",
             database(&config.southbound),
-            "check that the database runs, and that [ovn] ovn_sb_connection names all its servers"
+            "check that the database runs, that [ovn] ovn_sb_connection names all its servers, and that this user may open its socket or TLS files"
         ),
         northd,
         Check::of("keystone", keystone, remedies::KEYSTONE),
@@ -127,7 +151,7 @@ async fn services(config: &Config) -> Vec<Check> {
         Check::of(
             "agent",
             agent,
-            "start octavia-driver-agent with ovn in [driver_agent] enabled_provider_agents; if it runs so, its log says why the agent does not"
+            "start octavia-driver-agent with ovn in [driver_agent] enabled_provider_agents; if it runs so, run this as Octavia's user, or read in its log why the agent does not run"
         ),
     );
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
@@ -136,18 +160,21 @@ async fn services(config: &Config) -> Vec<Check> {
 }
 
 /// Makes a call, and says where it went and why.
-async fn at_endpoint<T>(service: &Service, call: impl Future<Output = Result<T, CallError>>) -> Result<String, String> {
-    let identity = service.identity().await.map_err(|cause| cause.to_string())?;
+async fn at_endpoint<T>(
+    service: &Service,
+    call: impl Future<Output = Result<T, CallError>>,
+) -> Result<String, Failure> {
+    let identity = service.identity().await?;
     match call.await {
         Ok(_) => Ok(format!("{} ({})", identity.endpoint, identity.reason)),
-        Err(cause) => Err(format!("{cause} ({})", identity.reason)),
+        Err(cause) => Err(Failure { detail: format!("{cause} ({})", identity.reason), ..cause.into() }),
     }
 }
 
 async fn driver(config: &Config, octavia: &OctaviaClient) -> Check {
     if !config.provider_driver_enabled {
         let remedy = "list ovn in [api_settings] enabled_provider_drivers, and restart Octavia's API";
-        return Check::new("driver", Err("ovn is not enabled"), remedy);
+        return Check::new("driver", Err("ovn is not enabled".to_owned()), remedy);
     }
     let outcome = match tokio::time::timeout(TIMEOUT, octavia.providers()).await {
         Ok(Ok(offered)) if offered.iter().any(|name| name == "ovn") => {

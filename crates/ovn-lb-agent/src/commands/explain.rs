@@ -5,23 +5,28 @@ use std::error::Error;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use ovn_lb_core::diagnosis::{self, Problem, Tree};
+use std::sync::Arc;
+
+use ovn_lb_core::diagnosis::{self, Problem};
+use ovn_lb_core::octavia::Tree;
+use ovn_lb_core::ovn::{Stored, decode};
 use ovn_lb_core::{
-    Algorithm, Attachment, Cause, Duty, Intent, IpNet, KeptOff, ListenerId, LoadBalancer, LoadBalancerId, MemberId,
-    MonitorId, Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Stored, Uuid, Wanted,
+    Algorithm, Answers, Attachment, Duty, IpNet, KeptOff, ListenerId, LoadBalancer, LoadBalancerId, Look, MemberId,
+    MonitorId, Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Uuid, Wanted,
 };
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::directory::COMMAND_PATIENCE;
+use ovn_lb_runtime::openstack::OctaviaClient;
+use ovn_lb_runtime::reconcile::Ended;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::find;
-use super::shared::{View, listed_problems, write_problem, write_unchecked};
+use super::shared::{Loaded, listed_problems, write_problem, write_unchecked};
 use crate::inspector::{LASTING, LOOK_AGAIN, OWNERS_UNCHECKED, keep_lasting};
-use ovn_lb_runtime::cloud::Cloud;
-use ovn_lb_runtime::config::Config;
-use ovn_lb_runtime::executor::{COMMAND_PATIENCE, Options};
-use ovn_lb_runtime::openstack::Listing;
-use ovn_lb_runtime::repair::{Comparison, Repair};
-use ovn_lb_runtime::retry::replanning;
+
+const NOT_IN_OCTAVIA: &str = "Octavia has no such ovn load balancer";
 
 #[derive(Serialize)]
 pub(crate) struct Explanation {
@@ -107,18 +112,23 @@ struct Picture {
 }
 
 pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Box<dyn Error>> {
-    let (View { cloud, inspector, unchecked, .. }, listing) = (&View::load(config).await?, Listing::new(config));
-    let id = find::load_balancer(cloud, &listing, handle).await?;
-    let vip_ports = cloud.replicas.northbound(diagnosis::vip_ports);
+    let octavia = Arc::new(OctaviaClient::new(config));
+    let Loaded { cloud, inspector, unchecked } = &Loaded::load(config, &octavia).await?;
+    let id = find::load_balancer(cloud, &octavia, handle).await?;
+    let vip_ports = cloud.world.northbound(diagnosis::vip_ports);
     let examine = async {
-        let (deadline, mut earlier) = (Instant::now() + LASTING, None);
+        let (deadline, mut earlier) = (Instant::now() + LASTING, None::<Vec<Problem>>);
         loop {
             let picture = picture(cloud, id).await?;
-            let queries = cloud.replicas.read(|context| diagnosis::queries(&picture.spec, &picture.wanted, &context));
+            let queries = cloud.world.context(|context| diagnosis::queries(&picture.spec, &picture.wanted, &context));
             let knows_owners = cloud.directory.ask_and_wait(&queries, COMMAND_PATIENCE).await;
             let mut problems = inspector.diagnose(cloud, &picture.spec, &picture.wanted, &vip_ports);
-            problems.extend(picture.is_gone.then(|| diagnosis::unknown_to_octavia(id)));
-            earlier.iter().for_each(|earlier: &Vec<_>| keep_lasting(&mut problems, earlier));
+            if picture.is_gone {
+                problems.push(diagnosis::unknown_to_octavia(id));
+            }
+            if let Some(earlier) = &earlier {
+                keep_lasting(&mut problems, earlier);
+            }
             if Instant::now() >= deadline || problems.iter().all(|problem| !problem.may_pass) {
                 return Ok::<_, String>((picture, problems, knows_owners));
             }
@@ -126,7 +136,7 @@ pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Bo
             sleep(LOOK_AGAIN).await;
         }
     };
-    let (tree, examined) = tokio::join!(listing.tree(id), examine);
+    let (tree, examined) = tokio::join!(octavia.tree(id), examine);
     let mut unchecked = unchecked.clone();
     let tree = tree.unwrap_or_else(|cause| {
         unchecked.push(format!("names, requests and fields, as Octavia cannot be read: {cause}"));
@@ -146,37 +156,43 @@ pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Bo
 
 /// A dry run that tells as much as can be told, even without Octavia.
 async fn picture(cloud: &Cloud, id: LoadBalancerId) -> Result<Picture, String> {
-    let outcome = replanning(async || cloud.repairer.repair(id, Cause::Sync, None, true).await).await;
-    let is_gone = matches!(outcome, Ok(Repair::Skipped(Skip::Gone) | Repair::Removed(_)));
-    let obstacle = match outcome {
-        Ok(Repair::Compared(found)) => {
-            let Comparison { spec, wanted, differences, .. } = *found;
-            return Ok(Picture { spec, wanted, differences, source: "octavia", is_gone });
+    let mut is_gone = false;
+    let obstacle = match cloud.view(id, Look::Octavia { prunes: false }, &mut Answers::default()).await {
+        Ok(Ended::Done(seen)) => {
+            let differences = seen.differences();
+            if let Some((spec, wanted)) = seen.view.state {
+                return Ok(Picture { spec, wanted, differences, source: "octavia", is_gone });
+            }
+            is_gone = true;
+            NOT_IN_OCTAVIA.into()
         }
-        Ok(Repair::Skipped(Skip::Gone) | Repair::Removed(_)) => "Octavia has no such ovn load balancer".into(),
-        Ok(Repair::Skipped(Skip::Pending)) => "a request for it is pending in Octavia".into(),
-        Ok(Repair::Skipped(reason)) => format!("it cannot be compared with Octavia: {reason}"),
+        Ok(Ended::Skipped(Skip::Gone)) => {
+            is_gone = true;
+            NOT_IN_OCTAVIA.into()
+        }
+        Ok(Ended::Skipped(Skip::Pending)) => "a request for it is pending in Octavia".into(),
+        Ok(Ended::Skipped(reason)) => format!("it cannot be compared with Octavia: {reason}"),
         Err(setback) => format!("it cannot be compared with Octavia: {setback}"),
     };
-    let Some(intent) = cloud.replicas.northbound(|northbound| Intent::for_display(northbound, id)) else {
-        return Err(match cloud.replicas.stored(id) {
+    let seen =
+        cloud.view(id, Look::Rows, &mut Answers::default()).await.map_err(|setback| format!("{id}: {setback}"))?;
+    let Ended::Done(seen) = seen else {
+        return Err(match cloud.world.northbound(|northbound| decode(northbound, id)) {
             Stored::Damaged(damage) => format!("{id}: {obstacle}, and its rows cannot be decoded: {damage}"),
             Stored::Absent => format!("{id}: {obstacle}, and OVN has no rows for it"),
             _ => format!("{id}: {obstacle}"),
         });
     };
-    let done =
-        cloud.executor.carry_out(&intent, Options { dry_run: true, is_thorough: true, ..Options::default() }).await;
-    let done = done.map_err(|setback| format!("{id}: {setback}"))?;
-    let differences = [obstacle].into_iter().chain(done.findings.iter().map(ToString::to_string)).collect();
-    let (spec, wanted) = intent.spec().zip(done.wanted).ok_or_else(|| format!("{id}: nothing to show"))?;
-    Ok(Picture { spec: spec.clone(), wanted, differences, source: "ovn", is_gone })
+    let differences = [obstacle].into_iter().chain(seen.view.differences()).collect();
+    let (spec, wanted) = seen.view.state.ok_or_else(|| format!("{id}: nothing to show"))?;
+    Ok(Picture { spec, wanted, differences, source: "ovn", is_gone })
 }
 
 impl Explanation {
     fn new(Picture { spec, wanted, differences, source, .. }: Picture, tree: Option<&Tree>) -> Self {
-        let entries: BTreeMap<_, _> = tree.iter().flat_map(|it| it.entries()).map(|(_, it)| (it.id, it)).collect();
-        let name = |id: Uuid| entries.get(&id).and_then(|entry| entry.text("name")).map(String::from);
+        let names: BTreeMap<_, _> =
+            tree.iter().flat_map(|it| it.summaries()).map(|it| (it.object.uuid(), it.name)).collect();
+        let name = |id: Uuid| names.get(&id).copied().flatten().map(String::from);
         let status = |object| wanted.statuses.get(&object).copied();
         let member = |(id, member): (&MemberId, &ovn_lb_core::Member)| {
             let reason = *wanted.duties.get(id)?;
@@ -202,7 +218,7 @@ impl Explanation {
                 status: status(Object::Pool(*id)),
                 algorithm: pool.algorithm,
                 persistence: pool.persistence,
-                monitor: pool.monitor.map(|it| Monitor {
+                monitor: pool.monitor.as_ref().map(|it| Monitor {
                     id: it.id,
                     name: name(it.id.0),
                     enabled: it.enabled,
@@ -227,7 +243,7 @@ impl Explanation {
         Self {
             id: spec.id,
             name: name(spec.id.0),
-            project_id: tree.and_then(|tree| tree.loadbalancer.text("project_id")).map(String::from),
+            project_id: tree.map(|tree| tree.loadbalancer.project().into()),
             problems: Vec::new(),
             unchecked: Vec::new(),
             source,
@@ -243,24 +259,7 @@ impl Explanation {
     }
 }
 
-struct Node(String, Vec<Node>);
-
-impl Node {
-    fn leaf(text: String) -> Self {
-        Self(text, Vec::new())
-    }
-
-    fn draw(&self, f: &mut fmt::Formatter<'_>, margin: &str) -> fmt::Result {
-        writeln!(f, "{}", self.0)?;
-        for (number, child) in self.1.iter().enumerate() {
-            let (branch, stem) =
-                if number + 1 == self.1.len() { ("└── ", "    ") } else { ("├── ", "│   ") };
-            write!(f, "{margin}{branch}")?;
-            child.draw(f, &format!("{margin}{stem}"))?;
-        }
-        Ok(())
-    }
-}
+type Node = termtree::Tree<String>;
 
 fn state(enabled: bool, status: Option<OperatingStatus>) -> String {
     let status = status.map(|status| format!(" {status}")).unwrap_or_default();
@@ -282,17 +281,17 @@ impl Pool {
         let hashing = if is_sticky { "by client address" } else { "by client address and port" };
         let monitor = self.monitor.iter().map(|Monitor { id, name, enabled, interval }| {
             let id = called(id, name);
-            Node::leaf(format!("health monitor {id}{}, every {interval} s", state(*enabled, None)))
+            Node::new(format!("health monitor {id}{}, every {interval} s", state(*enabled, None)))
         });
         let members = self.members.iter().map(|member| {
             let weight = if member.weight == 1 { String::new() } else { format!(", weight {}", member.weight) };
             let Member { id, name, address, status, reason, .. } = member;
             let id = called(id, name);
             let reason = member.probe.as_ref().map_or(reason.to_string(), |probe| format!("{reason} ({probe})"));
-            Node::leaf(format!("member {id} {address}{}{weight}, {reason}", state(true, *status)))
+            Node::new(format!("member {id} {address}{}{weight}, {reason}", state(true, *status)))
         });
         let text = format!("pool {}{}, {hashing}{note}", called(self.id, &self.name), state(self.enabled, self.status));
-        Node(text, monitor.chain(members).collect())
+        Node::new(text).with_leaves(monitor.chain(members))
     }
 }
 
@@ -303,7 +302,7 @@ impl fmt::Display for Explanation {
         writeln!(f, "{}", if self.problems.is_empty() { "no problems found\n" } else { "" })?;
         let vips =
             self.vips.iter().map(|vip| format!("VIP {}{}", vip.address, listed("floating IP", &vip.floating_ips)));
-        let mut parts: Vec<_> = vips.map(Node::leaf).collect();
+        let mut parts: Vec<_> = vips.map(Node::new).collect();
         for listener in &self.listeners {
             let Listener { id, name, protocol, port, enabled, status, allowed_cidrs, default_pool } = listener;
             let id = called(id, name);
@@ -313,13 +312,13 @@ impl fmt::Display for Explanation {
                 listed("only from", allowed_cidrs)
             );
             let pool = self.pools.iter().find(|pool| Some(pool.id) == *default_pool).map(|pool| pool.node(""));
-            parts.push(Node(text, vec![pool.unwrap_or_else(|| Node::leaf("no pool".into()))]));
+            parts.push(Node::new(text).with_leaves([pool.unwrap_or_else(|| Node::new("no pool".into()))]));
         }
         let is_unused = |pool: &&Pool| self.listeners.iter().all(|listener| listener.default_pool != Some(pool.id));
         parts.extend(self.pools.iter().filter(is_unused).map(|pool| pool.node(", without a listener")));
         let section = |title: &str, lines: Vec<String>, if_none: &str| {
             let title = if lines.is_empty() { if_none } else { title };
-            Node(title.into(), lines.into_iter().map(Node::leaf).collect())
+            Node::new(title.into()).with_leaves(lines)
         };
         let carrier =
             |is_router, name: &str| format!("{} {}", if is_router { "router" } else { "switch" }, name.escape_debug());
@@ -330,13 +329,13 @@ impl fmt::Display for Explanation {
         parts.push(section("attached to", attachments.collect(), "attached nowhere: no switch or router may carry it"));
         let kept_off = self.kept_off.iter().map(|it| {
             let why = if it.is_certain { "another project's" } else { "its owner is not known yet" };
-            Node::leaf(format!("{}: {why}{}", carrier(it.is_router, &it.name), listed("so it lacks", &it.addresses)))
+            Node::new(format!("{}: {why}{}", carrier(it.is_router, &it.name), listed("so it lacks", &it.addresses)))
         });
         if !self.kept_off.is_empty() {
-            parts.push(Node("kept off".into(), kept_off.collect()));
+            parts.push(Node::new("kept off".into()).with_leaves(kept_off));
         }
         parts.push(section("differs from Octavia", self.differences.clone(), "OVN agrees with Octavia"));
-        Node(format!("load balancer {}{}", called(self.id, &self.name), state(self.enabled, self.status)), parts)
-            .draw(f, "")
+        let root = format!("load balancer {}{}", called(self.id, &self.name), state(self.enabled, self.status));
+        Node::new(root).with_leaves(parts).fmt(f)
     }
 }

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use ovn_lb_core::diagnosis::{Code, Problem, Tree, unknown_to_octavia};
-use ovn_lb_core::{Fact, LoadBalancerId, OperatingStatus, Query};
+use ovn_lb_core::diagnosis::{Code, Problem, missing_listener, unknown_to_octavia};
+use ovn_lb_core::octavia::Tree;
+use ovn_lb_core::{Fact, LoadBalancerId, OperatingStatus, ProvisioningStatus, Query};
 use ovn_lb_runtime::config::Config;
-use ovn_lb_runtime::openstack::{Listing, OctaviaClient};
+use ovn_lb_runtime::openstack::OctaviaClient;
 use ovn_lb_runtime::ovn::early_baseline;
 use ovn_lb_runtime::services::Octavia;
 use serde::Serialize;
 
-use super::shared::{View, listed_problems, write_problem, write_table, write_unchecked};
+use super::shared::{Loaded, listed_problems, write_problem, write_table, write_unchecked};
 use crate::inspector::{Examination, OWNERS_UNCHECKED};
 
 #[derive(Serialize)]
@@ -28,7 +30,7 @@ struct Line {
     id: LoadBalancerId,
     name: Option<String>,
     project_id: Option<String>,
-    provisioning_status: Option<String>,
+    provisioning_status: Option<ProvisioningStatus>,
     /// By OVN's rows and probes.
     status: Option<OperatingStatus>,
     vips: Vec<IpAddr>,
@@ -40,12 +42,14 @@ struct Line {
 
 pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: bool) -> Result<List, String> {
     // Octavia's list takes a while, so it is held only against rows that stay the same meanwhile.
-    let (before, listing) = (early_baseline(config).await?.fingerprints, Listing::new(config));
-    let octavia = OctaviaClient::new(config);
-    let listed = async { Ok(tokio::try_join!(octavia.sees_all_projects(), listing.overview(project))) };
-    let (View { cloud, inspector, unchecked, .. }, listed) = &tokio::try_join!(View::load(config), listed)?;
+    let before = early_baseline(config).await?.fingerprints;
+    let octavia = Arc::new(OctaviaClient::new(config));
+    let listed = async { Ok(tokio::try_join!(octavia.sees_all_projects(), octavia.overview(project))) };
+    let (Loaded { cloud, inspector, unchecked }, listed) = &tokio::try_join!(Loaded::load(config, &octavia), listed)?;
     let mut unchecked = unchecked.clone();
-    let is_steady = |id| before.get(&id).copied().unwrap_or_default() == cloud.replicas.fingerprint(id);
+    let is_steady = |id| {
+        before.get(&id).copied().unwrap_or_default() == cloud.world.northbound(|northbound| northbound.fingerprint(id))
+    };
     let trees: Option<BTreeMap<_, _>> = match listed {
         Ok(((), trees)) => Some(trees.iter().map(|tree| (tree.id(), tree)).collect()),
         Err(cause) if project.is_some() => return Err(format!("only Octavia knows the projects: {cause}")),
@@ -54,17 +58,21 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
             None
         }
     };
-    let has_rows = |id| cloud.replicas.northbound(|northbound| northbound.has_provider_rows(id));
+    let has_rows = |id| cloud.world.northbound(|northbound| northbound.has_provider_rows(id));
     let tree_of = |id| trees.as_ref().and_then(|trees| trees.get(&id).copied());
     let unlisted = before.keys().copied().filter(|id| project.is_none() && tree_of(*id).is_none() && has_rows(*id));
     let ids: Vec<_> = trees.iter().flat_map(BTreeMap::keys).copied().chain(unlisted).collect();
     // Rows come and go with a request.
     let is_examined = |id: &LoadBalancerId| {
-        has_rows(*id) || (is_steady(*id) && tree_of(*id).is_some_and(|tree| !tree.loadbalancer.is_pending()))
+        has_rows(*id)
+            || (is_steady(*id) && tree_of(*id).is_some_and(|tree| !tree.loadbalancer.provisioning_status.is_pending()))
     };
-    let lacks_project = |id: &&LoadBalancerId| cloud.replicas.northbound(|northbound| northbound.lacks_project(**id));
-    let specs: Vec<_> = ids.iter().filter(lacks_project).filter_map(|id| tree_of(*id)?.bare_spec()).collect();
-    cloud.replicas.learn(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))));
+    let lacks_project = |id: &&LoadBalancerId| cloud.world.northbound(|northbound| northbound.lacks_project(**id));
+    let specs: Vec<_> =
+        ids.iter().filter(lacks_project).filter_map(|id| tree_of(*id)?.loadbalancer.bare_spec().ok()).collect();
+    cloud.world.edit(|world, now| {
+        world.learn_owners(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))), now)
+    });
     let mut examinations = inspector.examine(cloud, ids.iter().copied().filter(is_examined).collect()).await;
     if examinations.values().any(|examination| !examination.queries.is_empty()) {
         unchecked.push(OWNERS_UNCHECKED.into());
@@ -79,16 +87,19 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
         }
         match tree {
             Some(tree) => {
-                let is_open = is_steady(id) && problems.iter().all(|it| it.code != Code::DiffersFromOctavia);
-                problems
-                    .extend(cloud.replicas.stored(id).spec().filter(|_| is_open).and_then(|spec| tree.compare(spec)));
+                if is_steady(id) && problems.iter().all(|it| it.code != Code::DiffersFromOctavia) {
+                    problems
+                        .extend(cloud.world.northbound(|northbound| missing_listener(&tree.loadbalancer, northbound)));
+                }
                 problems.extend(listed_problems(tree));
             }
             None if trees.is_some() && is_steady(id) => *problems = vec![unknown_to_octavia(id)],
             None => {}
         }
         problems.sort_by_key(|problem| problem.code);
-        lines.extend((!only_problems || !problems.is_empty()).then(|| Line::new(id, tree, examination)));
+        if !only_problems || !problems.is_empty() {
+            lines.push(Line::new(id, tree, examination));
+        }
     }
     lines.sort_by(|a, b| (&a.project_id, &a.name, a.id).cmp(&(&b.project_id, &b.name, b.id)));
     Ok(List { load_balancers: lines, unchecked, only_problems })
@@ -96,21 +107,30 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
 
 impl Line {
     fn new(id: LoadBalancerId, tree: Option<&Tree>, examination: Examination) -> Self {
-        let text = |field| tree.and_then(|tree| tree.loadbalancer.text(field)).map(String::from);
+        let listed = tree.map(|tree| &tree.loadbalancer);
         let Examination { status, mut vips, floating_ips, members, serving, problems, .. } = examination;
         if vips.is_empty() {
-            vips.extend(text("vip_address").and_then(|address| address.parse::<IpAddr>().ok()));
+            vips.extend(listed.and_then(|listed| listed.vip_address()));
         }
-        let (name, project_id, provisioning_status) = (text("name"), text("project_id"), text("provisioning_status"));
-        let members = members.len();
-        Self { id, name, project_id, provisioning_status, status, vips, floating_ips, members, serving, problems }
+        Self {
+            id,
+            name: listed.and_then(|listed| listed.name.clone()),
+            project_id: listed.map(|listed| listed.project().into()),
+            provisioning_status: listed.map(|listed| listed.provisioning_status),
+            status,
+            vips,
+            floating_ips,
+            members: members.len(),
+            serving,
+            problems,
+        }
     }
 
     fn cells(&self) -> [String; 7] {
         let addresses: Vec<_> = self.vips.iter().chain(&self.floating_ips).map(IpAddr::to_string).collect();
         let mut codes: Vec<_> = self.problems.iter().map(|problem| problem.code.to_string()).collect();
         codes.dedup();
-        let unsettled = self.provisioning_status.clone().filter(|status| status.starts_with("PENDING"));
+        let unsettled = self.provisioning_status.filter(|status| status.is_pending()).map(|status| status.to_string());
         [
             self.id.to_string(),
             self.name.clone().unwrap_or_default(),

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use ovn_lb_core::diagnosis::is_behind;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::openstack::OctaviaClient;
+use ovn_lb_runtime::ovn::loaded;
+use ovn_lb_runtime::world::no_alarm;
 use tokio::time::{Instant, sleep};
 
 use crate::inspector::{Inspector, LASTING, LOOK_AGAIN};
 
 pub(super) async fn keeps_up(config: &Config) -> Result<String, String> {
-    let ((cloud, ovn), inspector) = (Cloud::connect(config, Arc::new(())), Inspector::connect(config));
+    let cloud = Cloud::connect(config, no_alarm(), Arc::new(OctaviaClient::new(config)));
+    let inspector = Inspector::connect(config);
     // A database that cannot be read fails a check of its own.
-    if !inspector.loaded().await.is_empty() || ovn.loaded().await.is_err() {
+    if !inspector.loaded().await.is_empty() || loaded(&cloud.services).await.is_err() {
         return Ok("not tried, since it takes both databases".into());
     }
     let numbers = || inspector.filters.read(|filters| filters.map(|it| it.sequence_numbers()).unwrap_or_default());
     let (asked, deadline) = (numbers().0, Instant::now() + LASTING);
-    let mut behind = cloud.replicas.northbound(|northbound| northbound.load_balancers());
+    let mut behind = cloud.world.northbound(|northbound| northbound.load_balancers());
     loop {
-        cloud.replicas.northbound(|northbound| {
+        cloud.world.northbound(|northbound| {
             inspector
                 .delivery
                 .read(|delivery| behind.retain(|id| delivery.is_some_and(|it| is_behind(northbound, it, *id))));

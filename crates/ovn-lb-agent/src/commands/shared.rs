@@ -4,38 +4,41 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use ovn_lb_core::diagnosis::{Problem, Tree};
+use ovn_lb_core::diagnosis::{Problem, problems_in_octavia};
+use ovn_lb_core::octavia::Tree;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
-use ovn_lb_runtime::ovn::Ovn;
+use ovn_lb_runtime::openstack::OctaviaClient;
+use ovn_lb_runtime::ovn::loaded;
+use ovn_lb_runtime::world::no_alarm;
+use unicode_width::UnicodeWidthStr;
 
 use crate::inspector::Inspector;
 
 /// The loaded replicas.
-pub(super) struct View {
+pub(super) struct Loaded {
     pub cloud: Cloud,
     pub inspector: Inspector,
     /// What cannot be looked for, and why.
     pub unchecked: Vec<String>,
-    _connections: Ovn,
 }
 
-impl View {
-    pub async fn load(config: &Config) -> Result<Self, String> {
-        let ((cloud, ovn), inspector) = (Cloud::connect(config, Arc::new(())), Inspector::connect(config));
-        let ((), mut unchecked) = tokio::try_join!(ovn.loaded(), async { Ok(inspector.loaded().await) })?;
+impl Loaded {
+    pub async fn load(config: &Config, octavia: &Arc<OctaviaClient>) -> Result<Self, String> {
+        let (cloud, inspector) = (Cloud::connect(config, no_alarm(), octavia.clone()), Inspector::connect(config));
+        let ((), mut unchecked) = tokio::try_join!(loaded(&cloud.services), async { Ok(inspector.loaded().await) })?;
         match inspector.ask_for_chassis(&cloud).await {
-            Ok(agents) => drop(cloud.replicas.learn_chassis(agents)),
+            Ok(agents) => drop(cloud.world.edit(|world, now| world.learn_chassis(agents, now))),
             Err(cause) => unchecked.push(format!("chassis, as Neutron cannot be read: {cause}")),
         }
-        Ok(Self { cloud, inspector, unchecked, _connections: ovn })
+        Ok(Self { cloud, inspector, unchecked })
     }
 }
 
 /// The problems that only Octavia shows.
 pub(super) fn listed_problems(tree: &Tree) -> Vec<Problem> {
     // Octavia's times are UTC, and do not say so.
-    tree.problems(|time| Timestamp::now().duration_since(format!("{time}Z").parse().ok()?).try_into().ok())
+    problems_in_octavia(tree, |time| Timestamp::now().duration_since(format!("{time}Z").parse().ok()?).try_into().ok())
 }
 
 pub(super) fn write_problem(f: &mut fmt::Formatter<'_>, margin: &str, problem: &Problem) -> fmt::Result {
@@ -58,11 +61,15 @@ pub(super) fn write_table<const N: usize>(
     let cell = |text: String| if text.is_empty() { "-".into() } else { text.escape_debug().to_string() };
     let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
     let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST));
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0).min(WIDEST));
     for (number, row) in rows.iter().enumerate() {
-        let line: String = row.iter().zip(widths).map(|(text, width)| format!("{text:width$}  ")).collect();
+        let padded =
+            |(text, width): (&String, usize)| format!("{text}{}  ", " ".repeat(width.saturating_sub(text.width())));
+        let line: String = row.iter().zip(widths).map(padded).collect();
         writeln!(f, "{}", line.trim_end())?;
-        number.checked_sub(1).map_or(Ok(()), |number| after(f, number))?;
+        if number > 0 {
+            after(f, number - 1)?;
+        }
     }
     Ok(())
 }

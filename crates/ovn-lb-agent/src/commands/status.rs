@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{Framed, LinesCodec};
 
 use crate::server::protocol::{MAX_LINE, VERSION};
-use crate::state::{Aged, Health, QueueStatus, Status};
+use crate::state::{Aged, Health, QueueStatus, Status, TaskStatus};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A job that has waited this many seconds is not merely in a queue.
@@ -110,8 +110,17 @@ impl fmt::Display for Status {
             writeln!(f, "pending      unknown, until Octavia has been read")?;
         }
         writeln!(f, "comparison   {}", if self.compared_with_octavia { "finished" } else { "not finished" })?;
-        self.maintenance
-            .iter()
-            .try_for_each(|(name, it)| writeln!(f, "maintenance  {name}: {}", health(it, "will run again: ")))
+        for (name, it) in &self.maintenance {
+            writeln!(f, "maintenance  {name}: {}", health(it, "will run again: "))?;
+        }
+        for (name, task) in self.tasks.iter().filter(|(name, _)| !self.maintenance.contains_key(*name)) {
+            let outcome = task.error.as_ref().map_or("ok".into(), |error| format!("FAILED: {error}"));
+            let TaskStatus { period_seconds, seconds_since_last_run, .. } = task;
+            writeln!(
+                f,
+                "task         {name}, every {period_seconds} s, last {seconds_since_last_run} s ago: {outcome}"
+            )?;
+        }
+        Ok(())
     }
 }

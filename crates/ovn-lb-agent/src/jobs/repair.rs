@@ -1,94 +1,74 @@
 //! The leader's repair: at the start of its term, after others' edits, and whenever rows cannot be trusted.
 
-use ovn_lb_core::{Cause, Decision, LoadBalancerId, Obstacle, Skip, Stored};
-use ovn_lb_runtime::repair::{Repair, TimedReading};
-use ovn_lb_runtime::retry::{Setback, replanning};
-use tokio::time::Instant;
+use ovn_lb_core::ovn::{Stored, decode};
+use ovn_lb_core::{Cause, Job, LoadBalancerId, Obstacle, Reading, Skip, View};
+use ovn_lb_runtime::errors::{CallError, Peer, Setback};
+use ovn_lb_runtime::reconcile::Ended;
 use tracing::{info, warn};
 
 use crate::agent::Agent;
-use crate::job::Job;
+use crate::outbox::Occasion;
 
-pub async fn run(agent: &Agent, id: LoadBalancerId, mut reading: Option<TimedReading>) -> Result<(), Setback> {
-    let Agent { cloud, events, .. } = agent;
-    if let Decision::Skip(Skip::BeingEdited) = agent.decide(id, Cause::Repair, None) {
-        agent.queue.schedule(id, Job::Repair(None), events.quiet_at(id).unwrap_or_else(Instant::now));
-        return Ok(());
+pub async fn run(agent: &Agent, id: LoadBalancerId, reading: Option<Reading>) -> Result<(), Setback> {
+    // Octavia does not show the outcome of that request yet.
+    if agent.outbox.queue.has_request_for(id) {
+        return Err(Setback::Stale);
     }
-    let stored = cloud.replicas.stored(id);
-    let attempt = async || {
-        let reading = match reading.take() {
-            Some(reading) => reading,
-            None => cloud.repairer.read_graph(id).await?,
-        };
-        repair_while_leading(agent, id, reading).await
-    };
-    let repair = match replanning(attempt).await {
-        Err(Setback::Outage(cause)) if stored.needs_octavia() => repair_without_api(agent, id, cause).await?,
+    let (cloud, mut job) = (&agent.cloud, Job::new(id, Cause::Repair).with_reading(reading));
+    let stored = cloud.world.northbound(|northbound| decode(northbound, id));
+    let done = match cloud.reconcile(&mut job).await {
+        Ok(Ended::Done(done)) => done,
+        Ok(Ended::Skipped(skip)) => return skipped(agent, id, skip, stored),
         Err(Setback::Obstacle(Obstacle::VipPortRemains)) => return Ok(()),
         Err(Setback::Obstacle(obstacle)) => {
             warn!("not repaired: {obstacle}");
             return Ok(());
         }
-        repair => repair?,
+        Err(setback) => return Err(setback),
     };
-    if cloud.repairer.unconfirmed.lock().contains(&id) {
-        cloud.repairer.withdraw_if_deleted(&[id]).await?;
+    if done.view.state.is_some() && job.answers().graph().is_none() {
+        agent.metrics.repairs.inc();
+        warn!("rebuilt from Octavia's get socket, since its API cannot be used");
+        // That socket cannot tell what is being deleted, so the job is tried again.
+        return Err(CallError::no_answer(Peer::Octavia, "Octavia's API cannot be used").into());
     }
-    match (repair, stored) {
-        (Repair::Compared(comparison), stored) => {
-            if let Stored::Damaged(damage) = stored {
-                warn!("its rows could not be decoded, and were rebuilt from Octavia: {damage}");
-            } else if !comparison.differences.is_empty() {
-                info!("repaired from Octavia: {}", comparison.differences.join("; "));
-            }
-            agent.metrics.repairs.inc_by(u64::from(!comparison.differences.is_empty()));
-            agent.read_back_later(id);
-            return comparison.unreported.map_or(Ok(()), Err);
-        }
-        (Repair::Skipped(Skip::Pending), _) => {
-            agent.found_pending.lock().insert(id);
-            return Err(Setback::Stale);
-        }
-        (Repair::Skipped(Skip::Gone), Stored::Damaged(damage))
-            if cloud.replicas.northbound(|northbound| northbound.has_provider_rows(id)) =>
-        {
-            warn!("its rows cannot be decoded, and Octavia does not have it: {damage}");
-        }
-        (Repair::Removed(findings), _) if !findings.is_empty() => info!("removed its rows, since it was deleted"),
-        (Repair::Skipped(Skip::Gone) | Repair::Removed(_), _) => {}
-        (Repair::Skipped(reason), _) => warn!("not repaired: {reason}"),
+    log(agent, &done.view, stored);
+    if let Some(report) = done.report {
+        agent.outbox.post(report, Occasion::Health);
     }
     Ok(())
 }
 
-/// Reading Octavia takes long enough for a term to end.
-async fn repair_while_leading(agent: &Agent, id: LoadBalancerId, reading: TimedReading) -> Result<Repair, Setback> {
-    if !agent.events.is_leading() {
-        return Err(Setback::Refusal("this agent is no longer the leader".into()));
+fn log(agent: &Agent, view: &View, before: Stored) {
+    let differences = view.differences();
+    if differences.is_empty() {
+        return;
     }
-    agent.cloud.repairer.repair(id, Cause::Repair, Some(reading), false).await
+    if view.state.is_none() {
+        return info!("removed its rows, since it was deleted");
+    }
+    agent.metrics.repairs.inc();
+    match before {
+        Stored::Damaged(damage) => warn!("its rows could not be decoded, and were rebuilt from Octavia: {damage}"),
+        _ => info!("repaired from Octavia: {}", differences.join("; ")),
+    }
 }
 
-/// Restores traffic from the get socket while the REST API cannot be used.
-///
-/// That socket cannot tell what is being deleted, so this still fails with `cause`, and the job is tried again.
-async fn repair_without_api(agent: &Agent, id: LoadBalancerId, cause: String) -> Result<Repair, Setback> {
-    let cloud = &agent.cloud;
-    cloud.executor.committer.require_northbound()?;
-    if cloud.services.octavia.sees_all_projects().await.is_err() {
-        match repair_while_leading(agent, id, cloud.repairer.read_spec(id).await?).await? {
-            Repair::Compared(_) => {
-                agent.metrics.repairs.inc();
-                warn!("rebuilt from Octavia's get socket, since its API cannot be used");
-            }
-            gone @ (Repair::Removed(_) | Repair::Skipped(Skip::Gone))
-                if !cloud.repairer.unconfirmed.lock().contains(&id) =>
-            {
-                return Ok(gone);
-            }
-            _ => {}
+fn skipped(agent: &Agent, id: LoadBalancerId, skip: Skip, stored: Stored) -> Result<(), Setback> {
+    match skip {
+        Skip::Pending => {
+            agent.found_pending.lock().insert(id);
+            return Err(Setback::Stale);
         }
+        Skip::Gone => {
+            if let Stored::Damaged(damage) = stored
+                && agent.cloud.world.northbound(|northbound| northbound.has_provider_rows(id))
+            {
+                warn!("its rows cannot be decoded, and Octavia does not have it: {damage}");
+            }
+        }
+        Skip::NotLeading | Skip::BeingEdited => {}
+        reason => warn!("not repaired: {reason}"),
     }
-    Err(Setback::Outage(cause))
+    Ok(())
 }

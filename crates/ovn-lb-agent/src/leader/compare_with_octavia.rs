@@ -1,84 +1,101 @@
 //! A new leader compares every load balancer with Octavia, so that nothing that happened before is missed. It does so
 //! again after a restore of Octavia's database.
-//!
-//! In a large cloud a round outlasts many elections, so it pauses between this agent's terms and never starts over.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::StreamExt;
-use ovn_lb_core::{LoadBalancerId, Stored};
-use ovn_lb_runtime::repair::Baseline;
-use ovn_lb_runtime::retry::backoff;
-use ovn_lb_runtime::services::CallError;
-use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use ovn_lb_core::Answer;
+use ovn_lb_core::octavia::Tree;
+use ovn_lb_core::ovn::{Stored, decode};
+use ovn_lb_core::world::Baseline;
+use ovn_lb_runtime::errors::{CallError, Setback};
+use tokio::time::Instant;
+use tracing::info;
 
-use super::progress::Progress;
-use super::{HEAD_START, notice_octavia_restore};
+use super::task::{Next, Task};
 use crate::agent::Agent;
 use crate::job::Job;
 
-/// One call at a time leaves Octavia's API free for tenants.
-const READERS: usize = 1;
 /// After this long, a round rests as long as it reads, and so takes half of one API worker.
 const AT_FULL_PACE: Duration = Duration::from_secs(300);
+const RETRY: Duration = Duration::from_secs(5);
 
-pub async fn run(agent: &Agent, progress: &Mutex<Progress>, mut terms: watch::Receiver<bool>) {
-    while terms.wait_for(|leading| *leading).await.is_ok() {
-        sleep(HEAD_START).await;
-        let round_and_rest = async {
-            compare_until_done(agent, terms.clone()).await;
-            progress.lock().has_compared_all = agent.events.is_leading();
-            let _ = terms.changed().await;
+/// Each run reads one load balancer, which leaves Octavia's API free for tenants.
+#[derive(Default)]
+pub(super) struct CompareWithOctavia {
+    round: Option<Round>,
+}
+
+struct Round {
+    baseline: Baseline,
+    started: Instant,
+    listed: usize,
+    /// The most urgent is the last.
+    unread: Vec<Tree>,
+}
+
+impl Task for CompareWithOctavia {
+    const PERIOD: Duration = Duration::from_secs(1);
+
+    fn name(&self) -> &'static str {
+        "compare_with_octavia"
+    }
+
+    fn complaint(&self) -> String {
+        "cannot compare OVN with Octavia yet".into()
+    }
+
+    async fn run(&mut self, agent: &Agent) -> Result<Next, Setback> {
+        if std::mem::take(&mut agent.progress.lock().has_seen_restore) {
+            self.round = None;
+        } else if agent.progress.lock().has_compared_all {
+            return Ok(Next::AfterPeriod);
+        }
+        let Some(round) = &mut self.round else {
+            self.round = Some(Round::begin(agent).await?);
+            return Ok(Next::After(Duration::ZERO));
         };
-        tokio::select! {
-            biased;
-            () = round_and_rest => {}
-            () = notice_octavia_restore::run(agent) => {
-                warn!("Octavia's database seems to have been restored from a backup; comparing everything again");
-                progress.lock().has_compared_all = false;
+        if let Some(rest) = round.read_next(agent).await {
+            return Ok(Next::After(rest));
+        }
+        info!("read {} load balancers from Octavia to compare them with OVN", round.listed);
+        self.round = None;
+        agent.progress.lock().has_compared_all = true;
+        Ok(Next::AfterPeriod)
+    }
+
+    fn pause_after(&self, _: &Setback) -> Duration {
+        RETRY
+    }
+}
+
+impl Round {
+    async fn begin(Agent { cloud, queue, .. }: &Agent) -> Result<Self, CallError> {
+        cloud.services.octavia.sees_all_projects().await?;
+        let (baseline, started) = (cloud.world.baseline(), Instant::now());
+        let mut marked = BTreeSet::new();
+        for &id in baseline.fingerprints.keys() {
+            if cloud.world.northbound(|northbound| matches!(decode(northbound, id), Stored::Marked(_))) {
+                marked.insert(id);
             }
+            tokio::task::coop::consume_budget().await;
         }
+        let mut unread = cloud.services.octavia.trees(None).await?;
+        // Those without trustworthy rows come first, and then those that were changed last.
+        unread.sort_by_cached_key(|tree| (!marked.contains(&tree.id()), tree.loadbalancer.updated_at.clone()));
+        let listed: BTreeSet<_> = unread.iter().map(Tree::id).collect();
+        queue.push_all(marked.difference(&listed).map(|id| (*id, Job::Repair(None))));
+        Ok(Self { baseline, started, listed: listed.len(), unread })
     }
-}
 
-async fn compare_until_done(agent: &Agent, mut terms: watch::Receiver<bool>) {
-    for pause in backoff(Duration::from_secs(20)) {
-        match compare_all(agent, &mut terms).await {
-            Ok(count) => return info!("read {count} load balancers from Octavia to compare them with OVN"),
-            Err(cause) => warn!("cannot compare OVN with Octavia yet: {cause}"),
-        }
-        sleep(pause).await;
+    /// Returns how long to rest, or `None` if all have been read.
+    async fn read_next(&mut self, Agent { cloud, queue, .. }: &Agent) -> Option<Duration> {
+        let (tree, asked) = (self.unread.last()?.clone(), Instant::now());
+        let id = tree.id();
+        // A repair without a reading asks for itself.
+        let graph = cloud.services.octavia.complete(tree).await.ok();
+        self.unread.pop();
+        queue.push(id, Job::Repair(graph.map(|graph| Box::new(self.baseline.reading(id, Answer::Graph(graph))))));
+        Some(if self.started.elapsed() > AT_FULL_PACE { asked.elapsed() } else { Duration::ZERO })
     }
-}
-
-async fn compare_all(
-    Agent { cloud, queue, .. }: &Agent,
-    terms: &mut watch::Receiver<bool>,
-) -> Result<usize, CallError> {
-    let _ = terms.wait_for(|leading| *leading).await;
-    cloud.services.octavia.sees_all_projects().await?;
-    let (baseline, started) = (Baseline::take(&cloud.replicas), Instant::now());
-    let mut marked = BTreeSet::<LoadBalancerId>::new();
-    for &id in baseline.fingerprints.keys() {
-        marked.extend(matches!(cloud.replicas.stored(id), Stored::Marked(_)).then_some(id));
-        tokio::task::coop::consume_budget().await;
-    }
-    let mut graphs = cloud.services.octavia.graphs(None, READERS, &marked).await?;
-    let _ = terms.wait_for(|leading| *leading).await;
-    queue.push_all(marked.difference(&graphs.ids).map(|id| (*id, Job::Repair(None))));
-    let mut asked = Instant::now();
-    while let Some((id, graph)) = graphs.stream.next().await {
-        let rest = if started.elapsed() > AT_FULL_PACE { asked.elapsed() } else { Duration::ZERO };
-        let _ = terms.wait_for(|leading| *leading).await;
-        queue.push(id, Job::Repair(graph.ok().map(|graph| Box::new(baseline.reading(graph)))));
-        if !rest.is_zero() {
-            sleep(rest).await;
-        }
-        asked = Instant::now();
-    }
-    Ok(graphs.ids.len())
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ovn_lb_runtime::ovn::{LEADER_LOCK, Ovn};
-use ovsdb_proto::{Client, ConnectionState};
+use ovn_lb_runtime::ovn::{LEADER_LOCK, becomes};
+use ovn_lb_runtime::services::Services;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -17,14 +17,14 @@ const SOUTHBOUND_PATIENCE: Duration = Duration::from_secs(8);
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Keeps `leading` true while this agent holds both its own lock and the Python provider's.
-pub async fn run(ovn: &Ovn, leading: &watch::Sender<bool>) {
+pub async fn run(ovn: &Services, leading: &watch::Sender<bool>) {
     tokio::join!(stand_for_election(ovn, leading), show_southbound(ovn));
 }
 
-async fn stand_for_election(ovn: &Ovn, leading: &watch::Sender<bool>) {
+async fn stand_for_election(ovn: &Services, leading: &watch::Sender<bool>) {
     loop {
         let own = ovn.northbound.lock(LEADER_LOCK);
-        let mut elected = own.held();
+        let mut elected = own.held.clone();
         while elected.wait_for(|held| *held).await.is_ok() {
             let makes_way = tokio::select! {
                 biased;
@@ -41,9 +41,9 @@ async fn stand_for_election(ovn: &Ovn, leading: &watch::Sender<bool>) {
     }
 }
 
-async fn hold_events(ovn: &Ovn, leading: &watch::Sender<bool>) {
+async fn hold_events(ovn: &Services, leading: &watch::Sender<bool>) {
     let (events, _southbound) = (ovn.northbound.steal(EVENT_LOCK), ovn.southbound.steal(EVENT_LOCK));
-    let mut has_events = events.held();
+    let mut has_events = events.held.clone();
     loop {
         // Sent even if it was true before: a gap too short to see still needs a new term.
         leading.send_replace(*has_events.borrow_and_update());
@@ -53,30 +53,26 @@ async fn hold_events(ovn: &Ovn, leading: &watch::Sender<bool>) {
     }
 }
 
-async fn becomes(client: &Client, is_ready: bool) {
-    let _ = client.state().wait_for(|state| matches!(state, ConnectionState::Ready { .. }) == is_ready).await;
-}
-
-async fn show_southbound(ovn: &Ovn) {
+async fn show_southbound(ovn: &Services) {
     loop {
-        becomes(&ovn.southbound, true).await;
+        becomes(&*ovn.southbound, true).await;
         let _claim = ovn.northbound.lock(SOUTHBOUND_LOCK);
-        becomes(&ovn.southbound, false).await;
+        becomes(&*ovn.southbound, false).await;
     }
 }
 
 /// Returns when this agent has been without Southbound for a while, and another has it.
-async fn another_agent_sees_more(ovn: &Ovn) {
+async fn another_agent_sees_more(ovn: &Services) {
     loop {
-        becomes(&ovn.southbound, false).await;
+        becomes(&*ovn.southbound, false).await;
         let is_taken = async {
             sleep(SOUTHBOUND_PATIENCE).await;
-            let claim = ovn.northbound.lock(SOUTHBOUND_LOCK);
-            timeout(LOCK_PATIENCE, claim.held().wait_for(|held| *held)).await.is_err()
+            let mut claim = ovn.northbound.lock(SOUTHBOUND_LOCK);
+            timeout(LOCK_PATIENCE, claim.held.wait_for(|held| *held)).await.is_err()
         };
         tokio::select! {
             biased;
-            () = becomes(&ovn.southbound, true) => {}
+            () = becomes(&*ovn.southbound, true) => {}
             is_taken = is_taken => if is_taken { return },
         }
     }

@@ -1,104 +1,89 @@
 //! Finds requests that nobody is working on, and has them finished. Octavia's database is the only journal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ovn_lb_core::api::Graph;
-use ovn_lb_core::{LoadBalancerId, Object, ProvisioningStatus};
-use tokio::time::{Instant, sleep_until};
+use ovn_lb_core::upkeep::{STUCK_AFTER, Sightings};
+use ovn_lb_runtime::errors::{CallError, Setback};
 use tracing::warn;
 
-use super::progress::Progress;
+use super::task::{Next, Task};
 use crate::agent::Agent;
 use crate::job::Job;
-use ovn_lb_runtime::lease::STUCK_AFTER;
-use ovn_lb_runtime::services::CallError;
-use parking_lot::Mutex;
 
-const INTERVAL: Duration = Duration::from_secs(10);
+pub const NAME: &str = "finish_stuck_requests";
 /// Listeners, pools and monitors can be stuck under an `ACTIVE` load balancer. They are listed in every sixth round.
 const ROUNDS_PER_CHILDREN: usize = 6;
 
-struct Sighting {
-    since: Instant,
-    progress: u64,
-    provisioning: BTreeMap<Object, ProvisioningStatus>,
-    /// Only its timestamps move. Health reports do that, so they are held back until it is clear whether it is stuck.
-    is_restless: bool,
+#[derive(Default)]
+pub(super) struct FinishStuckRequests {
+    sightings: Sightings,
+    round: usize,
 }
 
-type Sightings = BTreeMap<LoadBalancerId, Sighting>;
+impl Task for FinishStuckRequests {
+    const PERIOD: Duration = Duration::from_secs(10);
+    const DELAY: Duration = Duration::ZERO;
 
-pub async fn run(agent: &Agent, progress: &Mutex<Progress>) {
-    let (mut sightings, mut round) = (Sightings::new(), 0);
-    loop {
-        let started = Instant::now();
-        let outcome = search(agent, &mut sightings, round % ROUNDS_PER_CHILDREN == 0).await;
-        round += 1;
-        if let Err(cause) = &outcome {
-            warn!("recovery of stuck requests is off: {cause}");
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn complaint(&self) -> String {
+        "recovery of stuck requests is off".into()
+    }
+
+    async fn run(&mut self, agent: &Agent) -> Result<Next, Setback> {
+        let world = &agent.cloud.world;
+        let started = world.now();
+        let outcome = self.search(agent).await;
+        self.round += 1;
+        if outcome.is_err() {
             // Receivers keep their requests while the API is away, so the clock starts again when it is back.
-            agent.found_pending.lock().extend(std::mem::take(&mut sightings).into_keys());
-            round = 0;
+            agent.found_pending.lock().extend(std::mem::take(self).sightings.since().into_keys());
         }
-        let restless = sightings.iter().filter(|(_, it)| it.is_restless).map(|(id, _)| *id).collect();
-        agent.queue.push_all(agent.cloud.health.hold_back(restless).into_iter().map(|id| (id, Job::Event)));
-        {
-            let mut progress = progress.lock();
-            progress.recovery = Some(outcome.map_err(|cause| cause.to_string()));
-            progress.pending = sightings.iter().map(|(id, sighting)| (*id, sighting.since)).collect();
-        }
-        let due = sightings.values().map(|sighting| sighting.since + STUCK_AFTER).filter(|due| *due > started);
+        world.edit(|world, now| world.hold_back_health(self.sightings.restless(), now));
+        let pending = self.sightings.since();
         // A little after the first is due, so that those of one round stay together.
-        sleep_until(due.map(|due| due + INTERVAL / 10).fold(started + INTERVAL, Instant::min)).await;
+        let due = pending.values().map(|since| *since + STUCK_AFTER).filter(|due| *due > started);
+        let next = due.map(|due| due + Self::PERIOD / 10).fold(started + Self::PERIOD, Duration::min);
+        agent.progress.lock().pending = pending;
+        outcome?;
+        Ok(Next::After(next.saturating_sub(world.now())))
     }
 }
 
-async fn search(agent: &Agent, sightings: &mut Sightings, with_children: bool) -> Result<(), CallError> {
-    let (queue, octavia) = (&agent.queue, &agent.cloud.services.octavia);
-    let mut suspects = BTreeSet::new();
-    if with_children {
-        octavia.sees_all_projects().await?;
-        match octavia.with_pending_children().await {
-            Ok(found) => suspects = found,
-            Err(cause) => warn!("cannot list pending listeners, pools and monitors: {cause}"),
-        }
-    }
-    let pending = octavia.pending().await?;
-    let mut has_moved_on = BTreeSet::new();
-    for (id, sighting) in sightings.iter() {
-        let was_locked = sighting.provisioning.get(&Object::LoadBalancer(*id)).is_some_and(|it| it.is_pending());
-        has_moved_on.extend((was_locked && !pending.contains(id)).then_some(*id));
-    }
-    // Such a one is read once more, in case a member stayed behind.
-    sightings.retain(|id, _| !has_moved_on.contains(id));
-    suspects.extend(pending.into_iter().chain(has_moved_on).chain(sightings.keys().copied()));
-    suspects.append(&mut agent.found_pending.lock());
-
-    for id in suspects {
-        let is_waiting = sightings.get(&id).is_some_and(|sighting| sighting.since.elapsed() < STUCK_AFTER);
-        if is_waiting || queue.has_request_for(id) {
-            continue;
-        }
-        match octavia.graph(id).await {
-            Ok(graph) => judge(agent, sightings, id, graph.filter(Graph::is_pending)),
-            Err(cause) => {
-                warn!("cannot read the pending load balancer {id}: {cause}");
-                sightings.remove(&id);
-                agent.found_pending.lock().insert(id);
+impl FinishStuckRequests {
+    async fn search(&mut self, agent: &Agent) -> Result<(), CallError> {
+        let (world, octavia) = (&agent.cloud.world, &agent.cloud.services.octavia);
+        let mut suspects = BTreeSet::new();
+        if self.round.is_multiple_of(ROUNDS_PER_CHILDREN) {
+            octavia.sees_all_projects().await?;
+            match octavia.with_pending_children().await {
+                Ok(found) => suspects = found,
+                Err(cause) => warn!(peer = cause.peer(), "cannot list pending listeners, pools and monitors: {cause}"),
             }
         }
-    }
-    Ok(())
-}
+        let pending = octavia.pending().await?;
+        suspects.append(&mut agent.found_pending.lock());
 
-fn judge(agent: &Agent, sightings: &mut Sightings, id: LoadBalancerId, graph: Option<Graph>) {
-    let Some(Graph { progress, provisioning, .. }) = graph else { return drop(sightings.remove(&id)) };
-    match sightings.get(&id) {
-        Some(last) if last.progress == progress => agent.queue.push(id, Job::Recovery(progress)),
-        last => {
-            let is_restless = last.is_some_and(|last| last.provisioning == provisioning);
-            sightings.insert(id, Sighting { since: Instant::now(), progress, provisioning, is_restless });
+        for id in self.sightings.due(pending, suspects, world.now()) {
+            if agent.has_request_for(id) {
+                continue;
+            }
+            match octavia.graph(id).await {
+                Ok(graph) => {
+                    if let Some(progress) = self.sightings.judge(id, graph, world.now()) {
+                        agent.queue.push(id, Job::Recovery(progress));
+                    }
+                }
+                Err(cause) => {
+                    warn!(peer = cause.peer(), "cannot read the pending load balancer {id}: {cause}");
+                    self.sightings.forget(id);
+                    agent.found_pending.lock().insert(id);
+                }
+            }
         }
+        Ok(())
     }
 }

@@ -4,28 +4,41 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_core::FloatingIpId;
+use ovn_lb_runtime::errors::Setback;
 use ovn_lb_runtime::services::unless_refused;
-use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::info;
 
-const INTERVAL: Duration = Duration::from_secs(20);
+use super::task::{Next, Task};
+use crate::agent::Agent;
 
-pub async fn run(cloud: &Cloud) {
-    let mut asked = BTreeSet::new();
-    loop {
-        // First, so that the repairs at the start of a term have put back the members that rows had lost.
-        sleep(INTERVAL).await;
-        let owed = cloud.replicas.northbound(|northbound| northbound.floating_ips_owed());
-        asked = &asked & &owed;
-        for id in &owed - &asked {
+#[derive(Default)]
+pub(super) struct GiveBackFloatingIps {
+    asked: BTreeSet<FloatingIpId>,
+}
+
+impl Task for GiveBackFloatingIps {
+    const PERIOD: Duration = Duration::from_secs(20);
+    /// The repairs at the start of a term must first put back the members that rows had lost.
+    const DELAY: Duration = Duration::from_secs(22);
+
+    fn name(&self) -> &'static str {
+        "give_back_floating_ips"
+    }
+
+    fn complaint(&self) -> String {
+        "cannot give back former members' floating IPs yet".into()
+    }
+
+    async fn run(&mut self, Agent { cloud, .. }: &Agent) -> Result<Next, Setback> {
+        let owed = cloud.world.northbound(|northbound| northbound.floating_ips_owed());
+        self.asked.retain(|id| owed.contains(id));
+        for id in &owed - &self.asked {
             let outcome = cloud.services.neutron.refresh_floating_ip(id).await;
             let outcome = outcome.inspect(|()| info!("gave back the floating IP {id} of a former member"));
-            if let Err(cause) = unless_refused(outcome, format_args!("give back the floating IP {id}")) {
-                warn!("cannot give back former members' floating IPs yet: {cause}");
-                break;
-            }
-            asked.insert(id);
+            unless_refused(outcome, format_args!("give back the floating IP {id}"))?;
+            self.asked.insert(id);
         }
+        Ok(Next::AfterPeriod)
     }
 }

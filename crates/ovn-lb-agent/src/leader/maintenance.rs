@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, PortEdit, PortId, PortLabels, Silence};
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::{PortEdit, Silence};
+use ovn_lb_core::{Job, LoadBalancerId, PortId};
+use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_runtime::errors::{CallError, Setback};
+use ovn_lb_runtime::services::{Port, PortFilter};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::progress::Progress;
+use super::task::{Next, Task, drive};
 use crate::agent::Agent;
-use ovn_lb_runtime::cloud::Cloud;
-use ovn_lb_runtime::retry::{Setback, replanning};
-use ovn_lb_runtime::services::{CallError, Port, PortFilter};
-use parking_lot::Mutex;
 
+/// The Python provider's names for them.
+pub const NAMES: [&str; 3] =
+    ["change_device_owner_lb_hm_ports", "add_device_owner_lb_vip_ports", "format_ip_port_mappings_ipv6"];
 /// Ample time for Neutron's write to Northbound, which precedes its reply, to reach the replica.
 const REPLICA_LAG: Duration = Duration::from_secs(2);
 /// A service that was merely down is tried again sooner than the interval.
@@ -33,28 +37,48 @@ impl Refusals {
     }
 }
 
-pub(super) async fn run(agent: &Agent, progress: &Mutex<Progress>, interval: Duration) {
-    tokio::join!(
-        biased;
-        until_done("change_device_owner_lb_hm_ports", || claim_probe_ports(&agent.cloud), progress, interval),
-        until_done("add_device_owner_lb_vip_ports", || claim_vip_ports(&agent.cloud), progress, interval),
-        until_done("format_ip_port_mappings_ipv6", || bracket_all_mappings(agent), progress, interval),
-    );
+#[derive(Clone, Copy)]
+enum Work {
+    ProbePorts,
+    VipPorts,
+    Mappings,
 }
 
-async fn until_done<Run: Future<Output = Result<(), Setback>>>(
-    name: &'static str,
-    task: impl Fn() -> Run,
-    progress: &Mutex<Progress>,
+/// Runs until it has finished once.
+struct Maintenance {
+    work: Work,
     interval: Duration,
-) {
-    loop {
-        let outcome = task().await;
-        progress.lock().maintenance.insert(name, outcome.clone().map_err(|setback| setback.to_string()));
-        let Err(setback) = outcome else { return info!("the maintenance task {name} has finished") };
-        warn!("the maintenance task {name} will run again: {setback}");
-        sleep(if matches!(setback, Setback::Outage(_)) { OUTAGE_RETRY.min(interval) } else { interval }).await;
+}
+
+impl Task for Maintenance {
+    const PERIOD: Duration = OUTAGE_RETRY;
+
+    fn name(&self) -> &'static str {
+        NAMES[self.work as usize]
     }
+
+    fn complaint(&self) -> String {
+        format!("the maintenance task {} will run again", self.name())
+    }
+
+    async fn run(&mut self, Agent { cloud, .. }: &Agent) -> Result<Next, Setback> {
+        match self.work {
+            Work::ProbePorts => claim_probe_ports(cloud).await?,
+            Work::VipPorts => claim_vip_ports(cloud).await?,
+            Work::Mappings => bracket_all_mappings(cloud).await?,
+        }
+        info!("the maintenance task {} has finished", self.name());
+        Ok(Next::Finished)
+    }
+
+    fn pause_after(&self, setback: &Setback) -> Duration {
+        if setback.is_outage() { OUTAGE_RETRY.min(self.interval) } else { self.interval }
+    }
+}
+
+pub(super) async fn run(agent: &Agent, interval: Duration) {
+    let mut tasks = [Work::ProbePorts, Work::VipPorts, Work::Mappings].map(|work| Maintenance { work, interval });
+    futures::future::join_all(tasks.iter_mut().map(|task| drive(agent, task))).await;
 }
 
 /// Returns whether Neutron made the change. One port that it refuses does not hold up the others.
@@ -75,7 +99,7 @@ async fn claim(cloud: &Cloud, port: PortId, labels: &PortLabels, refusals: &mut 
 async fn claim_probe_ports(cloud: &Cloud) -> Result<(), Setback> {
     let (neutron, mut refusals) = (&cloud.services.neutron, Refusals::default());
     // An earlier run may have ended before it could undo its try.
-    for (port, labels) in cloud.replicas.northbound(|northbound| northbound.unsupported_probe_ports()) {
+    for (port, labels) in cloud.world.northbound(|northbound| northbound.unsupported_probe_ports()) {
         let legacy = PortLabels { device_owner: PortLabels::LEGACY_PROBE_OWNER.into(), ..labels };
         claim(cloud, port, &legacy, &mut refusals).await?;
     }
@@ -84,7 +108,7 @@ async fn claim_probe_ports(cloud: &Cloud) -> Result<(), Setback> {
         let Some(labels) = port.labels.modern_probe() else { continue };
         if claim(cloud, port.id, &labels, &mut refusals).await? && !is_proven {
             sleep(REPLICA_LAG).await;
-            match cloud.replicas.northbound(|northbound| northbound.is_localport(port.id)) {
+            match cloud.world.northbound(|northbound| northbound.is_localport(port.id)) {
                 Some(false) => {
                     claim(cloud, port.id, &port.labels, &mut refusals).await?;
                     return Err(Setback::Refusal("Neutron is too old for the probe ports' new owner".into()));
@@ -97,13 +121,13 @@ async fn claim_probe_ports(cloud: &Cloud) -> Result<(), Setback> {
 }
 
 async fn claim_vip_ports(cloud: &Cloud) -> Result<(), Setback> {
-    if cloud.replicas.read(|context| context.settings.for_bgp_agent) {
+    if cloud.world.context(|context| context.settings.for_bgp_agent) {
         return Ok(());
     }
     let mut doubtful = BTreeMap::<PortId, LoadBalancerId>::new();
-    for id in cloud.replicas.northbound(|northbound| northbound.load_balancers()) {
+    for id in cloud.world.northbound(|northbound| northbound.load_balancers()) {
         // Northbound shows the labels too, so Neutron is asked only about ports that look wrong.
-        cloud.replicas.northbound(|northbound| {
+        cloud.world.northbound(|northbound| {
             let is_settled = |labels: PortLabels| labels.vip_of() == Some(id) || !labels.is_named_for(id);
             let ports = northbound.vip_ports(id).into_iter();
             let ports = ports.filter(|port| !northbound.port_labels(*port).is_some_and(is_settled));
@@ -132,7 +156,7 @@ async fn claim_vip_port(
     refusals: &mut Refusals,
 ) -> Result<(), CallError> {
     let (neutron, mut labels) = (&cloud.services.neutron, PortLabels::vip(id, 0));
-    if cloud.replicas.northbound(|northbound| northbound.announces_ports_that_are_down()) {
+    if cloud.world.northbound(|northbound| northbound.announces_ports_that_are_down()) {
         let owner = neutron.network(port.network_id).await?.map(|network| network.project_id);
         match owner.map_or(Silence::NoOwner, |owner| Silence::of(&port.project_id, &owner)) {
             Silence::NoOwner if port.labels.device_id == labels.device_id => return Ok(()),
@@ -149,29 +173,11 @@ async fn claim_vip_port(
     claim(cloud, port.id, &labels, refusals).await.map(drop)
 }
 
-async fn bracket_all_mappings(agent: &Agent) -> Result<(), Setback> {
+async fn bracket_all_mappings(cloud: &Cloud) -> Result<(), Setback> {
     let mut outcome = Ok(());
-    for id in agent.cloud.replicas.northbound(|northbound| northbound.load_balancers()) {
-        outcome = outcome.and(bracket_mappings(agent, id).await);
+    for id in cloud.world.northbound(|northbound| northbound.load_balancers()) {
+        outcome = outcome.and(cloud.reconcile(&mut Job::bracket_mappings(id)).await.map(drop));
         tokio::task::coop::consume_budget().await;
     }
     outcome
-}
-
-/// Brackets the IPv6 addresses in a load balancer's `ip_port_mappings`, even if its rows cannot be decoded.
-pub async fn bracket_mappings(Agent { cloud, events, .. }: &Agent, id: LoadBalancerId) -> Result<(), Setback> {
-    replanning(async || {
-        let plan = cloud.replicas.northbound(|northbound| ovn_lb_core::bracket_mappings(northbound, id));
-        if plan.is_empty() {
-            return Ok(());
-        }
-        // This write is no repair, so it must not end the wait for another program to finish its edits.
-        let is_quiet = events.quiet_at(id).is_none();
-        cloud.executor.committer.commit(plan, 0, false).await?;
-        if is_quiet {
-            cloud.replicas.observer.rewrote(id);
-        }
-        Ok(())
-    })
-    .await
 }

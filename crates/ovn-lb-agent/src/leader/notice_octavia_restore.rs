@@ -2,37 +2,40 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::ProvisioningStatus;
-use ovn_lb_runtime::services::LatestUpdate;
-use tokio::time::sleep;
+use ovn_lb_core::upkeep::{LatestUpdate, has_gone_back};
+use ovn_lb_runtime::errors::Setback;
+use tracing::warn;
 
+use super::task::{Next, Task};
 use crate::agent::Agent;
 
-const INTERVAL: Duration = Duration::from_secs(10);
+#[derive(Default)]
+pub(super) struct NoticeOctaviaRestore {
+    has_asked: bool,
+    earlier: Option<LatestUpdate>,
+}
 
-/// Returns when the load balancer that was updated last is one that cannot be, unless the database was restored.
-pub async fn run(Agent { cloud, events, .. }: &Agent) {
-    let has_rows = |it: &LatestUpdate| cloud.replicas.northbound(|northbound| northbound.has_provider_rows(it.id));
-    let mut earlier: Option<Option<LatestUpdate>> = None;
-    loop {
-        if events.is_leading()
-            && let Ok(now) = cloud.services.octavia.latest_update().await
+impl Task for NoticeOctaviaRestore {
+    const PERIOD: Duration = Duration::from_secs(10);
+
+    fn name(&self) -> &'static str {
+        "notice_octavia_restore"
+    }
+
+    fn complaint(&self) -> String {
+        "cannot tell whether Octavia's database was restored".into()
+    }
+
+    async fn run(&mut self, Agent { cloud, progress, .. }: &Agent) -> Result<Next, Setback> {
+        let latest = cloud.services.octavia.latest_update().await?;
+        if self.has_asked && cloud.world.northbound(|rows| has_gone_back(self.earlier.as_ref(), latest.as_ref(), rows))
         {
-            let is_ours = |it: &LatestUpdate| it.provider.as_deref() == Some("ovn");
-            let has_changed = earlier.as_ref().is_some_and(|earlier| *earlier != now);
-            // Rows are written before the report, and only a deletion takes the latest update away.
-            let has_come_back = now
-                .as_ref()
-                .is_some_and(|it| is_ours(it) && it.provisioning_status == ProvisioningStatus::Active && !has_rows(it));
-            let is_undone = earlier.iter().flatten().any(|was| match &now {
-                Some(now) if now.id == was.id => now.updated_at < was.updated_at,
-                now => has_rows(was) && now.as_ref().is_none_or(|now| now.updated_at < was.updated_at),
-            });
-            if has_changed && (has_come_back || is_undone) {
-                return;
-            }
-            earlier = Some(now);
+            warn!("Octavia's database seems to have been restored from a backup; comparing everything again");
+            let mut progress = progress.lock();
+            progress.has_seen_restore = true;
+            progress.has_compared_all = false;
         }
-        sleep(INTERVAL).await;
+        *self = Self { has_asked: true, earlier: latest };
+        Ok(Next::AfterPeriod)
     }
 }

@@ -4,22 +4,37 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ovn_lb_core::{PortEdit, Silence, port_edits};
-use ovn_lb_runtime::cloud::Cloud;
+use ovn_lb_core::PortId;
+use ovn_lb_core::upkeep::{PortEdit, Silence, port_edits};
+use ovn_lb_runtime::errors::Setback;
 use ovn_lb_runtime::services::unless_refused;
-use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::info;
 
-const INTERVAL: Duration = Duration::from_secs(2);
+use super::task::{Next, Task};
+use crate::agent::Agent;
 
-pub async fn run(cloud: &Cloud) {
-    let mut asked = BTreeMap::new();
-    loop {
-        let (edits, queries) = cloud.replicas.read(|context| port_edits(&context));
+#[derive(Default)]
+pub(super) struct TendPorts {
+    asked: BTreeMap<PortId, PortEdit>,
+}
+
+impl Task for TendPorts {
+    const PERIOD: Duration = Duration::from_secs(2);
+
+    fn name(&self) -> &'static str {
+        "tend_ports"
+    }
+
+    fn complaint(&self) -> String {
+        "cannot edit the provider's ports yet".into()
+    }
+
+    async fn run(&mut self, Agent { cloud, .. }: &Agent) -> Result<Next, Setback> {
+        let (edits, queries) = cloud.world.context(|context| port_edits(&context));
         cloud.directory.ask(&queries);
-        asked.retain(|port, edit| edits.get(port) == Some(edit));
+        self.asked.retain(|port, edit| edits.get(port) == Some(edit));
         for (port, edit) in edits {
-            if asked.contains_key(&port) {
+            if self.asked.contains_key(&port) {
                 continue;
             }
             let what = match edit {
@@ -29,12 +44,9 @@ pub async fn run(cloud: &Cloud) {
             };
             let outcome = cloud.services.neutron.edit_port(port, edit).await;
             let outcome = outcome.inspect(|()| info!("had Neutron {what} {port}"));
-            if let Err(cause) = unless_refused(outcome, format_args!("{what} {port}")) {
-                warn!("cannot {what} {port} yet: {cause}");
-                break;
-            }
-            asked.insert(port, edit);
+            unless_refused(outcome, format_args!("{what} {port}"))?;
+            self.asked.insert(port, edit);
         }
-        sleep(INTERVAL).await;
+        Ok(Next::AfterPeriod)
     }
 }

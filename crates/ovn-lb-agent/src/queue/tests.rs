@@ -7,7 +7,7 @@ type Job = (Lane, &'static str);
 const EVENT: Job = (Lane::Event, "event");
 const REPAIR: Job = (Lane::Repair, "repair");
 
-impl Work for Job {
+impl Laned for Job {
     fn lane(&self) -> Lane {
         self.0
     }

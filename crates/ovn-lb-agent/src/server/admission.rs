@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use ovn_lb_core::api::{Admission, Base, Call, Refusal, Target, admit};
-use ovn_lb_core::{LoadBalancer, LoadBalancerId, SubnetId, decode};
+use ovn_lb_core::prober::ProberRows;
+use ovn_lb_core::{Answers, Call, Halt, LoadBalancerId, Obstacle, Question, Refusal, SubnetId, Target};
 use tracing::info;
 
 use super::protocol::{Failure, Kind};
@@ -29,7 +29,7 @@ impl Admissions {
         agent: Arc<Agent>,
         status: impl Fn() -> BoxFuture<'static, serde_json::Value> + Send + Sync + 'static,
     ) -> Self {
-        Self { vip_ports: VipPorts::new(&agent.cloud), agent, status: Box::new(status) }
+        Self { vip_ports: VipPorts::new(agent.clone()), agent, status: Box::new(status) }
     }
 
     /// Returns the load balancer, the call, and the subnets that the driver must check against the caller.
@@ -38,39 +38,42 @@ impl Admissions {
         method: &str,
         arguments: &str,
     ) -> Result<(LoadBalancerId, Call, BTreeSet<SubnetId>), Failure> {
-        let (replicas, octavia) = (&self.agent.cloud.replicas, &self.agent.cloud.services.octavia);
-        if self.agent.queue.requests() >= MAX_REQUESTS {
+        let cloud = &self.agent.cloud;
+        if self.agent.requests() >= MAX_REQUESTS {
             return Err(Failure::new(format!("the OVN provider has {MAX_REQUESTS} requests waiting; try again")));
         }
-        let call = Call::parse(method, arguments, replicas.read(|context| context.settings))?;
-        if call.needs_prober() && !self.agent.cloud.cleanup.prober_ports.are_possible().await? {
+        let call = Call::parse(method, arguments, cloud.world.context(|context| context.settings))?;
+        if call.new_check().is_some()
+            && cloud.prober_ports.rows(ProberRows::has_probers)
+            && !cloud.services.trunks.are_offered().await?
+        {
             let what = "this health monitor type without Neutron's trunk plugin, which octavia-ovn-prober needs";
             return Err(Refusal::Unsupported(what.into()).into());
         }
         let unknown = || Failure::new("Octavia does not show the OVN provider this load balancer");
         let id = match call.target {
             Target::LoadBalancer(id) => id,
-            Target::Pool(pool) => match replicas.read(|context| context.northbound.load_balancer_of(pool)) {
+            Target::Pool(pool) => match cloud.world.northbound(|northbound| northbound.load_balancer_of(pool)) {
                 Some(id) => id,
-                None => octavia.owner_of(pool).await?.ok_or_else(unknown)?,
+                None => cloud.services.octavia.owner_of(pool).await?.ok_or_else(unknown)?,
             },
         };
-        let mut from_octavia: Option<LoadBalancer> = None;
+        let mut answers = Answers::default();
         loop {
-            let admission = replicas.read(|context| match &from_octavia {
-                Some(base) => admit(&call.change, Base::Octavia(base), &context),
-                None => admit(&call.change, Base::Rows(decode(context.northbound, id).spec()), &context),
-            });
-            match admission {
-                Admission::Accepted(subnets) => return Ok((id, call, subnets)),
-                Admission::Refused(refusal) => return Err(refusal.into()),
-                Admission::NeedsSubnet(subnet) => self.agent.cloud.executor.fetch_subnet(subnet).await?,
-                Admission::NeedsFacts(queries) => {
-                    if !self.agent.cloud.directory.ask_and_wait(&queries, DIRECTORY_PATIENCE).await {
+            let questions = match cloud.world.read(|world, now| world.admit(id, &call, &mut answers, now)) {
+                Ok(subnets) => return Ok((id, call, subnets)),
+                Err(Halt::Ask(questions)) => questions,
+                Err(Halt::Refuse(Obstacle::Unsupported(refusal))) => return Err(refusal.into()),
+                Err(_) => return Err(unknown()),
+            };
+            for question in questions {
+                if let Question::Owners(queries) = &question {
+                    if !cloud.directory.ask_and_wait(queries, DIRECTORY_PATIENCE).await {
                         return Err(Failure::new("the OVN provider cannot reach a service that it needs; try again"));
                     }
+                } else {
+                    cloud.answer_for_call(id, &question, &mut answers).await?;
                 }
-                Admission::NeedsOctavia => from_octavia = Some(octavia.spec(id).await?.ok_or_else(unknown)??),
             }
         }
     }

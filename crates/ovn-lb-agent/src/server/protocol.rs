@@ -2,12 +2,12 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ovn_lb_core::api::Refusal;
+use ovn_lb_core::Refusal;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use ovn_lb_runtime::services::CallError;
+use ovn_lb_runtime::errors::CallError;
 
 /// Raised only for a change that an older peer would misread. Unknown fields are ignored on both sides.
 pub const VERSION: u32 = 1;
@@ -97,8 +97,8 @@ impl From<CallError> for Failure {
             CallError::Refused { status: 400, message, .. } => Self { kind: Kind::Unsupported, message },
             CallError::Refused { message, .. } => Self::new(message),
             // The cause names internal hosts and paths, so only the operator gets it.
-            CallError::Unavailable(_) => {
-                tracing::warn!("a call failed: {error}");
+            CallError::Unavailable { .. } => {
+                tracing::warn!(peer = error.peer(), "a call failed: {error}");
                 Self::new("the OVN provider cannot reach a service that it needs; try again")
             }
         }

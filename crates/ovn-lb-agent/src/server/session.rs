@@ -103,7 +103,7 @@ impl Session {
             "create_vip_port" => {
                 let request: VipRequest = serde_json::from_str(message.arguments())?;
                 let outcome = self.admissions.vip_ports.create(&request).await;
-                let was_answered = !matches!(outcome, Err(ovn_lb_runtime::services::CallError::Unavailable(_)));
+                let was_answered = outcome.as_ref().err().is_none_or(|error| error.is_refusal());
                 self.ports.push((request.loadbalancer_id, was_answered));
                 outcome
                     .map_err(Failure::from)

@@ -5,19 +5,21 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::api::admit_vip_address;
-use ovn_lb_core::{Fact, LoadBalancerId, NetworkId, PortId, PortLabels, Query, Silence, SubnetId};
+use ovn_lb_core::admit::admit_vip_address;
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::Silence;
+use ovn_lb_core::{Fact, LoadBalancerId, NetworkId, PortId, Query, SubnetId};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
-use ovn_lb_runtime::cleanup::Cleanup;
-use ovn_lb_runtime::cloud::Cloud;
-use ovn_lb_runtime::replicas::Replicas;
-use ovn_lb_runtime::services::{CallError, FixedIp, Neutron, NewPort, PortFilter};
+use ovn_lb_runtime::errors::{CallError, Peer};
+use ovn_lb_runtime::services::{FixedIp, Neutron, NewPort, PortFilter};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::agent::Agent;
 
 /// For how long a port may still appear after Neutron failed to answer, and failed deletions are retried.
 const KEEP_LOOKING: Duration = Duration::from_secs(600);
@@ -65,18 +67,20 @@ struct Abandonment {
 
 pub struct VipPorts {
     neutron: Arc<dyn Neutron>,
-    replicas: Arc<Replicas>,
-    cleanup: Cleanup,
+    agent: Arc<Agent>,
     /// Load balancers that were never committed, and may have VIP ports.
     abandoned: Mutex<BTreeMap<LoadBalancerId, Abandonment>>,
     newly_abandoned: Notify,
 }
 
 impl VipPorts {
-    pub(super) fn new(cloud: &Cloud) -> Self {
-        let (neutron, replicas, cleanup) =
-            (cloud.services.neutron.clone(), cloud.replicas.clone(), cloud.cleanup.clone());
-        Self { neutron, replicas, cleanup, abandoned: Mutex::default(), newly_abandoned: Notify::new() }
+    pub(super) fn new(agent: Arc<Agent>) -> Self {
+        Self {
+            neutron: agent.cloud.services.neutron.clone(),
+            agent,
+            abandoned: Mutex::default(),
+            newly_abandoned: Notify::new(),
+        }
     }
 
     pub(super) async fn create(&self, request: &VipRequest) -> Result<Value, CallError> {
@@ -123,23 +127,21 @@ impl VipPorts {
         Ok(json!({"vip": vips.first(), "additional_vips": vips.get(1..)}))
     }
 
-    /// OVN answers ARP for a port that has both an owner and port security, if it ignores that the port is down.
     async fn silence(&self, request: &VipRequest) -> Result<Option<Silence>, CallError> {
-        if self.replicas.read(|context| context.settings.for_bgp_agent) {
-            return Ok(Some(Silence::NoOwner));
+        let world = &self.agent.cloud.world;
+        // The network's owner matters in few clouds, and costs a call.
+        let mut owner = None;
+        if world.northbound(|northbound| northbound.announces_ports_that_are_down()) {
+            owner = self.neutron.network(request.vip.vip_network_id).await?.map(|network| network.project_id);
         }
-        if !self.replicas.northbound(|northbound| northbound.announces_ports_that_are_down()) {
-            return Ok(None);
-        }
-        let network = self.neutron.network(request.vip.vip_network_id).await?;
-        Ok(Some(network.map_or(Silence::NoOwner, |network| Silence::of(&request.project_id, &network.project_id))))
+        Ok(world.context(|context| Silence::for_new_port(&context, &request.project_id, owner.as_deref())))
     }
 
     /// Our credentials may pick any address, which the tenant's own could not.
     async fn vet_address(&self, request: &VipRequest, subnet: SubnetId, address: IpAddr) -> Result<(), CallError> {
         let query = Query::Subnet(subnet);
         let Some(Fact::Subnet(facts)) = self.neutron.facts(&[query].into()).await?.remove(&query) else {
-            return Err(CallError::Unavailable(format!("Neutron does not show the subnet {subnet}")));
+            return Err(CallError::no_answer(Peer::Neutron, format!("Neutron does not show the subnet {subnet}")));
         };
         admit_vip_address(&request.project_id.as_str().into(), address, &facts).map_err(|refusal| CallError::Refused {
             status: 400,
@@ -165,7 +167,9 @@ impl VipPorts {
         let address = port.addresses_on(subnet).next();
         Ok((
             port.id,
-            address.ok_or_else(|| CallError::Unavailable(format!("Neutron gave port {} no address", port.id)))?,
+            address.ok_or_else(|| {
+                CallError::no_answer(Peer::Neutron, format!("Neutron gave port {} no address", port.id))
+            })?,
         ))
     }
 
@@ -198,9 +202,9 @@ impl VipPorts {
 
     async fn clean_up(&self, id: LoadBalancerId) {
         // A commit that failed for the driver may still have gone through.
-        let outcome = self.cleanup.delete_orphan_vip_ports(id).await;
+        let outcome = self.agent.cloud.delete_orphan_vip_ports(id).await;
         if let Err(cause) = &outcome {
-            warn!("cannot delete the ports of the uncommitted load balancer {id} yet: {cause}");
+            warn!(peer = cause.peer(), "cannot delete the ports of the uncommitted load balancer {id} yet: {cause}");
         }
         let mut abandoned = self.abandoned.lock();
         let Some(abandonment) = abandoned.get_mut(&id) else { return };

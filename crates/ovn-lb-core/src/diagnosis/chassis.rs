@@ -1,13 +1,14 @@
 //! Members and gateways on a chassis that has fallen silent.
 
-use super::{Case, Code, Problem, by_cause, named};
-use crate::Duty;
+use super::problem::{Code, Problem};
+use super::{Case, by_cause, named};
+use crate::member::Duty;
 
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     let hosts = by_cause(case.targets.iter().chain(&case.stranded), |target| {
         let (_, port) = target.port.filter(|(_, port)| port.is_a_servers())?;
         let was_deleted =
-            matches!(target.duty, Duty::ChassisDead | Duty::LastResort) && case.context.southbound.is_some();
+            matches!(target.duty, Duty::ChassisDead | Duty::LastResort) && case.context.southbound().is_some();
         (is_dead(case, port.host()) || was_deleted).then(|| port.host())
     });
     let of_members = hosts.into_iter().map(|(host, targets)| {

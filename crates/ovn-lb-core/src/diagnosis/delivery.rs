@@ -4,10 +4,10 @@ use ovsdb_proto::{Atom, Condition, Datum, Monitor, Updates};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::filters::follow;
-use crate::northbound::rows::{BALANCER, BalancerRow, CarrierRow, GROUP};
-use crate::replica::{Columns, Index, Table, each_row, take_row, text};
-use crate::{LoadBalancerId, PortId, ReplicaError};
+use crate::ovn::ReplicaError;
+use crate::ovn::northbound::rows::{BALANCER, BalancerRow, CarrierRow, GROUP};
+use crate::ovn::replica::{Columns, Index, Table, each_row, text, update_indexed_row, update_row};
+use crate::spec::{LoadBalancerId, PortId};
 
 const BINDING: &str = "Port_Binding";
 const CHASSIS: &str = "Chassis";
@@ -76,7 +76,7 @@ impl Delivery {
                 let name = |group: &CarrierRow| Some(xxh3_64(group.name.split_once('_')?.1.as_bytes()));
                 reindex(&mut self.groups, &mut self.by_name, name, uuid, update)
             }
-            CHASSIS => follow(&mut self.chassis, uuid, update),
+            CHASSIS => update_row(&mut self.chassis, uuid, update),
             _ => Ok(()),
         })
     }
@@ -103,10 +103,9 @@ fn reindex<T: Columns, K: Ord + Copy>(
     uuid: Uuid,
     update: &ovsdb_proto::RowUpdate,
 ) -> Result<(), ReplicaError> {
-    let (old, new) = take_row(table, uuid, update)?;
-    for (row, present) in [(&old, false), (&new, true)] {
-        row.iter().filter_map(&key).for_each(|key| index.set(key, uuid, present));
-    }
-    table.extend(new.map(|row| (uuid, row)));
-    Ok(())
+    update_indexed_row(table, uuid, update, |row, is_present| {
+        if let Some(key) = key(row) {
+            index.set(key, uuid, is_present);
+        }
+    })
 }

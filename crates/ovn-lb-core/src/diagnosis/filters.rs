@@ -1,14 +1,13 @@
-//! The part of Northbound that only a diagnosis needs: security groups, and OVN's global settings.
+//! The part of Northbound that only a diagnosis needs: security groups, and how far `ovn-northd` has got.
 
 use ovsdb_proto::{Atom, Condition, Datum, Monitor, Updates};
 use uuid::Uuid;
 
 use super::rule::Rule;
-use crate::ReplicaError;
-use crate::northbound::rows::{ACL, CarrierRow, GROUP};
-use crate::replica::{Columns, References, Table, each_row, merge_keys, take_row, text};
+use crate::ovn::ReplicaError;
+use crate::ovn::northbound::rows::{ACL, CarrierRow, GLOBAL, GROUP};
+use crate::ovn::replica::{Columns, References, Table, each_row, text, update_row};
 
-const GLOBAL: &str = "NB_Global";
 /// Neutron's group of all ports that security groups apply to.
 const DROP_GROUP: &str = "neutron_pg_drop";
 
@@ -16,7 +15,6 @@ const DROP_GROUP: &str = "neutron_pg_drop";
 struct Global {
     nb_cfg: i64,
     sb_cfg: i64,
-    ignore_lsp_down: Box<str>,
 }
 
 impl Columns for Global {
@@ -25,7 +23,6 @@ impl Columns for Global {
         match column {
             "nb_cfg" => self.nb_cfg = number(),
             "sb_cfg" => self.sb_cfg = number(),
-            "options" => merge_keys([("ignore_lsp_down", &mut self.ignore_lsp_down)], diff),
             _ => {}
         }
     }
@@ -62,37 +59,23 @@ pub(super) fn security_group(name: &str) -> Option<Uuid> {
     name.strip_prefix("pg_")?.replace('_', "-").parse().ok()
 }
 
-pub(super) fn follow<T: Columns>(
-    table: &mut Table<T>,
-    uuid: Uuid,
-    update: &ovsdb_proto::RowUpdate,
-) -> Result<(), ReplicaError> {
-    let (_, new) = take_row(table, uuid, update)?;
-    table.extend(new.map(|row| (uuid, row)));
-    Ok(())
-}
-
 impl Filters {
     /// The tables and columns to monitor.
     pub fn monitors() -> Vec<Monitor> {
         let mut inbound = Monitor::new(ACL, &["action", "match"]);
         inbound.conditions.push(Condition::equal("direction", "to-lport"));
-        vec![
-            Monitor::new(GLOBAL, &["nb_cfg", "sb_cfg", "options"]),
-            Monitor::new(GROUP, &["name", "ports", "acls"]),
-            inbound,
-        ]
+        vec![Monitor::new(GLOBAL, &["nb_cfg", "sb_cfg"]), Monitor::new(GROUP, &["name", "ports", "acls"]), inbound]
     }
 
     /// Applies a notification, or a snapshot to the default.
     pub fn update(&mut self, updates: Updates<'_>) -> Result<(), ReplicaError> {
         each_row(updates, |table, uuid, update| match table {
-            GLOBAL => follow(&mut self.global, uuid, update),
-            ACL => follow(&mut self.acls, uuid, update),
+            GLOBAL => update_row(&mut self.global, uuid, update),
+            ACL => update_row(&mut self.acls, uuid, update),
             GROUP => {
                 self.group_ports.follow(uuid, "ports", update);
                 self.group_acls.follow(uuid, "acls", update);
-                follow(&mut self.groups, uuid, update)
+                update_row(&mut self.groups, uuid, update)
             }
             _ => Ok(()),
         })
@@ -101,11 +84,6 @@ impl Filters {
     /// The number of the last change that asked `ovn-northd` for a confirmation, and of the last that got one.
     pub fn sequence_numbers(&self) -> (i64, i64) {
         self.global.values().next().map_or((0, 0), |global| (global.nb_cfg, global.sb_cfg))
-    }
-
-    /// OVN's default is that it does.
-    pub(super) fn announces_ports_that_are_down(&self) -> bool {
-        self.global.values().any(|global| !global.ignore_lsp_down.eq_ignore_ascii_case("false"))
     }
 
     fn groups_of(&self, port: Uuid) -> impl Iterator<Item = (Uuid, &str)> {

@@ -6,9 +6,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use uuid::Uuid;
 
+use super::filters::Filters;
+use super::problem::{Code, Problem};
 use super::rule::Source;
-use super::{Case, Code, Filters, Problem, Target, by_cause, named};
-use crate::spec::same_family;
+use super::{Case, Target, by_cause, named};
+use crate::spec::address::same_family;
 
 /// Whom the groups shut out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,15 +2,19 @@
 
 use std::net::IpAddr;
 
-use super::{Case, Code, Problem};
-use crate::limits::{Costs, Measure, is_unicast};
-use crate::northbound::Link;
-use crate::render::Footprint;
-use crate::tenancy::Asker;
-use crate::{Context, KeptOff, LoadBalancer, Vip};
+use super::Case;
+use super::problem::{Code, Problem};
+use crate::ovn::northbound::query::RouterLink;
+use crate::plan::KeptOff;
+use crate::plan::costs::{Costs, Measure};
+use crate::plan::render::access::Footprint;
+use crate::spec::address::is_unicast;
+use crate::spec::{LoadBalancer, Vip};
+use crate::world::Context;
+use crate::world::asker::Asker;
 
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
-    let mut asker = Asker::new(case.context.tenancy, case.context.now);
+    let mut asker = Asker::new(case.context);
     let mut problems = unusable_addresses(case);
     problems.extend(excesses(case));
     problems.extend(case.wanted.kept_off.iter().filter_map(|carrier| kept_apart(case, carrier)));
@@ -74,7 +78,7 @@ fn kept_apart(case: &Case<'_>, carrier: &KeptOff) -> Option<Problem> {
     };
     let is_taken = |address: &&IpAddr| {
         let own = case.wanted.addresses.iter().find(|own| own.ip == **address).and_then(|own| own.network);
-        let leads_elsewhere = |link: Link<'_>| Some(link.network) != own && link.row.covers(**address);
+        let leads_elsewhere = |link: RouterLink<'_>| Some(link.network) != own && link.row.covers(**address);
         routers.iter().any(|router| northbound.links_of(*router).any(leads_elsewhere))
     };
     let is_given = |address: &&IpAddr| northbound.gives_address(case.spec.id, carrier.uuid, **address);
@@ -107,7 +111,8 @@ pub(super) fn outside_allocation_pools<'a>(
             return None;
         }
         let project = asker.project_of(spec)?;
-        let in_octavia = || context.tenancy.vips_of(spec.id).iter().find(|it| it.address == vip.address)?.subnet;
+        let in_octavia =
+            || context.knowledge.tenancy.vips_of(spec.id).iter().find(|it| it.address == vip.address)?.subnet;
         Some(asker.subnet(vip.subnet.or_else(in_octavia)?)?.keeps_from(project, vip.address))
     };
     spec.vips().filter(|vip| is_outside(vip) == Some(true)).collect()

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Code, Problem, by_cause, named};
-use crate::northbound::port::PortRow;
-use crate::{Duty, Listener, ListenerId, Protocol};
+use super::problem::{Code, Problem};
+use super::{Case, by_cause, named};
+use crate::member::Duty;
+use crate::ovn::northbound::port::PortRow;
+use crate::spec::{Listener, ListenerId, Protocol};
 
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     let listeners = case.spec.listeners.iter().filter(|(_, listener)| listener.enabled);
@@ -19,7 +21,7 @@ fn no_member(case: &Case<'_>, id: ListenerId, listener: &Listener) -> Option<Pro
             "it has no pool".into(),
             format!(
                 "openstack loadbalancer pool create --listener {id} --protocol {} --lb-algorithm SOURCE_IP_PORT",
-                protocol.as_str().to_uppercase()
+                protocol.to_string().to_uppercase()
             ),
         ),
         Some((pool_id, pool)) if !pool.enabled => {
@@ -32,10 +34,9 @@ fn no_member(case: &Case<'_>, id: ListenerId, listener: &Listener) -> Option<Pro
                 return None;
             }
             let mut counts = BTreeMap::<_, usize>::new();
-            duties.iter().for_each(|(_, duty)| *counts.entry(duty.to_string()).or_default() += 1);
-            let reason =
-                |(text, count): (&String, _)| format!("{count}: {}", text.trim_start_matches("does not serve: "));
-            let reasons = counts.iter().map(reason).collect::<Vec<_>>().join("; ");
+            duties.iter().for_each(|(_, duty)| *counts.entry(duty.words()).or_default() += 1);
+            let reasons =
+                counts.iter().map(|(cause, count)| format!("{count}: {cause}")).collect::<Vec<_>>().join("; ");
             let cause = if duties.is_empty() { "is empty".into() } else { format!("has none that serves ({reasons})") };
             let is_chosen = |duty| matches!(duty, Duty::Disabled | Duty::Draining);
             let failed = duties.iter().find(|(_, duty)| !is_chosen(*duty) && *duty != Duty::Unreached);
@@ -103,8 +104,8 @@ fn servers_that_are_off(case: &Case<'_>) -> Vec<Problem> {
             "pool {pool} sends traffic to {}, whose port is down, since no monitor takes it out",
             named(&targets)
         );
-        let kind = if protocol == Protocol::Udp { "UDP-CONNECT".into() } else { protocol.as_str().to_uppercase() };
-        let remedy = match case.spec.pools.get(&pool).and_then(|pool| pool.monitor) {
+        let kind = if protocol == Protocol::Udp { "UDP-CONNECT".into() } else { protocol.to_string().to_uppercase() };
+        let remedy = match case.spec.pools.get(&pool).and_then(|pool| pool.monitor.as_ref()) {
             Some(monitor) => format!("openstack loadbalancer healthmonitor set --enable {}", monitor.id),
             None => format!(
                 "openstack loadbalancer healthmonitor create --type {kind} --delay 5 --timeout 3 --max-retries 2 {pool}"

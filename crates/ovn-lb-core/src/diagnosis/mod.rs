@@ -1,4 +1,6 @@
 //! Why clients get no answer. A load balancer that works has no problem, so every doubt counts in its favour.
+//!
+//! This module serves the provider's own programs, and may change in any release.
 
 mod chassis;
 mod delivery;
@@ -19,15 +21,17 @@ use uuid::Uuid;
 
 pub use self::delivery::Delivery;
 pub use self::filters::Filters;
-pub use self::listed::{Entry, STUCK_AFTER, Tree};
+pub use self::listed::{PENDING_TOO_LONG, missing_listener, problems_in_octavia};
 pub use self::problem::{Code, Problem};
 pub use self::rows::{is_behind, unknown_to_octavia, without_rows};
-use crate::northbound::port::PortRow;
-use crate::tenancy::Asker;
-use crate::{
-    Context, Duty, Listener, Liveness, LoadBalancer, LoadBalancerId, MemberId, NetworkId, Northbound, PortId, Query,
-    SubnetId, Wanted, decode,
-};
+use crate::member::Duty;
+use crate::ovn::northbound::port::PortRow;
+use crate::ovn::{Northbound, decode};
+use crate::plan::Wanted;
+use crate::spec::{Listener, LoadBalancer, LoadBalancerId, MemberId, NetworkId, PortId, SubnetId};
+use crate::topic::Query;
+use crate::world::asker::Asker;
+use crate::world::{Context, Liveness};
 
 /// What a diagnosis reads besides the [`Context`]. A part that is missing raises no alarm.
 #[derive(Clone, Copy)]
@@ -56,12 +60,16 @@ pub fn load_balancers_at(northbound: &Northbound, address: IpAddr) -> Vec<LoadBa
             vip.address == address || nats.any(|(_, nat)| nat.external_ip == Some(address))
         })
     };
-    northbound.load_balancers().into_iter().filter(|id| decode(northbound, *id).spec().is_some_and(answers)).collect()
+    northbound
+        .load_balancers()
+        .into_iter()
+        .filter(|id| decode(northbound, *id).unverified_spec().is_some_and(answers))
+        .collect()
 }
 
 /// What should be asked before [`diagnose`]. An answer can lead to further questions.
 pub fn queries(spec: &LoadBalancer, wanted: &Wanted, context: &Context<'_>) -> BTreeSet<Query> {
-    let mut asker = Asker::new(context.tenancy, context.now);
+    let mut asker = Asker::new(context);
     isolation::outside_allocation_pools(spec, context, &mut asker);
     &asker.doubts.queries | &wanted.doubts.queries
 }

@@ -5,9 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 /// The kinds of problem, the most fundamental first. Their names are released output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "docs/operating.md has the table")]
 pub enum Code {
     StuckRequest,
@@ -30,30 +29,6 @@ pub enum Code {
     IneffectiveField,
 }
 
-impl Code {
-    /// Every code.
-    pub const ALL: [Self; 18] = [
-        Self::StuckRequest,
-        Self::DiffersFromOctavia,
-        Self::NotInSouthbound,
-        Self::UnusableAddress,
-        Self::KeptApart,
-        Self::NoRouter,
-        Self::VipPortAnswersArp,
-        Self::ChassisDown,
-        Self::NoMember,
-        Self::MemberDown,
-        Self::MemberUnrouted,
-        Self::MemberIsVip,
-        Self::SecurityGroup,
-        Self::Hairpin,
-        Self::UdpPersistence,
-        Self::OverLimit,
-        Self::VipOutsidePool,
-        Self::IneffectiveField,
-    ];
-}
-
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -62,7 +37,6 @@ impl fmt::Display for Code {
 
 /// One reason why a load balancer does not do what its owner expects.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Problem {
     /// The kind.
     pub code: Code,

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use super::{Case, Code, Problem, by_cause, named};
-use crate::northbound::Link;
-use crate::northbound::port::PortType;
-use crate::{NetworkId, Vip};
+use super::problem::{Code, Problem};
+use super::{Case, by_cause, named};
+use crate::ovn::northbound::port::PortType;
+use crate::ovn::northbound::query::RouterLink;
+use crate::spec::{NetworkId, Vip};
 
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     let Some(home) = case.vip_network else { return Vec::new() };
@@ -24,7 +25,7 @@ pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     problems
 }
 
-fn routes(link: &Link<'_>, is_ipv4: bool) -> bool {
+fn routes(link: &RouterLink<'_>, is_ipv4: bool) -> bool {
     link.row.ips().any(|ip| ip.is_ipv4() == is_ipv4)
 }
 
@@ -107,10 +108,10 @@ impl Reach {
 
 /// Clients on the VIP's network then send to the port's own MAC address, where nothing listens.
 fn answering_port(case: &Case<'_>, vip: &Vip) -> Option<Problem> {
-    let (filters, id) = (case.surroundings.filters?, vip.port?);
+    let id = vip.port?;
     let (_, port) = case.northbound.port(id).filter(|(_, port)| port.kind == PortType::Plain && port.is_announced())?;
     let is_up = port.is_up == Some(true);
-    if !is_up && !filters.announces_ports_that_are_down() {
+    if !is_up && !case.northbound.announces_ports_that_are_down() {
         return None;
     }
     let message = format!(

@@ -1,13 +1,17 @@
 //! Rows that are not as asked, or that `ovn-northd` has not passed on.
 
-use super::{Case, Code, Delivery, Problem};
-use crate::northbound::rows::BalancerRow;
-use crate::{Fault, Finding, LoadBalancerId, Northbound, PortId, Stored, decode, diff};
+use super::Case;
+use super::delivery::Delivery;
+use super::problem::{Code, Problem};
+use crate::ovn::northbound::rows::BalancerRow;
+use crate::ovn::{Northbound, Stored, decode};
+use crate::plan::{Finding, diff};
+use crate::spec::{LoadBalancerId, PortId};
 
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     let id = case.spec.id;
     let plan = diff(case.northbound, case.wanted);
-    let harmful: Vec<_> = plan.findings().iter().filter(|finding| moves_traffic(case, finding)).collect();
+    let harmful: Vec<_> = plan.findings().iter().filter(|finding| moves_traffic(finding)).collect();
     let differs = harmful.first().map(|first| {
         let more = if harmful.len() > 1 { format!(", and {} more", harmful.len() - 1) } else { String::new() };
         difference(id, &format!("{first}{more}"))
@@ -31,18 +35,23 @@ fn lost_group(case: &Case<'_>, delivery: &Delivery) -> Option<Problem> {
 }
 
 /// The other findings are bookkeeping, in which rows of the Python provider differ all the time.
-fn moves_traffic(case: &Case<'_>, finding: &Finding) -> bool {
+fn moves_traffic(finding: &Finding) -> bool {
     let entries = |list: &Option<String>| {
         let mut entries: Vec<_> =
             list.iter().flat_map(|list| list.split(',')).filter(|it| !it.is_empty()).map(str::to_lowercase).collect();
         entries.sort_unstable();
         entries
     };
-    match finding.fault() {
-        Fault::Backends { found, wanted, .. } => entries(found) != entries(wanted),
-        // A network that turns out to be external is rightly left out.
-        Fault::Detached { .. } => case.wanted.doubtful_networks.is_empty(),
-        fault => matches!(fault, Fault::MissingRow { .. } | Fault::Access | Fault::AclsRemoved | Fault::Excerpts),
+    match finding {
+        Finding::Backends { found, wanted, .. } => entries(found) != entries(wanted),
+        other => matches!(
+            other,
+            Finding::Detached { .. }
+                | Finding::MissingRow { .. }
+                | Finding::Access
+                | Finding::AclsRemoved
+                | Finding::Excerpts
+        ),
     }
 }
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::filters::security_group;
-use crate::Protocol;
+use crate::spec::Protocol;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Source {
@@ -39,7 +39,7 @@ impl Rule {
         for term in text.split("&&") {
             match term.split_whitespace().collect::<Vec<_>>()[..] {
                 [family @ ("ip4" | "ip6")] => rule.is_ipv4 = Some(family == "ip4"),
-                [name @ ("tcp" | "udp" | "sctp" | "icmp4" | "icmp6")] => rule.protocol = Some(Protocol::parse(name)),
+                [name @ ("tcp" | "udp" | "sctp" | "icmp4" | "icmp6")] => rule.protocol = Some(name.parse().ok()),
                 ["ip.proto", "==", number]
                     if !matches!(number, "0" | "6" | "17" | "132") && number.parse::<u8>().is_ok() =>
                 {

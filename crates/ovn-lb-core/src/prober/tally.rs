@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::records::Outcome;
-use crate::Timing;
+use crate::ovn::prober_rows::records::Verdict;
+use crate::spec::Timing;
 
 /// The time that OVN gets to open the way to a member that has never answered.
 const WARM_UP: Duration = Duration::from_secs(10);
@@ -15,7 +15,7 @@ const NEW_REASON: Duration = Duration::from_secs(60);
 
 /// How one probe ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum Response {
     Good,
     /// The member answered, but not as it should.
     Bad(String),
@@ -28,7 +28,7 @@ pub enum Answer {
 /// One member's recent probes.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    verdict: Option<Outcome>,
+    verdict: Option<Verdict>,
     changed_at: Duration,
     /// Probes in a row that speak against the verdict.
     against: u32,
@@ -40,12 +40,12 @@ pub struct Tally {
 
 impl Tally {
     /// Goes on from the stored verdict, so that neither a restart nor a takeover changes it.
-    pub fn resuming(verdict: Option<Outcome>) -> Self {
-        let began_well = matches!(verdict, Some(Outcome::Passing | Outcome::Unreachable));
+    pub fn resuming(verdict: Option<Verdict>) -> Self {
+        let began_well = matches!(verdict, Some(Verdict::Passing | Verdict::Unreachable));
         Self { verdict, began_well, ..Self::default() }
     }
 
-    pub fn verdict(&self) -> Option<&Outcome> {
+    pub fn verdict(&self) -> Option<&Verdict> {
         self.verdict.as_ref()
     }
 
@@ -55,25 +55,25 @@ impl Tally {
     }
 
     /// Returns whether the verdict has changed.
-    pub fn count(&mut self, answer: Answer, timing: Timing, now: Duration) -> bool {
-        self.has_answered |= matches!(answer, Answer::Good | Answer::Bad(_));
-        self.in_doubt_since = (answer == Answer::Doubt).then(|| self.in_doubt_since.unwrap_or(now));
+    pub fn count(&mut self, answer: Response, timing: Timing, now: Duration) -> bool {
+        self.has_answered |= matches!(answer, Response::Good | Response::Bad(_));
+        self.in_doubt_since = (answer == Response::Doubt).then(|| self.in_doubt_since.unwrap_or(now));
         let seen = match answer {
-            Answer::Good => Outcome::Passing,
-            Answer::Bad(reason) => Outcome::Failing(reason),
-            Answer::Silence(_) if !self.has_answered && now < *self.first_silence.get_or_insert(now) + WARM_UP => {
+            Response::Good => Verdict::Passing,
+            Response::Bad(reason) => Verdict::Failing(reason),
+            Response::Silence(_) if !self.has_answered && now < *self.first_silence.get_or_insert(now) + WARM_UP => {
                 return false;
             }
-            Answer::Silence(reason) => Outcome::Failing(reason.into()),
+            Response::Silence(reason) => Verdict::Failing(reason.into()),
             // It failed on good evidence, and a doubt is none that it has recovered.
-            Answer::Doubt if matches!(self.verdict, Some(Outcome::Failing(_))) => return false,
-            Answer::Doubt if self.in_doubt_since.is_some_and(|since| now >= since + DOUBT) => Outcome::Unreachable,
-            Answer::Doubt => return false,
+            Response::Doubt if matches!(self.verdict, Some(Verdict::Failing(_))) => return false,
+            Response::Doubt if self.in_doubt_since.is_some_and(|since| now >= since + DOUBT) => Verdict::Unreachable,
+            Response::Doubt => return false,
         };
         let needed = match (&self.verdict, &seen) {
-            (Some(Outcome::Failing(_)), Outcome::Failing(_)) => (now >= self.changed_at + NEW_REASON).then_some(1),
-            (Some(Outcome::Failing(_)), Outcome::Passing) => Some(timing.success_count),
-            (_, Outcome::Failing(_)) => Some(timing.failure_count),
+            (Some(Verdict::Failing(_)), Verdict::Failing(_)) => (now >= self.changed_at + NEW_REASON).then_some(1),
+            (Some(Verdict::Failing(_)), Verdict::Passing) => Some(timing.success_count),
+            (_, Verdict::Failing(_)) => Some(timing.failure_count),
             _ => Some(1),
         };
         let Some(needed) = needed.filter(|_| self.verdict.as_ref() != Some(&seen)) else {

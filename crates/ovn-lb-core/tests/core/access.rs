@@ -3,12 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, id};
 use proptest::prelude::*;
 
 use crate::generate::check;
-use crate::world::*;
+use crate::stage::*;
 
 const POLICIES: &str = "Logical_Router_Policy";
 
@@ -17,7 +16,7 @@ fn limited(cidrs: &[&str]) -> LoadBalancer {
 }
 
 /// A group's ports by name, and its ACLs as `direction action match`.
-fn group(world: &World, side: &str) -> (Vec<String>, Vec<String>) {
+fn group(world: &Stage, side: &str) -> (Vec<String>, Vec<String>) {
     let nb = &world.cloud.nb;
     let (mut ports, mut acls) = (Vec::new(), Vec::new());
     for (_, group) in nb.named("Port_Group", &format!("octavia_{}_{side}", LB.0.simple())) {
@@ -37,7 +36,7 @@ fn names<const N: usize>(ports: [u64; N]) -> Vec<String> {
 
 #[test]
 fn every_carrying_switch_is_covered_and_the_external_one_only_towards_our_router() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.cloud.put_floating_ip(&floating(1, FRONT, 10));
     world.converge(&limited(&["0.0.0.0/2"]));
     let (to, refused) = ("{10.0.1.10,172.24.4.1}", "ip4.src == {64.0.0.0/2,128.0.0.0/1}");
@@ -55,7 +54,7 @@ fn every_carrying_switch_is_covered_and_the_external_one_only_towards_our_router
 
 #[test]
 fn a_switch_without_a_router_is_covered_through_any_port() {
-    let (mut world, spec) = (World::new(), limited(&["10.0.0.0/8"]));
+    let (mut world, spec) = (Stage::new(), limited(&["10.0.0.0/8"]));
     world.disconnect(ROUTER, BACK);
     world.converge(&spec);
     assert!(group(&world, "inner").0.contains(&id(2004).to_string()));
@@ -67,18 +66,33 @@ fn a_switch_without_a_router_is_covered_through_any_port() {
 #[test]
 fn a_new_switch_gets_its_acls_with_the_attachment() {
     let spec = limited(&["10.0.0.0/8"]);
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     world.connect(ROUTER, ISLAND);
-    let wanted = world.render(&spec);
-    world.commit(&diff_attachments(&world.nb, &wanted));
+    let plan = world.plan_attachments(&spec);
+    world.commit(&plan);
     assert!(group(&world, "inner").0.contains(&id(4031).to_string()));
 }
 
 #[test]
+fn a_routers_new_port_opens_only_after_its_acls_have_had_time_to_arrive() {
+    let spec = owned(limited(&["10.0.0.0/8"]));
+    let mut controller = crate::controller::Controller::new(Stage::with(&spec).cloud, Some(spec));
+    controller.cloud.add_interface(id(ROUTER), &port(ISLAND, ROUTER), &[subnet(ISLAND).0]);
+    let mut after = |seconds| {
+        controller.settle();
+        controller.wait(seconds);
+        let nb = &controller.cloud.nb;
+        let is_open = nb.rows(POLICIES).any(|(_, row)| row.text("match").contains(&id(4031).to_string()));
+        (nb.rows("Port_Group").map(|(_, row)| row.uuids("ports").len()).max(), is_open)
+    };
+    assert_eq!([0, 1, 1].map(&mut after), [(Some(5), false), (Some(5), false), (Some(5), true)]);
+}
+
+#[test]
 fn nothing_is_left_behind() {
-    let mut start = edited(World::new(), |world| world.settings.can_mark = true);
+    let mut start = edited(Stage::new(), |world| world.offer(true, true));
     start.converge(&limited(&["10.0.0.0/8"]));
-    let endings: [fn(&mut World); 3] = [
+    let endings: [fn(&mut Stage); 3] = [
         |world| drop(world.converge(&web())),
         |world| drop(world.converge(&limited(&["0.0.0.0/0"]))),
         |world| world.commit(&diff_deletion(&world.nb, LB)),
@@ -94,7 +108,7 @@ fn nothing_is_left_behind() {
 
 #[test]
 fn acls_are_not_removed_on_the_word_of_rows_that_lost_their_marker() {
-    let mut world = World::with(&limited(&["10.0.0.0/8"]));
+    let mut world = Stage::with(&limited(&["10.0.0.0/8"]));
     world.set_key("external_ids", MARKER, None);
     assert!(matches!(world.decode(), Stored::Edited(_)));
     world.cloud.nb.delete(TABLE, world.uuid());
@@ -105,7 +119,7 @@ fn acls_are_not_removed_on_the_word_of_rows_that_lost_their_marker() {
 #[test]
 fn a_group_that_lost_its_ids_is_replaced() {
     let spec = limited(&["10.0.0.0/8"]);
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     let (before, uuid) = (world.picture(), world.cloud.nb.rows("Port_Group").next().unwrap().0);
     world.cloud.nb.set_key("Port_Group", uuid, "external_ids", "octavia:owner", None);
     world.converge(&spec);
@@ -147,7 +161,7 @@ fn a_client_is_dropped_exactly_if_it_is_outside_the_ranges() {
         (any::<u128>(), 0..=128_u8).prop_map(|(bits, length)| (Ipv6Addr::from(bits & (7 << 125 | 3)).into(), length));
     let net =
         prop_oneof![3 => ipv4, 1 => ipv6].prop_map(|(address, length)| IpNet::new(address, length).unwrap().trunc());
-    let start = World::new();
+    let start = Stage::new();
     check(60, prop::collection::btree_set(net, 1..6), |allowed| {
         let (mut world, mut spec) = (start.clone(), web());
         spec.additional_vips.insert(vip6(10));
@@ -167,24 +181,23 @@ fn a_client_is_dropped_exactly_if_it_is_outside_the_ranges() {
 #[test]
 fn rows_in_doubt_never_narrow_the_acls() {
     let spec = edited(web(), |spec| listener(spec).allowed_cidrs = ["192.0.2.0/24".parse().unwrap()].into());
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     let before = group(&world, "inner").1;
     world.set_key("external_ids", "neutron:vip", Some("10.0.1.99"));
     let Stored::Edited(doubtful) = world.decode() else { panic!("{:?}", world.decode()) };
-    let wanted = world.render(&doubtful);
-    world.commit(&diff_attachments(&world.nb, &wanted));
+    let plan = world.plan_attachments(&doubtful);
+    world.commit(&plan);
     let after = group(&world, "inner").1;
     assert!(after.len() == 6 && before.iter().all(|acl| after.contains(acl)), "{after:?}");
-    assert!(diff_attachments(&world.nb, &wanted).is_empty());
+    assert!(world.plan_attachments(&doubtful).is_empty());
 }
 
 #[test]
 fn edited_rows_have_no_authority_to_seal_the_edit() {
-    let mut world = World::with(&limited(&["192.0.2.0/24"]));
+    let mut world = Stage::with(&limited(&["192.0.2.0/24"]));
     world.set_key("external_ids", "neutron:vip", Some("10.0.1.99"));
     let (stored, before) = (world.decode(), group(&world, "inner").1);
-    world.authority = stored.authority();
-    world.converge(stored.spec().unwrap());
+    world.carry_out(Cause::Event, None).unwrap();
     assert_eq!(world.decode(), stored);
     assert!(matches!(stored, Stored::Edited(_)) && group(&world, "inner").1.contains(&before[0]));
 }
@@ -199,8 +212,8 @@ fn unmarked_rows_are_not_spared_where_octavia_limits_clients() {
 
 #[test]
 fn a_changed_list_or_a_new_floating_ip_keeps_the_port_groups() {
-    let mut world = World::with(&limited(&["10.0.0.0/8"]));
-    let groups = |world: &World| world.cloud.nb.rows("Port_Group").map(|(uuid, _)| uuid).collect::<Vec<_>>();
+    let mut world = Stage::with(&limited(&["10.0.0.0/8"]));
+    let groups = |world: &Stage| world.cloud.nb.rows("Port_Group").map(|(uuid, _)| uuid).collect::<Vec<_>>();
     let before = groups(&world);
     world.cloud.put_floating_ip(&floating(1, FRONT, 10));
     world.converge(&limited(&["192.0.2.0/24"]));
@@ -209,7 +222,7 @@ fn a_changed_list_or_a_new_floating_ip_keeps_the_port_groups() {
 }
 
 /// Whether a policy lets balanced traffic in through the router's port on this network.
-fn is_open(world: &World, network: u64) -> bool {
+fn is_open(world: &Stage, network: u64) -> bool {
     let name = format!("\"lrp-{}\"", port(network, ROUTER).id);
     world.cloud.nb.rows(POLICIES).any(|(_, row)| row.text("action") == "allow" && row.text("match").contains(&name))
 }
@@ -220,7 +233,7 @@ fn a_routers_new_port_opens_only_when_every_limited_load_balancer_has_acls_there
     let mut second = LoadBalancer::new(LoadBalancerId(id(101)), vip(20));
     second.listeners.insert(ListenerId(id(210)), first.listeners[&LISTENER].clone());
     second.listeners.values_mut().for_each(|listener| listener.default_pool = None);
-    let (mut world, second) = (World::with(&first), owned(second));
+    let (mut world, second) = (Stage::with(&first), owned(second));
     world.converge(&second);
     assert_eq!([FRONT, BACK, SIDE, EXTERNAL, ISLAND].map(|it| is_open(&world, it)), [true, true, true, true, false]);
 
@@ -239,7 +252,7 @@ fn a_routers_new_port_opens_only_when_every_limited_load_balancer_has_acls_there
 #[test]
 fn the_external_switch_marks_refused_clients_for_the_router_to_drop() {
     for can_mark in [false, true] {
-        let mut world = edited(World::new(), |world| world.settings.can_mark = can_mark);
+        let mut world = edited(Stage::new(), |world| world.offer(true, can_mark));
         world.converge(&limited(&["0.0.0.0/1"]));
         let marks: Vec<_> =
             world.cloud.nb.rows("QoS").map(|(_, row)| format!("to-lport drop {}", row.text("match"))).collect();
@@ -252,10 +265,10 @@ fn the_external_switch_marks_refused_clients_for_the_router_to_drop() {
 #[test]
 fn a_rollback_removes_the_policies_and_the_acls_only_if_told() {
     for drops_acls in [false, true] {
-        let (mut world, spec) = (World::new(), owned(limited(&["10.0.0.0/8"])));
-        world.settings.can_mark = true;
+        let (mut world, spec) = (Stage::new(), owned(limited(&["10.0.0.0/8"])));
+        world.offer(true, true);
         world.converge(&spec);
-        (world.settings.plain_form, world.settings.drops_acls) = (true, drops_acls);
+        world.settings.form = if drops_acls { Form::PlainWithoutAcls } else { Form::Plain };
         world.converge(&spec);
         let counts = ["Port_Group", POLICIES, "QoS"].map(|table| world.cloud.nb.rows(table).count());
         assert_eq!((counts, world.key("octavia:project")), ([if drops_acls { 0 } else { 2 }, 0, 0], None));
@@ -264,7 +277,7 @@ fn a_rollback_removes_the_policies_and_the_acls_only_if_told() {
 
 #[test]
 fn rows_that_lost_their_list_get_no_new_switch() {
-    let mut world = World::with(&limited(&["10.0.0.0/8"]));
+    let mut world = Stage::with(&limited(&["10.0.0.0/8"]));
     world.set_key("external_ids", MARKER, None);
     world.connect(ROUTER, ISLAND);
     world.carry_out(Cause::Event, None).unwrap();

@@ -1,27 +1,26 @@
 //! Which switches and routers carry the rows.
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Port, id};
 
-use crate::world::*;
+use crate::stage::*;
 
-type Event = fn(&mut World);
+type Event = fn(&mut Stage);
 
-fn assert_carriers(world: &World, expected: &[u64], case: &str) {
+fn assert_carriers(world: &Stage, expected: &[u64], case: &str) {
     assert_eq!(world.cloud.carriers(world.uuid()), expected.iter().copied().map(id).collect::<Vec<_>>(), "{case}");
 }
 
-fn ipv6_only(world: &mut World, router: u64, network: u64) {
+fn ipv6_only(world: &mut Stage, router: u64, network: u64) {
     let interface = Port { cidrs: format!("fd00:{network}::{router}/64"), ..port(network, router) };
     world.cloud.add_interface(id(router), &interface, &[subnet6(network).0]);
 }
 
-fn make_external(world: &mut World, network: u64) {
+fn make_external(world: &mut Stage, network: u64) {
     world.cloud.add_physical_network(id(network));
     world.cloud.add_gateway(id(OTHER_ROUTER), &port(network, OTHER_ROUTER), &[]);
 }
 
-fn chain(world: &mut World, first: u64) {
+fn chain(world: &mut Stage, first: u64) {
     world.connect(OTHER_ROUTER, first);
     world.connect(OTHER_ROUTER, ISLAND);
 }
@@ -62,7 +61,7 @@ fn a_new_load_balancer_reaches_one_router_deep() {
             usual,
         ),
     ];
-    let start = World::new();
+    let start = Stage::new();
     for (name, event, expected) in cases {
         let mut world = start.clone();
         event(&mut world);
@@ -73,7 +72,7 @@ fn a_new_load_balancer_reaches_one_router_deep() {
 
 #[test]
 fn extras_stay_while_routers_connect_them() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     chain(&mut world, SIDE);
     for carrier in [ISLAND, EXTERNAL, OTHER_ROUTER] {
         world.cloud.set_attached(id(carrier), world.uuid(), true);
@@ -82,7 +81,7 @@ fn extras_stay_while_routers_connect_them() {
     assert_eq!(wanted.attachments.iter().filter(|it| it.reason == AttachmentReason::Extra).count(), 3);
     assert_carriers(&world, &[FRONT, BACK, SIDE, ISLAND, EXTERNAL, ROUTER, OTHER_ROUTER], "connected");
 
-    let mut pruned = World { prune: true, ..world.clone() };
+    let mut pruned = edited(world.clone(), |it| it.mandate.prunes = true);
     pruned.converge(&web());
     assert_carriers(&pruned, &[FRONT, BACK, SIDE, ROUTER], "pruned");
 
@@ -93,7 +92,7 @@ fn extras_stay_while_routers_connect_them() {
 
 #[test]
 fn a_shared_external_network_does_not_connect_another_tenants_router() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     world.cloud.add_gateway(id(OTHER_ROUTER), &port(EXTERNAL, OTHER_ROUTER), &[]);
     world.cloud.set_attached(id(OTHER_ROUTER), world.uuid(), true);
     world.converge(&web());
@@ -102,11 +101,11 @@ fn a_shared_external_network_does_not_connect_another_tenants_router() {
 
 #[test]
 fn attaching_alone_leaves_an_edited_row_as_it_is() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     world.set_key("vips", "10.0.1.10:81", Some("10.0.2.13:81"));
     world.connect(ROUTER, ISLAND);
-    let (before, wanted) = (world.row().clone(), world.render(&web()));
-    world.commit(&diff_attachments(&world.nb, &wanted));
+    let (before, plan) = (world.row().clone(), world.plan_attachments(&web()));
+    world.commit(&plan);
     assert_eq!(*world.row(), before);
     assert_carriers(&world, &[FRONT, BACK, SIDE, ISLAND, ROUTER], "");
 }
@@ -114,11 +113,11 @@ fn attaching_alone_leaves_an_edited_row_as_it_is() {
 #[test]
 fn neutron_is_asked_whether_a_physical_network_without_a_gateway_is_external() {
     for (is_external, expected) in [(true, &[FRONT, BACK, ROUTER][..]), (false, &[FRONT, BACK, SIDE, ROUTER])] {
-        let (mut world, side) = (World::new(), NetworkId(id(SIDE)));
+        let (mut world, side) = (Stage::new(), NetworkId(id(SIDE)));
         world.cloud.add_physical_network(side.0);
-        world.external_networks = Some([].into());
-        assert_eq!(world.sync_with(&web()).err(), Some(Obstacle::NeedsNeutron([Question::Network(side)].into())));
-        world.external_networks = Some([(side, is_external)].into());
+        world.knowledge.external_networks.clear();
+        assert_eq!(world.sync_with(&web()).err(), Some(Obstacle::Ask(Question::Network(side).into())));
+        world.knowledge.external_networks = [(side, is_external)].into();
         world.sync_with(&web()).unwrap();
         assert_carriers(&world, expected, "");
     }

@@ -1,15 +1,15 @@
 //! Driver calls as typed changes.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use ovn_lb_core::api::{Call, Refusal, Target};
-use ovn_lb_core::*;
 use ovn_lb_testkit::id;
 use serde_json::{Value, json};
 
+use crate::controller::Controller;
 use crate::generate::{Dice, check, steps};
-use crate::world::*;
+use crate::stage::*;
 
 pub fn parse(method: &str, arguments: &Value) -> Result<Call, Refusal> {
     Call::parse(method, &arguments.to_string(), Settings::default())
@@ -55,10 +55,7 @@ fn calls() -> Vec<(&'static str, Value, Change)> {
     let children = [Object::Member(FIRST), Object::Monitor(MONITOR), Object::Pool(POOL), Object::Listener(LISTENER)];
     let (mut no_persistence, mut drain) = (PoolUpdate::default(), MemberUpdate::default());
     (no_persistence.persistence, drain.weight) = (Some(None), Some(0));
-    let monitor = |interval| {
-        let monitor = HealthMonitor::new(MONITOR, Timing { interval, ..Timing::default() });
-        Change::SetMonitor(POOL, edited(monitor, |it| it.protocol = Some(Protocol::Tcp)))
-    };
+    let monitor = |interval| Change::SetMonitor(POOL, tcp_monitor(MONITOR, Timing { interval, ..Timing::default() }));
     let ranges =
         listener_update(|it| it.allowed_cidrs = Some(["10.0.0.0/8", "::1/128"].map(|net| net.parse().unwrap()).into()));
     let batch = json!({"pool_id": POOL, "members": [model("member")]});
@@ -67,7 +64,7 @@ fn calls() -> Vec<(&'static str, Value, Change)> {
         (
             "loadbalancer_update",
             update("loadbalancer", json!({"name": "x"})),
-            Change::UpdateLoadBalancer(LoadBalancerUpdate::default()),
+            Change::UpdateLoadBalancer { enabled: None },
         ),
         ("loadbalancer_delete", graph(model), Change::DeleteLoadBalancer(children.into())),
         ("loadbalancer_failover", json!({"loadbalancer_id": LB}), Change::Failover),
@@ -118,7 +115,6 @@ fn unsupported_values_are_named_alone_and_inside_a_graph() {
         ("member", "monitor_address", json!("10.0.2.12"), "monitor_address"),
         ("pool", "tls_enabled", json!(true), "tls_enabled"),
         ("listener", "protocol", json!("TERMINATED_HTTPS"), "use HTTPS"),
-        ("healthmonitor", "type", json!("PING"), "PING"),
     ];
     for (kind, field, value, name) in cases {
         let odd = |asked: &str| if asked == kind { with(model(kind), field, value.clone()) } else { model(asked) };
@@ -167,17 +163,19 @@ fn garble(value: &mut Value, dice: &mut Dice) {
 
 #[test]
 fn any_call_is_refused_or_gives_a_transaction_that_the_database_takes() {
-    let (start, calls) = (World::with(&monitored()), calls());
+    let mut start = Stage::with(&monitored());
+    start.start_prober("a");
+    let (calls, refused, committed) = (calls(), Cell::new(0), Cell::new(0));
     check(400, steps(4), |mut steps| {
         let (method, mut arguments, _) = steps[0].pick(&calls).unwrap().clone();
         steps.iter_mut().for_each(|dice| garble(&mut arguments, dice));
-        let Ok(call) = parse(method, &arguments) else { return };
-        let Ok(Applied { spec: Some(spec), .. }) = apply(LB, Some(monitored()), &call.change) else { return };
-        let mut world = start.clone();
-        if render(&spec, &world.context()).is_ok() {
-            world.converge(&spec);
-        }
+        let mut controller = Controller::new(start.cloud.clone(), Some(monitored()));
+        let is_committed = parse(method, &arguments).is_ok_and(|call| controller.request(&call).is_ok());
+        let count = if is_committed { &committed } else { &refused };
+        count.set(count.get() + 1);
+        controller.settle();
     });
+    assert!(refused.get() >= 100 && committed.get() >= 25, "{refused:?} refused, {committed:?} committed");
 }
 
 #[test]
@@ -194,13 +192,12 @@ fn values_that_ovn_can_serve_are_accepted() {
 
 #[test]
 fn allowed_cidrs_are_limited_by_their_cost_and_may_stay_above_the_limit() {
-    use ovn_lb_core::api::{Admission, Base, admit};
     let scattered = |ipv4: u32, ipv6: u128| {
         let four = (0..ipv4).map(|it| IpAddr::from(it.wrapping_mul(0x9e37_79b9).to_be_bytes()));
         let six = (0..ipv6).map(|it| IpAddr::from(it.wrapping_mul(u128::MAX / 23).to_be_bytes()));
         four.chain(six).map(IpNet::from).collect::<BTreeSet<_>>()
     };
-    let mut world = World::new();
+    let mut world = Stage::new();
     for (before, after, limit, is_admitted) in [
         (0, (100, 20), None, true),
         (0, (1000, 0), None, false),

@@ -1,10 +1,9 @@
 //! Health check rows, mappings and probe ports.
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, Port, id, row};
 use ovsdb_proto::Datum;
 
-use crate::world::*;
+use crate::stage::*;
 
 #[test]
 fn there_is_a_check_for_each_listener_and_address() {
@@ -19,7 +18,7 @@ fn there_is_a_check_for_each_listener_and_address() {
         ("no listener", |spec| spec.listeners.clear(), &[""]),
         ("no monitor", |spec| pool(spec).monitor = None, &[]),
     ];
-    let mut world = World::new();
+    let mut world = Stage::new();
     for (name, edit, vips) in cases {
         world.converge(&edited(monitored(), edit));
         assert_eq!(world.checks(), *vips, "{name}");
@@ -30,7 +29,7 @@ fn there_is_a_check_for_each_listener_and_address() {
 #[test]
 fn a_check_is_edited_in_place() {
     let mut spec = monitored();
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     let before = world.row().uuids("health_check");
     let timing = Timing { interval: 7, timeout: 2, success_count: 3, failure_count: 4 };
     for enabled in [false, true] {
@@ -50,7 +49,7 @@ fn a_check_is_edited_in_place() {
 #[test]
 fn mappings_follow_ports_and_keep_their_probe_port() {
     let spec = edited(monitored(), |spec| *server(spec, SECOND) = member6(BACK, 12));
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     let ipv6 = format!("[fd00:2::12]={}:[fd00:2::6]", id(2012));
     assert_eq!(world.entries("ip_port_mappings"), [format!("10.0.2.11={}:10.0.2.4", id(2011)), ipv6]);
     world.cloud.remove_port(id(2011));
@@ -67,14 +66,14 @@ fn mappings_follow_ports_and_keep_their_probe_port() {
 
 #[test]
 fn a_missing_probe_port_is_asked_for_and_its_refusal_cuts_off_nobody() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.cloud.remove_port(probe_port(BACK, false).id);
-    let need = Need::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), address: None };
-    assert_eq!(render(&monitored(), &world.context()).err(), Some(Needs::from_iter([need])));
-    world.sources.insert(subnet(BACK), None);
+    let need = Question::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), address: None };
+    assert_eq!(render(&monitored(), &world.context()).err(), Some(need.into()));
+    world.answers.probe_sources.insert(subnet(BACK), None);
     assert!(world.converge(&monitored()).impaired.contains(&Object::Monitor(MONITOR)));
     assert_eq!(world.checks(), [""]);
-    world.sources.insert(subnet(BACK), "10.0.2.9".parse().ok());
+    world.answers.probe_sources.insert(subnet(BACK), "10.0.2.9".parse().ok());
     assert_eq!(world.converge(&monitored()).impaired, [].into());
     assert_eq!(world.checks(), ["10.0.1.10:80"]);
     assert_eq!(world.entries("ip_port_mappings")[0], format!("10.0.2.11={}:10.0.2.9", id(2011)));
@@ -82,7 +81,7 @@ fn a_missing_probe_port_is_asked_for_and_its_refusal_cuts_off_nobody() {
 
 #[test]
 fn probe_ports_are_spare_when_duplicate_or_unused() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     assert_eq!(world.nb.spare_probe_ports(subnet(BACK)), []);
     assert_eq!(world.nb.spare_probe_ports(subnet6(BACK)), [PortId(id(2006))]);
     world.cloud.put_port(&port(BACK, 5).labelled(&format!("ovn-lb-hm-{}", subnet(BACK)), "network:distributed", ""));
@@ -96,7 +95,7 @@ fn probe_ports_are_spare_when_duplicate_or_unused() {
 
 #[test]
 fn a_probe_port_stays_while_any_member_is_probed_from_it() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     world.cloud.remove_port(id(2011));
     world.converge(&monitored());
     assert_eq!(world.nb.spare_probe_ports(subnet(BACK)), []);
@@ -104,7 +103,7 @@ fn a_probe_port_stays_while_any_member_is_probed_from_it() {
 
 #[test]
 fn a_mapping_without_brackets_keeps_its_probe_port() {
-    let mut world = World::with(&edited(monitored(), |spec| *server(spec, FIRST) = member6(BACK, 11)));
+    let mut world = Stage::with(&edited(monitored(), |spec| *server(spec, FIRST) = member6(BACK, 11)));
     world.set_key("ip_port_mappings", "[fd00:2::11]", None);
     world.set_key("ip_port_mappings", "fd00:2::11", Some(&format!("{}:fd00:2::6", id(2011))));
     world.sync();
@@ -121,7 +120,7 @@ fn old_ipv6_mappings_get_their_brackets() {
         (&[("fd00::1", "old:fd00::2"), ("[fd00::1]", "new:[fd00::2]")], &["[fd00::1]=new:[fd00::2]"]),
         (&[("fd00::1", "port"), ("junk", "")], &["[fd00::1]=port", "junk="]),
     ];
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     for (found, expected) in cases {
         world.cloud.nb.update(TABLE, world.uuid(), row([("ip_port_mappings", Datum::map(found.iter().copied()))]));
         world.sync();
@@ -133,15 +132,15 @@ fn old_ipv6_mappings_get_their_brackets() {
 
 #[test]
 fn probes_that_work_go_on_when_their_port_cannot_be_made_again() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     world.cloud.remove_port(probe_port(BACK, false).id);
-    world.sources.insert(subnet(BACK), None);
+    world.answers.probe_sources.insert(subnet(BACK), None);
     assert_eq!(world.plan(&monitored()).findings(), []);
 }
 
 #[test]
 fn a_probe_port_that_an_old_neutron_did_not_make_local_is_found() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     // Nothing is probed from this one, so its labels earn it nothing.
     world.cloud.put_port(&Port { kind: String::new(), ..probe_port(BACK, true) });
     assert_eq!(world.context().northbound.unsupported_probe_ports(), []);

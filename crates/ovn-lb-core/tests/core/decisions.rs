@@ -1,12 +1,11 @@
 //! Whom `decide` believes, for each cause and each state of the rows.
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Port, id};
 use ovsdb_proto::Updates;
 use serde_json::json;
 
 use crate::calls::{model, parse, with};
-use crate::world::*;
+use crate::stage::*;
 
 /// What Octavia has: the same as the rows, but for one weight.
 fn in_octavia() -> LoadBalancer {
@@ -14,11 +13,11 @@ fn in_octavia() -> LoadBalancer {
 }
 
 /// Absent, marked, unmarked, edited, damaged and newer rows.
-fn worlds() -> [World; 6] {
-    let with_key = |key: &str, value| edited(World::with(&web()), |world| world.set_key("external_ids", key, value));
+fn worlds() -> [Stage; 6] {
+    let with_key = |key: &str, value| edited(Stage::with(&web()), |world| world.set_key("external_ids", key, value));
     let (edit, newer) = (with_key("enabled", Some("False")), with_key(MARKER, Some(r#"{"version":9}"#)));
-    let all = [World::new(), World::with(&web()), with_key(MARKER, None), edit, with_key("neutron:vip", None), newer];
-    all.map(|world| edited(world, World::sync))
+    let all = [Stage::new(), Stage::with(&web()), with_key(MARKER, None), edit, with_key("neutron:vip", None), newer];
+    all.map(|world| edited(world, Stage::sync))
 }
 
 fn word(decision: Decision) -> String {
@@ -28,12 +27,11 @@ fn word(decision: Decision) -> String {
         Decision::Skip(skip) => format!("{skip:?}"),
         Decision::Proceed(intent) => match intent.spec() {
             None => "remove",
-            Some(_) if intent.is_provisional() => "attach",
+            Some(_) if intent.mandate().is_provisional => "attach",
             Some(spec) if spec.members().any(|(_, member)| member.weight == 7) => "octavia",
             Some(_) => "rows",
         }
         .into(),
-        other => panic!("{other:?}"),
     }
 }
 
@@ -44,6 +42,7 @@ fn each_cause_meets_each_state_of_the_rows() {
     let contradicting = call("member_update", json!({"old": with(model("member"), "weight", json!(3)), "new": {}}));
     let delete = call("loadbalancer_delete", json!({"loadbalancer": model("loadbalancer")}));
     let failover = call("loadbalancer_failover", json!({"loadbalancer_id": LB}));
+    let recovery = Cause::Recovery { progress: crate::graph::graph(["PENDING_UPDATE"; 5], "").progress };
     let table = [
         // The columns: absent, marked, unmarked, edited, damaged, newer.
         (Cause::Request(&update), "unread", "GetSocket rows GetSocket GetSocket GetSocket GetSocket"),
@@ -63,14 +62,15 @@ fn each_cause_meets_each_state_of_the_rows() {
         (Cause::Repair, "pending", "Pending Pending Pending Pending Pending Pending"),
         (Cause::Repair, "socket", "Pending Pending Pending octavia octavia Newer"),
         (Cause::Repair, "gone", "remove remove Gone remove remove Gone"),
-        (Cause::Recovery, "pending", "octavia octavia octavia octavia octavia octavia"),
-        (Cause::Recovery, "socket", "RestApi RestApi RestApi RestApi RestApi RestApi"),
-        (Cause::Recovery, "gone", "Gone Gone Gone Gone Gone Gone"),
+        (recovery, "pending", "octavia octavia octavia octavia octavia octavia"),
+        (recovery, "socket", "RestApi RestApi RestApi RestApi RestApi RestApi"),
+        (recovery, "gone", "Gone Gone Gone Gone Gone Gone"),
+        (recovery, "graph", "MovedOn MovedOn MovedOn MovedOn MovedOn MovedOn"),
         (Cause::Sync, "graph", "octavia octavia octavia octavia octavia Newer"),
         (Cause::Sync, "pending", "Pending Pending Pending Pending Pending Pending"),
         (Cause::SyncAndPrune, "graph", "octavia octavia octavia octavia octavia Newer"),
         (Cause::SyncAndPrune, "gone", "Gone Gone Gone Gone Gone Gone"),
-        (Cause::Removal, "unread", "RestApi RestApi RestApi RestApi RestApi RestApi"),
+        (Cause::Removal, "unread", "Existence Existence Existence Existence Existence Existence"),
         (Cause::Removal, "graph", "Exists Exists Exists Exists Exists Exists"),
         (Cause::Removal, "gone", "remove remove remove remove remove remove"),
     ];
@@ -97,7 +97,7 @@ fn each_cause_meets_each_state_of_the_rows() {
 #[test]
 fn no_event_removes_the_acls_of_rows_without_a_marker() {
     let mut world =
-        World::with(&edited(web(), |spec| listener(spec).allowed_cidrs.extend("10.0.0.0/8".parse::<IpNet>())));
+        Stage::with(&edited(web(), |spec| listener(spec).allowed_cidrs.extend("10.0.0.0/8".parse::<IpNet>())));
     world.set_key("external_ids", MARKER, None);
     world.carry_out(Cause::Event, None).unwrap();
     assert!(world.nb.has_acls(LB));
@@ -108,9 +108,9 @@ fn rows_that_octavia_does_not_know_go_only_if_the_vip_port_is_gone_too() {
     let [_, marked, _, edited, damaged, _] = worlds();
     for mut world in [marked, edited, damaged] {
         let (gone, port) = (Reading::new(world.nb.fingerprint(LB), Answer::Gone), PortId(id(1010)));
-        world.ports.insert(port, true);
+        world.answers.exists.insert(port, true);
         assert_eq!(world.carry_out(Cause::Repair, Some(&gone)).unwrap_err(), Obstacle::VipPortRemains);
-        world.ports.insert(port, false);
+        world.answers.exists.insert(port, false);
         world.carry_out(Cause::Repair, Some(&gone)).unwrap();
         assert_eq!(world.decode(), Stored::Absent);
     }
@@ -118,11 +118,11 @@ fn rows_that_octavia_does_not_know_go_only_if_the_vip_port_is_gone_too() {
 
 #[test]
 fn a_vip_whose_address_is_another_ports_gets_no_rows() {
-    let (mut world, rival) = (World::with(&web()), Port { id: id(77), ..port(FRONT, 10) });
+    let (mut world, rival) = (Stage::with(&web()), Port { id: id(77), ..port(FRONT, 10) });
     world.cloud.remove_port(id(1010));
     world.cloud.put_port(&rival);
-    assert!(matches!(world.sync_with(&web()), Err(Obstacle::NeedsNeutron(_))));
-    world.ports.insert(PortId(id(1010)), false);
+    assert!(matches!(world.sync_with(&web()), Err(Obstacle::Ask(_))));
+    world.answers.exists.insert(PortId(id(1010)), false);
     let planned = world.sync_with(&web()).unwrap();
     assert_eq!(
         (world.decode(), planned.statuses()[&Object::LoadBalancer(LB)]),
@@ -133,7 +133,7 @@ fn a_vip_whose_address_is_another_ports_gets_no_rows() {
 #[test]
 fn an_additional_vip_keeps_its_port_where_octavia_leaves_it_out() {
     let spec = |vip| edited(web(), |spec| spec.additional_vips.extend([vip]));
-    for mut world in [World::new(), World::with(&spec(vip6(10)))] {
+    for mut world in [Stage::new(), Stage::with(&spec(vip6(10)))] {
         world.sync_with(&spec(edited(vip6(10), |vip| vip.port = None))).unwrap();
         assert_eq!(world.decode(), Stored::Marked(spec(vip6(10))));
     }
@@ -141,7 +141,7 @@ fn an_additional_vip_keeps_its_port_where_octavia_leaves_it_out() {
 
 #[test]
 fn a_restore_casts_doubt_on_the_load_balancers_that_it_changes() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     let other = edited(web(), |spec| spec.id = LoadBalancerId(id(101)));
     world.cloud.restore(&world.cloud.nb.clone());
     world.converge(&other);
@@ -169,18 +169,19 @@ fn old_release(case: &str) -> (Northbound, LoadBalancer, Box<Intent>) {
 fn an_old_releases_disabled_load_balancer_serves_until_a_sync_that_says_so() {
     let (northbound, spec, event) = old_release("disabled");
     let subnets = spec.members().filter_map(|(_, member)| Some((member.subnet?, None))).collect();
-    let context = edited(Context::new(&northbound), |context| context.subnets = Some(&subnets));
+    let knowledge = Knowledge { subnets, ..Knowledge::default() };
+    let context = Context { knowledge: &knowledge, ..Context::new(&northbound) };
     assert!(plan(&event, &context).unwrap().plan.is_empty());
     let adoption = diff(&northbound, &render(&spec, &context).unwrap());
-    assert_eq!(*adoption.findings()[0].fault(), Fault::ServesWhileDisabled);
+    assert_eq!(adoption.findings()[0], Finding::ServesWhileDisabled);
 }
 
 #[test]
 fn no_event_puts_back_a_member_that_an_old_release_may_have_disabled() {
     for case in ["member_disabled_under_monitor", "monitor_after_disabled_member"] {
-        assert!(old_release(case).2.is_provisional(), "{case}");
+        assert!(old_release(case).2.mandate().is_provisional, "{case}");
     }
     for case in ["enabled_again", "pool_created_disabled", "ipv6_second_listener"] {
-        assert!(!old_release(case).2.is_provisional(), "{case}");
+        assert!(!old_release(case).2.mandate().is_provisional, "{case}");
     }
 }

@@ -1,17 +1,16 @@
 //! The fine print of problems. The lab shows that packets really fail for each.
 
 use ovn_lb_core::diagnosis::{self, Code, Delivery, Filters, Surroundings};
-use ovn_lb_core::*;
 use ovn_lb_testkit::id;
 use ovsdb_proto::Updates;
 use serde_json::{Value, json};
 
-use crate::world::*;
+use crate::stage::*;
 
 const GROUP: &str = "pg_00000000_0000_4000_8000_000000000700";
 
 pub fn codes(
-    world: &mut World,
+    world: &mut Stage,
     spec: &LoadBalancer,
     filters: Option<&Filters>,
     delivery: Option<&Delivery>,
@@ -28,7 +27,7 @@ pub fn codes(
 }
 
 /// Both members are in one security group, which has these ingress rules.
-fn group(world: &World, rules: &[&str]) -> Filters {
+fn group(world: &Stage, rules: &[&str]) -> Filters {
     let row = |host| world.cloud.nb.named("Logical_Switch_Port", &port(BACK, host).id.to_string())[0].0;
     let ports = json!(["set", [["uuid", row(11)], ["uuid", row(12)]]]);
     let acl = |rule| json!({"initial": {"action": "allow-related", "match": format!("outport == @{GROUP} && {rule}")}});
@@ -67,7 +66,7 @@ fn security_groups_raise_an_alarm_only_where_there_is_no_doubt() {
     ] {
         let spec =
             edited(web(), |spec| listener(spec).allowed_cidrs.extend(allowed.map(|it| it.parse::<IpNet>().unwrap())));
-        let mut world = World::with(&spec);
+        let mut world = Stage::with(&spec);
         let filters = group(&world, rules);
         assert_eq!(codes(&mut world, &spec, Some(&filters), None), Vec::from_iter(inside), "{rules:?}");
         world.cloud.put_floating_ip(&floating(5, FRONT, 10));
@@ -79,7 +78,7 @@ fn security_groups_raise_an_alarm_only_where_there_is_no_doubt() {
 #[test]
 fn a_chain_of_routers_may_lead_to_a_member() {
     let spec = edited(web(), |spec| *server(spec, FIRST) = member(ISLAND, 11));
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     for (network, expected) in [(ISLAND, &[Code::MemberUnrouted][..]), (SIDE, &[])] {
         world.connect(OTHER_ROUTER, network);
         world.converge(&spec);
@@ -90,7 +89,7 @@ fn a_chain_of_routers_may_lead_to_a_member() {
 #[test]
 fn what_is_disabled_has_no_problem() {
     let mut spec = edited(web(), |spec| pool(spec).members.clear());
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.disconnect(ROUTER, FRONT);
     world.converge(&spec);
     assert_eq!(codes(&mut world, &spec, None, None), [Code::NoRouter, Code::NoMember]);
@@ -102,7 +101,7 @@ fn what_is_disabled_has_no_problem() {
 #[test]
 fn southbound_must_follow_both_a_change_and_a_removal() {
     let (mut spec, mut delivery) = (web(), Delivery::default());
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     assert_eq!(codes(&mut world, &spec, None, Some(&delivery)), [Code::NotInSouthbound]);
     let row =
         json!({"name": LB, "protocol": "tcp", "vips": ["map", [["10.0.1.10:80", "10.0.2.11:8080,10.0.2.12:8080"]]]});
@@ -116,19 +115,19 @@ fn southbound_must_follow_both_a_change_and_a_removal() {
 
 #[test]
 fn an_http_monitor_hinders_a_move_only_while_no_prober_runs() {
-    let entry = |fields| serde_json::from_value(fields).unwrap();
-    let mut tree = diagnosis::Tree::new(entry(json!({"id": LB})));
-    tree.healthmonitors.push(entry(json!({"id": MONITOR, "type": "HTTP", "url_path": "/", "delay": 5})));
+    let mut tree = crate::graph::tree([""; 5], "now");
+    let http = crate::calls::with(crate::calls::model("healthmonitor"), "type", json!("HTTP"));
+    tree.healthmonitors = vec![crate::graph::entry(http, json!(MONITOR), "ACTIVE", "now")];
     for (has_prober, expected) in [(false, &["type"][..]), (true, &[])] {
-        let found = api::hindrances(&tree, edited(Settings::default(), |it| it.has_prober = has_prober));
-        assert_eq!(found.iter().map(|it| it.field.as_str()).collect::<Vec<_>>(), expected);
+        let found = hindrances(&tree, Settings::default(), has_prober);
+        assert_eq!(found.iter().map(|it| it.field).collect::<Vec<_>>(), expected);
     }
 }
 
 #[test]
 fn a_port_group_that_southbound_lacks_is_a_problem() {
     let spec = edited(web(), |spec| listener(spec).allowed_cidrs = ["10.0.0.0/8".parse().unwrap()].into());
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     let vips = json!(["map", [["10.0.1.10:80", "10.0.2.11:8080,10.0.2.12:8080"]]]);
     let row = json!({id(720).to_string(): {"initial": {"name": LB.to_string(), "protocol": "tcp", "vips": vips}}});
     let group = |side| json!({"initial": {"name": format!("7_octavia_{}_{side}", LB.0.simple())}});

@@ -3,18 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, id, row};
 use ovsdb_proto::Datum;
 
 use crate::generate::{Dice, check, render_with_ports, steps};
-use crate::world::*;
+use crate::stage::*;
 
 const PROBES: &str = "Service_Monitor";
 
 #[derive(Clone)]
 struct Agent {
-    world: World,
+    world: Stage,
     /// What Octavia has.
     specs: BTreeMap<LoadBalancerId, LoadBalancer>,
     last: BTreeMap<LoadBalancerId, Wanted>,
@@ -33,13 +32,13 @@ impl Agent {
         });
         let (mut second, mut pool) = (LoadBalancer::new(LoadBalancerId(id(101)), vip(20)), Pool::new(Protocol::Tcp));
         pool.members.extend([(MemberId(id(421)), member(BACK, 11)), (MemberId(id(422)), member(ISLAND, 12))]);
-        pool.monitor = Some(HealthMonitor::new(MonitorId(id(510)), Timing::default()));
+        pool.monitor = Some(tcp_monitor(MonitorId(id(510)), Timing::default()));
         second.pools.insert(PoolId(id(310)), pool);
         second.listeners.insert(ListenerId(id(210)), Listener::new(Protocol::Tcp, 90, Some(PoolId(id(310)))));
         let specs = BTreeMap::from([first, second].map(|spec| (spec.id, owned(spec))));
-        let (world, dirty) = (World::new(), specs.keys().copied().collect());
+        let (world, dirty) = (Stage::new(), specs.keys().copied().collect());
         let mut agent = Self { world, dirty, specs, last: BTreeMap::new(), down: BTreeSet::new() };
-        agent.world.watched = true;
+        agent.world.mandate.shown.is_followed = true;
         agent.world.start_prober("east");
         agent.world.link_prober(BACK);
         agent.world.link_prober(FRONT);
@@ -59,7 +58,8 @@ impl Agent {
     }
 
     fn show(&mut self, id: LoadBalancerId) {
-        self.world.shown = self.last.get(&id).map(|wanted| wanted.statuses.clone());
+        self.world.mandate.shown.statuses =
+            self.last.get(&id).map(|wanted| wanted.statuses.clone()).unwrap_or_default();
     }
 
     fn reconcile(&mut self, id: LoadBalancerId) {
@@ -102,10 +102,10 @@ impl Agent {
         for id in self.specs.keys() {
             for (member, order) in Vec::from_iter(self.world.nb.prober_rows().orders(*id)) {
                 let verdict = match order.is_down || self.down.contains(&order.address.to_string()) {
-                    true => prober::Outcome::Failing("503".into()),
-                    false => prober::Outcome::Passing,
+                    true => prober::Verdict::Failing("503".into()),
+                    false => prober::Verdict::Passing,
                 };
-                self.world.write([prober::Outcome::write(*id, [(member, &verdict)])]);
+                self.world.write([prober::Verdict::write(*id, [(member, &verdict)])]);
             }
         }
     }
@@ -123,7 +123,7 @@ impl Agent {
     }
 
     fn forget_probes_of_servers_that_are_down(&mut self) {
-        let World { cloud, chassis, .. } = &mut self.world;
+        let Stage { cloud, knowledge: Knowledge { chassis, .. }, .. } = &mut self.world;
         let is_on_dead_chassis = |port: &ovsdb_proto::Row| chassis.is_dead(port.map("external_ids")["neutron:host_id"]);
         let is_down = |row: &ovsdb_proto::Row| {
             let port = cloud.port(row.text("logical_port").parse().unwrap());
@@ -157,9 +157,11 @@ impl Agent {
         match dice.below(16) {
             0 | 1 => {
                 if let Some(change) = dice.change(&self.specs[&id]) {
-                    let mut spec = apply(id, self.specs.remove(&id), &change).unwrap().spec.unwrap();
-                    if let Change::SetMonitor(pool, _) = change {
-                        spec.pools.get_mut(&pool).unwrap().check = dice.one_in(2).then_some(Check::Ping);
+                    let mut spec = change.apply(id, self.specs.remove(&id)).unwrap().spec.unwrap();
+                    if let Change::SetMonitor(pool, _) = change
+                        && dice.one_in(2)
+                    {
+                        spec.pools.get_mut(&pool).unwrap().monitor.as_mut().unwrap().probe = Probe::Check(Check::Ping);
                     }
                     self.specs.insert(id, spec);
                     self.reconcile(id);
@@ -219,7 +221,7 @@ fn any_order_of_events_ends_as_a_fresh_start_does() {
         assert_eq!(agent.statuses(), fresh.statuses());
 
         // Extra attachments are history that is kept on purpose.
-        agent.world.prune = true;
+        agent.world.mandate.prunes = true;
         agent.dirty.extend(agent.specs.keys());
         agent.drain();
         // So is a failed member that stays in `vips` because OVN has had a probe of it. New probes take that away.
@@ -232,7 +234,7 @@ fn any_order_of_events_ends_as_a_fresh_start_does() {
 
 #[test]
 fn events_elsewhere_wake_nobody() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     let topics = world.render(&monitored()).topics;
     world.changes = Affected::default();
     world.cloud.put_port(&port(BACK, 50));
@@ -246,7 +248,7 @@ fn events_elsewhere_wake_nobody() {
 
 #[test]
 fn only_the_writes_of_others_count_as_edits() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     world.converge(&edited(monitored(), add_dns));
     world.converge(&edited(web(), |spec| server(spec, FIRST).weight = 2));
     assert_eq!((&world.changes.touched, &world.changes.edited), (&[LB].into(), &[].into()));
@@ -257,11 +259,11 @@ fn only_the_writes_of_others_count_as_edits() {
 
 #[test]
 fn a_failed_probe_leads_to_its_load_balancer() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     for (is_up, expected) in [(true, vec![]), (false, vec![LB])] {
         world.probe(&[(11, is_up)]);
         world.reload();
-        let failing = world.nb.load_balancers_with_members_at(&world.sb.failed_addresses());
+        let failing = world.nb.load_balancers_with_members_at(&world.knowledge.southbound.failed_addresses());
         assert_eq!(Vec::from_iter(failing), expected);
     }
 }

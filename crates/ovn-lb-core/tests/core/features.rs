@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ovn_lb_core::Settings;
-use ovn_lb_core::api::{Call, Refusal};
 use ovn_lb_testkit::id;
 use serde_json::{Value, json};
 
-use crate::calls::{model, with};
+use crate::calls::{graph, model, parse, with};
+use crate::stage::*;
 
 /// Every field of Octavia's create and update requests, with a value that differs from the one in `model`.
 fn fields(kind: &str) -> BTreeMap<String, Value> {
@@ -37,7 +36,7 @@ fn fields(kind: &str) -> BTreeMap<String, Value> {
             json!({"address": "10.0.2.77", "protocol_port": 81, "subnet_id": other, "weight": 2, "backup": true,
             "monitor_address": "10.0.2.78", "monitor_port": 82, "request_sriov": "direct"})
         }
-        _ => json!({"pool_id": other, "type": "UDP-CONNECT", "delay": 9, "timeout": 9, "max_retries": 9,
+        _ => json!({"pool_id": other, "type": "PING", "delay": 9, "timeout": 9, "max_retries": 9,
             "max_retries_down": 9, "http_method": "HEAD", "url_path": "/x", "expected_codes": "204", "http_version": 1.1,
             "domain_name": "example.org"}),
     };
@@ -57,13 +56,6 @@ fn documented(heading: &str) -> BTreeMap<String, String> {
         }
     }
     table
-}
-
-/// As in a cloud with a prober.
-fn parse(method: &str, arguments: &Value) -> Result<Call, Refusal> {
-    let mut settings = Settings::default();
-    settings.has_prober = true;
-    Call::parse(method, &arguments.to_string(), settings)
 }
 
 /// The model without the field, and with it. Octavia renames a few on their way to a driver.
@@ -133,4 +125,55 @@ fn an_update_treats_a_field_as_a_create_does() {
             assert_eq!(documented(heading)[field], treatment, "{kind} {field}");
         }
     }
+}
+
+/// What OVN acts on after a load balancer with this model is created. That leaves out the rows' `external_ids`, where a
+/// value could be stored without any effect.
+fn effect(kind: &str, changed: Value) -> String {
+    let model_of = |asked: &str| if asked == kind { changed.clone() } else { model(asked) };
+    let Change::CreateLoadBalancer(mut spec) = parse("loadbalancer_create", &graph(model_of)).unwrap().change else {
+        panic!()
+    };
+    pool(&mut spec).members.insert(SECOND, member(BACK, 12));
+    let mut world = Stage::new();
+    world.start_prober("a");
+    world.link_prober(BACK);
+    world.knowledge.subnets.insert(SubnetId(id(77)), None);
+    world.converge(&spec);
+    let mut lines = Vec::new();
+    for table in [TABLE, CHECKS, "ACL", "Address_Set"] {
+        for (_, row) in world.cloud.nb.rows(table) {
+            let acts = |column: &str| table == "Address_Set" || !["external_ids", "health_check"].contains(&column);
+            lines.push(format!("{:?}", row.iter().filter(|(column, _)| acts(column)).collect::<Vec<_>>()));
+        }
+    }
+    lines.sort();
+    lines.concat()
+}
+
+#[test]
+fn an_honoured_value_changes_what_ovn_does() {
+    let kinds = [
+        ("Load balancer", "loadbalancer"),
+        ("Listener", "listener"),
+        ("Pool", "pool"),
+        ("Member", "member"),
+        ("Health monitor", "healthmonitor"),
+    ];
+    // These name or hold other objects, or must agree with another object's field.
+    let is_structure = |field: &str| {
+        field.ends_with("_id")
+            || ["listeners", "pools", "default_pool", "members", "healthmonitor", "protocol"].contains(&field)
+    };
+    let mut without_effect = Vec::new();
+    for (heading, kind) in kinds {
+        for (field, _) in documented(heading).into_iter().filter(|(field, it)| it == "honoured" && !is_structure(field))
+        {
+            let [plain, changed] = models(kind, &field, fields(kind)[&field].clone()).map(|model| effect(kind, model));
+            if plain == changed {
+                without_effect.push(format!("{kind} {field}"));
+            }
+        }
+    }
+    assert_eq!(without_effect, [""; 0]);
 }

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, FloatingIp, id};
 
-use crate::world::*;
+use crate::stage::*;
 
-fn published() -> World {
-    let mut world = World::new();
+fn published() -> Stage {
+    let mut world = Stage::new();
     world.cloud.put_floating_ip(&floating(1, FRONT, 10));
     world.cloud.put_floating_ip(&floating(11, BACK, 11));
     world.converge(&monitored());
     world
 }
 
-fn is_centralised(world: &World) -> bool {
+fn is_centralised(world: &Stage) -> bool {
     let nat = world.cloud.nat(id(811)).unwrap();
     nat.text("logical_port").is_empty() && nat.text("external_mac").is_empty()
 }
@@ -34,7 +33,7 @@ fn each_floating_ip_gets_an_entry_a_check_and_its_key() {
 
 #[test]
 fn a_floating_ip_of_another_address_of_the_port_is_not_the_vips() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.cloud.put_floating_ip(&FloatingIp { fixed: "10.0.1.99".into(), ..floating(1, FRONT, 10) });
     world.converge(&web());
     assert_eq!(world.key("neutron:vip_fip"), None);
@@ -81,9 +80,14 @@ fn a_floating_ip_is_given_back_when_its_address_leaves_the_last_pool() {
     let other = edited(web(), |spec| (spec.id, spec.vip) = (LoadBalancerId(id(101)), vip(20)));
     world.converge(&other);
     // Of these, one has no floating IP, and one's is still distributed.
-    let former = [11, 12, 13].map(|host| member(BACK, host));
+    let mut former = Leftovers::default();
+    former.add_spec(Some(&edited(web(), |spec| drop(pool(spec).members.insert(THIRD, member(BACK, 13))))));
+    let given_back = |world: &mut Stage| {
+        let of_floating_ip = |chore| if let Chore::GiveBackFloatingIp(id) = chore { Some(id) } else { None };
+        chores(&former, &world.context()).into_iter().filter_map(of_floating_ip).collect::<Vec<_>>()
+    };
     world.converge(&edited(web(), |spec| pool(spec).members.clear()));
-    assert_eq!(floating_ips_to_give_back(&former, &world.context()), [].into());
+    assert_eq!(given_back(&mut world), []);
     world.commit(&diff_deletion(&world.nb, other.id));
-    assert_eq!(floating_ips_to_give_back(&former, &world.context()), [FloatingIpId(id(811))].into());
+    assert_eq!(given_back(&mut world), [FloatingIpId(id(811))]);
 }

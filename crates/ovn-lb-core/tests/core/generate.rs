@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Port, id};
 use ovsdb_proto::Uuid;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 
-use crate::world::*;
+use crate::stage::*;
 
 /// Runs the same cases every time.
 pub fn check<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
@@ -71,9 +70,10 @@ impl Dice {
         (MemberId(id(number)), new)
     }
 
-    fn monitor(&mut self, pool: PoolId) -> HealthMonitor {
+    fn monitor(&mut self, pool: PoolId, protocol: Protocol) -> HealthMonitor {
         let timing = Timing { interval: self.of([5, 9]), ..Timing::default() };
-        let mut monitor = HealthMonitor::new(MonitorId(Uuid::from_u128(pool.0.as_u128() + 0x200)), timing);
+        let mut monitor =
+            HealthMonitor::new(MonitorId(Uuid::from_u128(pool.0.as_u128() + 0x200)), Probe::Connect(protocol), timing);
         monitor.enabled = !self.one_in(5);
         monitor
     }
@@ -88,9 +88,7 @@ impl Dice {
         let existing = self.pick(&spec.pools).map(|(id, pool)| (*id, pool));
         let has_listener = spec.listeners.contains_key(&listener);
         Some(match self.below(16) {
-            0 => Change::UpdateLoadBalancer(edited(LoadBalancerUpdate::default(), |it| {
-                it.enabled = Some(!self.one_in(3))
-            })),
+            0 => Change::UpdateLoadBalancer { enabled: Some(!self.one_in(3)) },
             1..=3 if !has_listener => {
                 let mut new = Listener::new(protocol, 80 + slot as u16, fitting);
                 new.allowed_cidrs = self.cidrs();
@@ -110,11 +108,13 @@ impl Dice {
             }
             4 => Change::DeletePool(new_pool, BTreeSet::new()),
             5 | 6 => {
-                let mut update = PoolUpdate::default();
-                update.enabled = Some(!self.one_in(4));
-                update.algorithm = Some(self.of([Algorithm::SourceIp, Algorithm::SourceIpPort]));
-                update.persistence =
-                    Some(self.of([None, Some(None), Some(Some(30))]).map(|timeout| Persistence { timeout }));
+                let update = PoolUpdate {
+                    enabled: Some(!self.one_in(4)),
+                    algorithm: Some(self.of([Algorithm::SourceIp, Algorithm::SourceIpPort])),
+                    persistence: Some(
+                        self.of([None, Some(None), Some(Some(30))]).map(|timeout| Persistence { timeout }),
+                    ),
+                };
                 Change::UpdatePool(new_pool, update)
             }
             7..=9 => {
@@ -133,8 +133,8 @@ impl Dice {
                 let pool = existing?.0;
                 replace_members(pool, (0..self.below(4)).map(|_| self.member(pool)).collect())
             }
-            13 | 14 => Change::SetMonitor(existing?.0, self.monitor(existing?.0)),
-            _ => Change::DeleteMonitor(existing?.0, existing?.1.monitor?.id),
+            13 | 14 => Change::SetMonitor(existing?.0, self.monitor(existing?.0, existing?.1.protocol)),
+            _ => Change::DeleteMonitor(existing?.0, existing?.1.monitor.as_ref()?.id),
         })
     }
 
@@ -152,7 +152,7 @@ impl Dice {
     }
 
     /// Something that happens in Neutron.
-    pub fn disturb(&mut self, world: &mut World) {
+    pub fn disturb(&mut self, world: &mut Stage) {
         let (router, network) = (self.of([ROUTER, OTHER_ROUTER]), self.of([FRONT, BACK, SIDE, ISLAND]));
         let ((home, host), number) = (self.place(), 1 + self.below(2));
         let cloud = &mut world.cloud;
@@ -193,15 +193,15 @@ impl Dice {
 }
 
 /// Renders, making the probe ports that are asked for.
-pub fn render_with_ports(world: &mut World, spec: &LoadBalancer) -> Wanted {
-    for need in render(spec, &world.context()).err().unwrap_or_default() {
-        let Need::ProbePort { subnet: asked, network, .. } = need else { panic!("Northbound shows {need:?}") };
+pub fn render_with_ports(world: &mut Stage, spec: &LoadBalancer) -> Wanted {
+    for need in world.try_render(spec).err().unwrap_or_default() {
+        let Question::ProbePort { subnet: asked, network, .. } = need else { panic!("Northbound shows {need:?}") };
         let network = network.0.as_u128() as u64 & 0xf;
         let port = probe_port(network, asked == subnet6(network));
         world.cloud.put_port(&port);
-        world.sources.insert(asked, port.cidrs.split('/').next().unwrap().parse().ok());
+        world.answers.probe_sources.insert(asked, port.cidrs.split('/').next().unwrap().parse().ok());
     }
     let wanted = world.render(spec);
-    world.sources.clear();
+    world.answers.probe_sources.clear();
     wanted
 }

@@ -1,35 +1,44 @@
 //! Load balancers as Octavia's REST API lists them.
 
-use ovn_lb_core::api::Graph;
-use ovn_lb_core::*;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::calls::{model, with};
 use crate::requests::summary;
-use crate::world::*;
+use crate::stage::*;
 
 const UPDATE: &str = "PENDING_UPDATE";
 const DELETE: &str = "PENDING_DELETE";
 
-fn entry<T: DeserializeOwned>(mut entry: Value, id: Value, status: &str, updated_at: &str) -> T {
+pub fn entry<T: DeserializeOwned>(mut entry: Value, id: Value, status: &str, updated_at: &str) -> T {
     let extra = json!({"id": id, "provisioning_status": status, "operating_status": "ONLINE", "updated_at": updated_at,
-        "loadbalancers": [{"id": LB}], "pools": [{"id": POOL}], "members": [{"id": FIRST}]});
+        "loadbalancers": [{"id": LB}], "listeners": [{"id": LISTENER}], "pools": [{"id": POOL}], "members": [{"id": FIRST}]});
     entry.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
     serde_json::from_value(entry).unwrap()
 }
 
 /// `monitored()`, with these statuses for the load balancer, listener, pool, monitor and first member.
-pub fn graph(statuses: [&str; 5], time: &str) -> Graph {
+pub fn tree(statuses: [&str; 5], time: &str) -> Tree {
     let [balancer, listener, pool, monitor, first] = statuses.map(|it| if it.is_empty() { "ACTIVE" } else { it });
     let second = with(model("member"), "address", json!("10.0.2.12"));
     let members = vec![entry(model("member"), json!(FIRST), first, time), entry(second, json!(SECOND), "ACTIVE", time)];
     let monitor = entry(model("healthmonitor"), json!(MONITOR), monitor, time);
-    Graph::new(
-        &entry(model("loadbalancer"), json!(LB), balancer, time),
-        &[entry(with(model("listener"), "default_pool_id", json!(POOL)), json!(LISTENER), listener, time)],
-        &[(entry(model("pool"), json!(POOL), pool, time), Some(monitor), members)],
-    )
+    Tree {
+        loadbalancer: entry(model("loadbalancer"), json!(LB), balancer, time),
+        listeners: vec![entry(
+            with(model("listener"), "default_pool_id", json!(POOL)),
+            json!(LISTENER),
+            listener,
+            time,
+        )],
+        pools: vec![entry(with(model("pool"), "healthmonitor_id", json!(MONITOR)), json!(POOL), pool, time)],
+        healthmonitors: vec![monitor],
+        members: [(POOL, members)].into(),
+    }
+}
+
+pub fn graph(statuses: [&str; 5], time: &str) -> Graph {
+    Graph::new(&tree(statuses, time)).unwrap()
 }
 
 fn released(locks: &Locks) -> String {
@@ -62,17 +71,15 @@ fn what_is_being_deleted_is_left_out_and_reported() {
         let graph = graph(*statuses, "now");
         assert_eq!(graph.spec, Ok(edit.map(|edit| edited(monitored(), edit))), "{statuses:?}");
         assert_eq!((graph.leaving.len(), &*released(&graph.locks())), (*leaving, *report), "{statuses:?}");
-        assert_eq!((graph.is_pending(), graph.shown.len()), (!report.is_empty(), 6));
+        assert_eq!((graph.is_pending(), graph.operating.len()), (!report.is_empty(), 6));
     }
 }
 
 /// One listener and one pool, with the given pool and its only member.
 fn small(pool: Value, member: Value, status: &str) -> Graph {
-    Graph::new(
-        &entry(model("loadbalancer"), json!(LB), "ACTIVE", "now"),
-        &[entry(with(model("listener"), "default_pool_id", json!(POOL)), json!(LISTENER), "ACTIVE", "now")],
-        &[(entry(pool, json!(POOL), "ACTIVE", "now"), None, vec![entry(member, json!(FIRST), status, "now")])],
-    )
+    let pools = vec![entry(pool, json!(POOL), "ACTIVE", "now")];
+    let members = [(POOL, vec![entry(member, json!(FIRST), status, "now")])].into();
+    Graph::new(&Tree { pools, members, healthmonitors: Vec::new(), ..tree([""; 5], "now") }).unwrap()
 }
 
 #[test]
@@ -85,7 +92,7 @@ fn a_leaving_member_without_a_subnet_was_on_the_vips() {
 fn a_pool_of_another_protocol_is_not_its_listeners() {
     let graph = small(with(model("pool"), "protocol", json!("UDP")), model("member"), "ACTIVE");
     let spec = graph.spec.unwrap().unwrap();
-    assert_eq!(World::with(&spec).decode(), Stored::Marked(spec));
+    assert_eq!(Stage::with(&spec).decode(), Stored::Marked(spec));
 }
 
 #[test]

@@ -1,17 +1,16 @@
 //! Members that probes alone would misjudge.
 
 use ovn_lb_core::OperatingStatus::{Error, NoMonitor, Online};
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, Port, id};
 
-use crate::world::*;
+use crate::stage::*;
 
-fn put(world: &mut World, host: u64, edit: fn(&mut Port)) {
+fn put(world: &mut Stage, host: u64, edit: fn(&mut Port)) {
     world.cloud.put_port(&edited(Port { up: Some(true), host: format!("node{host}"), ..port(BACK, host) }, edit));
 }
 
-fn healthy(spec: &LoadBalancer) -> World {
-    let mut world = World::new();
+fn healthy(spec: &LoadBalancer) -> Stage {
+    let mut world = Stage::new();
     [11, 12, 13].into_iter().for_each(|host| put(&mut world, host, |_| {}));
     world.converge(spec);
     world.probe(&[(11, true), (12, true)]);
@@ -20,7 +19,7 @@ fn healthy(spec: &LoadBalancer) -> World {
 }
 
 /// As OVN decides it under a check: listed, mapped to an enabled port, and not known to be down.
-fn gets_traffic(world: &mut World, address: &str) -> bool {
+fn gets_traffic(world: &mut Stage, address: &str) -> bool {
     world.cloud.run_northd();
     let monitors: Vec<_> = world.cloud.sb.rows("Service_Monitor").filter(|it| it.1.text("ip") == address).collect();
     monitors.iter().any(|(_, row)| ["", "online"].contains(&row.text("status")))
@@ -28,7 +27,7 @@ fn gets_traffic(world: &mut World, address: &str) -> bool {
 
 #[test]
 fn a_status_is_true_and_what_can_work_keeps_its_traffic() {
-    type Case = (&'static str, fn(&mut World), Duty, OperatingStatus, bool);
+    type Case = (&'static str, fn(&mut Stage), Duty, OperatingStatus, bool);
     let cases: &[Case] = &[
         ("healthy", |_| {}, Duty::Serving, Online, true),
         ("a deleted chassis", |world| put(world, 11, |it| it.up = Some(false)), Duty::ChassisDead, Error, false),
@@ -93,7 +92,7 @@ fn a_status_is_true_and_what_can_work_keeps_its_traffic() {
         let wanted = world.converge(&monitored());
         assert_eq!((wanted.duties[&FIRST], wanted.statuses[&Object::Member(FIRST)]), (*duty, *status), "{name}");
         assert_eq!((duty.serves(), gets_traffic(&mut world, "10.0.2.11")), (*has_traffic, *has_traffic), "{name}");
-        let touched = &world.changes.topics | &world.chassis.changes_since(&start.chassis).topics;
+        let touched = &world.changes.topics | &world.knowledge.chassis.changes_since(&start.knowledge.chassis).topics;
         assert_eq!(touched.is_disjoint(&watched), *name == "healthy", "{name}");
     }
 }
@@ -104,7 +103,7 @@ fn a_server_that_was_never_up_fails_and_its_backup_steps_in_whatever_the_protoco
         let spec = edited(monitored(), |spec| {
             (pool(spec).protocol, listener(spec).protocol, server(spec, SECOND).backup) = (protocol, protocol, true);
         });
-        let mut world = World::new();
+        let mut world = Stage::new();
         put(&mut world, 11, |it| it.up = Some(false));
         assert_eq!(world.converge(&spec).statuses[&Object::Member(FIRST)], Error);
         assert_eq!(world.row_of(&protocol.to_string()).1.map("vips")["10.0.1.10:80"], "10.0.2.12:8080");
@@ -113,7 +112,7 @@ fn a_server_that_was_never_up_fails_and_its_backup_steps_in_whatever_the_protoco
 
 #[test]
 fn a_port_that_only_reserves_an_address_is_not_a_server_that_is_off() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     put(&mut world, 11, |it| (it.device_owner, it.up) = (String::new(), Some(false)));
     assert_eq!(world.converge(&monitored()).duties[&FIRST], Duty::Unprobed);
     assert!(gets_traffic(&mut world, "10.0.2.11"));
@@ -154,7 +153,7 @@ fn a_new_member_waits_for_its_first_probe_only_if_another_serves() {
 fn probes_stop_using_an_address_that_another_port_takes() {
     let mut world = healthy(&monitored());
     world.cloud.remove_port(probe_port(BACK, false).id);
-    world.sources.insert(subnet(BACK), None);
+    world.answers.probe_sources.insert(subnet(BACK), None);
     assert_eq!(world.converge(&monitored()).duties[&FIRST], Duty::Serving);
     world.cloud.put_port(&port(BACK, 4));
     assert!(world.converge(&monitored()).duties[&FIRST].serves());
@@ -164,7 +163,7 @@ fn probes_stop_using_an_address_that_another_port_takes() {
 #[test]
 fn a_backup_serves_on_until_a_new_member_has_passed_a_probe() {
     let mut spec = edited(monitored(), |spec| server(spec, SECOND).backup = true);
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     world.probe(&[(11, false)]);
     world.converge(&spec);
     pool(&mut spec).members.insert(THIRD, member(BACK, 13));
@@ -181,16 +180,16 @@ fn until_neutron_has_answered_the_members_of_a_dead_node_stay_as_they_are() {
         world.probe(&[(12, !is_last)]);
         let before = world.converge(&monitored());
         world.probe(&[]);
-        world.chassis = Liveness::unknown();
+        world.knowledge.chassis = Liveness::default();
         let now = world.render(&monitored());
         assert_eq!((&now.duties, diff(&world.nb, &now).is_empty()), (&before.duties, true));
-        assert!(!Liveness::default().changes_since(&world.chassis).topics.is_disjoint(&now.topics));
+        assert!(!Liveness::new([], &world.nb).changes_since(&world.knowledge.chassis).topics.is_disjoint(&now.topics));
     }
 }
 
 #[test]
 fn where_probes_start_offline_a_member_that_is_never_probed_is_let_through() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.cloud.monitors_start_offline = true;
     put(&mut world, 11, |it| it.kind = "virtual".into());
     world.converge(&monitored());

@@ -5,11 +5,10 @@
 use std::time::Duration;
 
 use ovn_lb_core::diagnosis::Code;
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, FloatingIp, Port, id};
 
 use crate::diagnosis::codes;
-use crate::world::*;
+use crate::stage::*;
 
 pub const TENANT: &str = "tenant";
 
@@ -17,14 +16,14 @@ fn network(number: u64) -> NetworkId {
     NetworkId(id(number))
 }
 
-fn give_to_tenant(world: &mut World, number: u64) {
+fn give_to_tenant(world: &mut Stage, number: u64) {
     let facts = NetworkFacts { project: TENANT.into(), has_port_security: true };
     world.learn(Query::Network(network(number)), Fact::Network(facts));
 }
 
 /// Neutron has answered every question.
-pub fn shared_cloud() -> World {
-    let mut world = World::new();
+pub fn shared_cloud() -> Stage {
+    let mut world = Stage::new();
     give_to_tenant(&mut world, ISLAND);
     world.learn(Query::Router(RouterId(id(OTHER_ROUTER))), Fact::Router(TENANT.into()));
     for number in [FRONT, BACK, SIDE, ISLAND, EXTERNAL] {
@@ -42,7 +41,7 @@ pub fn shared_cloud() -> World {
 }
 
 /// The tenant's load balancer, with its VIP at `address` on this network and its members on `BACK`.
-pub fn tenants(world: &mut World, number: u64, address: &str) -> LoadBalancer {
+pub fn tenants(world: &mut Stage, number: u64, address: &str) -> LoadBalancer {
     let port =
         Port { project: TENANT.into(), ..Port::new(id(7000), id(number), &format!("{address}/24")).vip_of(LB.0) };
     world.cloud.put_port(&port);
@@ -53,7 +52,7 @@ pub fn tenants(world: &mut World, number: u64, address: &str) -> LoadBalancer {
 }
 
 /// The carriers at which this address leads to the members.
-fn carriers_of(world: &World, address: &str) -> Vec<Uuid> {
+fn carriers_of(world: &Stage, address: &str) -> Vec<Uuid> {
     let rows = world.cloud.nb.rows(TABLE).filter(|(_, row)| row.map("vips").contains_key(&*format!("{address}:80")));
     let mut carriers: Vec<_> = rows.flat_map(|(uuid, _)| world.cloud.carriers(uuid)).collect();
     carriers.sort_unstable();
@@ -85,7 +84,7 @@ fn a_private_vip_beside_a_shared_network_is_kept_off_it_and_has_no_problem() {
 #[test]
 fn a_vip_on_a_shared_network_serves_all_who_route_to_it_without_a_word_from_neutron() {
     let mut world = shared_cloud();
-    world.tenancy = Tenancy::default();
+    world.knowledge.tenancy = Tenancy::default();
     let spec = tenants(&mut world, BACK, "10.0.2.50");
     assert_eq!(world.converge(&spec).doubts, Doubts::default());
     assert_eq!(carriers_of(&world, "10.0.2.50"), [FRONT, BACK, SIDE, ROUTER].map(id));
@@ -110,10 +109,10 @@ fn a_network_relies_on_its_owners_router_and_on_its_gateway_and_on_no_other() {
 }
 
 /// The VIP is on the shared network. Its floating IP, from `ISLAND`, is an address that `SIDE` has too.
-fn with_a_floating_ip_of_its_own_making() -> (World, LoadBalancer) {
+fn with_a_floating_ip_of_its_own_making() -> (Stage, LoadBalancer) {
     let mut world = shared_cloud();
     let mut spec = tenants(&mut world, BACK, "10.0.2.50");
-    pool(&mut spec).monitor = Some(HealthMonitor::new(MONITOR, Timing::default()));
+    pool(&mut spec).monitor = Some(tcp_monitor(MONITOR, Timing::default()));
     listener(&mut spec).allowed_cidrs.insert("192.0.2.0/24".parse().unwrap());
     for host in [11, 12] {
         world.cloud.put_port(&Port { project: TENANT.into(), ..port(BACK, host) });
@@ -161,7 +160,7 @@ fn each_address_is_judged_alone_and_so_are_its_checks_acls_and_policies() {
 #[test]
 fn an_excerpt_follows_its_row_and_goes_when_it_is_not_needed() {
     let (start, spec) = with_a_floating_ip_of_its_own_making();
-    let excerpt = |world: &World| {
+    let excerpt = |world: &Stage| {
         let rows = world.cloud.nb.named(TABLE, &format!("{LB}-excerpt"));
         rows.first().map(|(uuid, row)| (*uuid, row.map("vips").values().copied().collect::<String>()))
     };
@@ -174,10 +173,10 @@ fn an_excerpt_follows_its_row_and_goes_when_it_is_not_needed() {
     world.sync();
     assert_eq!((&world.changes.touched, &world.changes.edited), (&[LB].into(), &[].into()));
 
-    let endings: [&dyn Fn(&mut World); 3] = [
+    let endings: [&dyn Fn(&mut Stage); 3] = [
         &|world| world.commit(&diff_deletion(&world.nb, LB)),
         &|world| {
-            world.settings.plain_form = true;
+            world.settings.form = Form::Plain;
             world.converge(&spec);
         },
         &|world| {
@@ -195,7 +194,7 @@ fn an_excerpt_follows_its_row_and_goes_when_it_is_not_needed() {
 #[test]
 fn while_an_owner_is_unknown_nothing_is_attached_and_nothing_detached() {
     let mut world = shared_cloud();
-    let (known, spec) = (std::mem::take(&mut world.tenancy), tenants(&mut world, ISLAND, "10.0.4.50"));
+    let (known, spec) = (std::mem::take(&mut world.knowledge.tenancy), tenants(&mut world, ISLAND, "10.0.4.50"));
     let wanted = world.converge(&spec);
     assert_eq!(carriers_of(&world, "10.0.4.50"), [id(ISLAND)]);
     assert!(wanted.doubts.withholds && wanted.doubts.queries.contains(&Query::Network(network(BACK))));
@@ -208,12 +207,9 @@ fn while_an_owner_is_unknown_nothing_is_attached_and_nothing_detached() {
     give_to_tenant(&mut world, BACK);
     assert!(!world.changes.topics.is_disjoint(&wanted.topics));
 
-    world.tenancy = known;
+    world.knowledge.tenancy = known;
     let findings = world.plan(&spec).findings().to_vec();
-    assert!(
-        matches!(findings.iter().map(Finding::fault).collect::<Vec<_>>()[..], [Fault::Intrudes { .. }]),
-        "{findings:?}"
-    );
+    assert!(matches!(findings.iter().collect::<Vec<_>>()[..], [Finding::Intrudes { .. }]), "{findings:?}");
     assert!(codes(&mut world, &spec, None, None).contains(&Code::KeptApart));
 }
 
@@ -236,7 +232,7 @@ fn the_python_providers_rows_lose_what_intrudes_and_stay_its_own() {
 
 #[test]
 fn rows_get_their_project_with_the_next_write_and_a_wrong_one_is_put_right() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     assert!(world.plan(&owned(web())).is_empty());
     let spec = edited(owned(web()), |spec| server(spec, FIRST).weight = 2);
     world.converge(&spec);
@@ -249,7 +245,7 @@ fn rows_get_their_project_with_the_next_write_and_a_wrong_one_is_put_right() {
 
 #[test]
 fn a_vip_whose_port_was_moved_loses_its_rows_to_whoever_gets_the_address() {
-    let takers: [fn(&mut World); 2] = [
+    let takers: [fn(&mut Stage); 2] = [
         |world| world.cloud.put_port(&port(BACK, 50)),
         |world| {
             let taken = FloatingIp { network: id(BACK), address: "10.0.2.50".into(), ..floating(1, FRONT, 10) };
@@ -281,7 +277,7 @@ fn a_guests_vip_must_lie_in_an_allocation_pool() {
         (TENANT, "10.0.2.19", false),
         (PROJECT, "10.0.2.2", true),
     ] {
-        assert_eq!(api::admit_vip_address(&project.into(), address.parse().unwrap(), &facts).is_ok(), is_admitted);
+        assert_eq!(admit_vip_address(&project.into(), address.parse().unwrap(), &facts).is_ok(), is_admitted);
     }
     for (address, expected) in [("10.0.2.50", vec![]), ("10.0.2.2", vec![Code::VipOutsidePool])] {
         let mut world = shared_cloud();

@@ -1,13 +1,12 @@
 //! Rows that the Python provider wrote.
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, LegacyBalancer, LegacyListener, LegacyMember, LegacyPool, id, row};
 use ovsdb_proto::Datum;
 
-use crate::world::*;
+use crate::stage::*;
 
 /// The Python provider's row for `monitored()`.
-fn legacy(edit: impl FnOnce(&mut LegacyBalancer)) -> World {
+fn legacy(edit: impl FnOnce(&mut LegacyBalancer)) -> Stage {
     let member = |host: u64| LegacyMember {
         id: id(400 + host),
         address: format!("10.0.2.{host}:8080").parse().unwrap(),
@@ -28,13 +27,13 @@ fn legacy(edit: impl FnOnce(&mut LegacyBalancer)) -> World {
         routers: vec![id(ROUTER)],
     };
     edit(&mut balancer);
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.cloud.add_legacy_balancer(&balancer);
     world
 }
 
-fn unmarked(world: &mut World) -> LoadBalancer {
-    world.authority = Authority::DerivedOnly;
+fn unmarked(world: &mut Stage) -> LoadBalancer {
+    world.mandate.authority = Authority::DerivedOnly;
     let Stored::Unmarked(spec) = world.decode() else { panic!("{:?}", world.decode()) };
     spec
 }
@@ -76,7 +75,7 @@ fn following_an_event_keeps_hashing_and_persistence_and_adds_no_marker() {
     assert_eq!(unmarked(&mut world), spec);
 }
 
-fn set_listener(world: &mut World, value: &str) {
+fn set_listener(world: &mut Stage, value: &str) {
     world.set_key("external_ids", &format!("listener_{LISTENER}"), Some(value));
 }
 
@@ -146,7 +145,7 @@ fn a_repair_marks_only_what_it_must_write_anyway_or_what_needs_the_marker() {
     ];
     for (name, edit, is_marked) in cases {
         let (mut world, spec) = (legacy(|_| {}), edited(monitored(), edit));
-        world.authority = Authority::Repair;
+        world.mandate.authority = Authority::Repair;
         assert_eq!(!world.plan(&spec).is_empty(), *is_marked, "{name}");
         world.converge(&spec);
         assert_eq!(world.decode() == Stored::Marked(spec), *is_marked, "{name}");

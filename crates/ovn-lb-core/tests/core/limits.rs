@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ovn_lb_core::api::{Admission, Base, Call, admit};
 use ovn_lb_core::diagnosis::Code;
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, Port, id};
 
 use crate::diagnosis::codes;
-use crate::world::*;
+use crate::stage::*;
 
 const UNUSABLE: [&str; 12] = [
     "0.0.0.0",
@@ -34,7 +32,7 @@ fn dual() -> LoadBalancer {
     edited(monitored(), |spec| spec.additional_vips = [vip6(10)].into())
 }
 
-fn refusal(world: &mut World, base: &LoadBalancer, change: &Change) -> Option<String> {
+fn refusal(world: &mut Stage, base: &LoadBalancer, change: &Change) -> Option<String> {
     match admit(change, Base::Rows(Some(base)), &world.context()) {
         Admission::Accepted(_) => None,
         Admission::Refused(refusal) => Some(refusal.to_string()),
@@ -42,13 +40,13 @@ fn refusal(world: &mut World, base: &LoadBalancer, change: &Change) -> Option<St
     }
 }
 
-fn lists(world: &World) -> Vec<String> {
+fn lists(world: &Stage) -> Vec<String> {
     world.cloud.nb.rows(TABLE).flat_map(|(_, row)| row.map("vips").into_values().map(String::from)).collect()
 }
 
 #[test]
 fn an_address_that_is_no_unicast_address_is_refused() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     for address in UNUSABLE {
         let with_vip = edited(web(), |spec| spec.vip.address = address.parse().unwrap());
         let changes = [
@@ -76,7 +74,7 @@ fn such_a_member_that_exists_reaches_no_list_and_shows_error() {
     ];
     for (address, edit) in UNUSABLE.into_iter().flat_map(|address| variants.map(|edit| (address, edit))) {
         let spec = edited(edited(dual(), |spec| drop(pool(spec).members.insert(THIRD, at(address)))), edit);
-        let mut world = World::new();
+        let mut world = Stage::new();
         assert_eq!(world.converge(&spec).statuses[&Object::Member(THIRD)], OperatingStatus::Error);
         let expected = ["10.0.2.11:8080", "10.0.2.12:8080", ""];
         assert!(lists(&world).iter().flat_map(|list| list.split(',')).all(|it| expected.contains(&it)), "{address}");
@@ -86,14 +84,14 @@ fn such_a_member_that_exists_reaches_no_list_and_shows_error() {
 
 #[test]
 fn it_leaves_the_python_providers_rows_at_the_first_event() {
-    let mut world = World::with(&edited(monitored(), |spec| drop(pool(spec).members.insert(THIRD, at("0.0.0.0")))));
+    let mut world = Stage::with(&edited(monitored(), |spec| drop(pool(spec).members.insert(THIRD, at("0.0.0.0")))));
     world.set_key("external_ids", MARKER, None);
     world.set_key("vips", "10.0.1.10:80", Some("10.0.2.11:8080,10.0.2.12:8080,0.0.0.0:8080"));
     let planned = world.carry_out(Cause::Event, None).unwrap();
     assert_eq!(lists(&world), ["10.0.2.11:8080,10.0.2.12:8080"]);
     assert_eq!(planned.statuses()[&Object::Member(THIRD)], OperatingStatus::Error);
     assert!(
-        matches!(decide(LB, Cause::Event, Evidence::new(&world.nb, None)), Decision::Proceed(it) if !it.is_provisional())
+        matches!(decide(LB, Cause::Event, Evidence::new(&world.nb, None)), Decision::Proceed(it) if !it.mandate().is_provisional)
     );
 }
 
@@ -106,7 +104,7 @@ fn many(count: u64, weight: impl Fn(u64) -> u16) -> BTreeMap<MemberId, Member> {
 
 #[test]
 fn a_pool_cannot_grow_past_the_limit_and_one_that_is_past_it_keeps_serving() {
-    let (mut world, sized) = (World::new(), |count| edited(web(), |spec| pool(spec).members = many(count, |_| 1)));
+    let (mut world, sized) = (Stage::new(), |count| edited(web(), |spec| pool(spec).members = many(count, |_| 1)));
     for (before, after, is_admitted) in
         [(0, 640, true), (0, 641, false), (900, 900, true), (900, 899, true), (900, 901, false)]
     {
@@ -127,7 +125,7 @@ fn a_pool_cannot_grow_past_the_limit_and_one_that_is_past_it_keeps_serving() {
 fn neither_weights_nor_draining_members_make_a_list_too_long() {
     let weights: [fn(u64) -> u16; 2] = [|number| if number < 2 { 256 } else { 1 }, |number| u16::from(number < 500)];
     for (count, weight) in [500, 2000].into_iter().zip(weights) {
-        let world = World::with(&edited(web(), |spec| pool(spec).members = many(count, weight)));
+        let world = Stage::with(&edited(web(), |spec| pool(spec).members = many(count, weight)));
         let lists = lists(&world);
         assert!(lists.iter().all(|list| list.split(',').count() <= 640));
         let listed: std::collections::BTreeSet<_> = lists.iter().flat_map(|list| list.split(',')).collect();
@@ -147,7 +145,7 @@ fn the_flows_of_a_list_are_counted_over_its_switches() {
         )
     };
     let limited = edited(web(), |spec| listener(spec).allowed_cidrs = scattered(200));
-    let mut world = World::new();
+    let mut world = Stage::new();
     assert_eq!(refusal(&mut world, &web(), &allow(200)), None);
     world.converge(&limited);
 
@@ -166,9 +164,12 @@ fn the_flows_of_a_list_are_counted_over_its_switches() {
     assert_eq!([199, 201].map(|count| refusal(&mut world, &limited, &allow(count)).is_some()), [false, true]);
 
     // Only Neutron can tell whether the new switches will carry it.
-    let mut unsure = World { tenancy: Tenancy::default(), ..world };
+    let mut unsure = edited(world, |it| it.knowledge.tenancy = Tenancy::default());
     unsure.commit(&diff_deletion(&unsure.nb, LB));
-    assert!(matches!(admit(&allow(100), Base::Rows(Some(&web())), &unsure.context()), Admission::NeedsFacts(_)));
+    assert!(matches!(
+        admit(&allow(100), Base::Rows(Some(&web())), &unsure.context()),
+        Admission::Ask(Question::Owners(_))
+    ));
 }
 
 #[test]
@@ -186,7 +187,7 @@ fn no_monitor_makes_a_chassis_probe_without_a_pause() {
         }
     }
     let timing = Timing { interval: 0, timeout: u32::MAX, ..Timing::default() };
-    let world = World::with(&edited(web(), |spec| pool(spec).monitor = Some(HealthMonitor::new(MONITOR, timing))));
+    let world = Stage::with(&edited(web(), |spec| pool(spec).monitor = Some(tcp_monitor(MONITOR, timing))));
     let options = world.cloud.nb.rows(CHECKS).next().unwrap().1.map("options");
     assert_eq!([options["interval"], options["timeout"]], ["1", "2000000"]);
 }

@@ -1,10 +1,9 @@
 //! How far rows are trusted, and the stored format.
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{id, row};
 use ovsdb_proto::{Datum, Updates};
 
-use crate::world::*;
+use crate::stage::*;
 
 /// Uses every field of the marker.
 fn everything() -> LoadBalancer {
@@ -16,7 +15,9 @@ fn everything() -> LoadBalancer {
         (server(spec, FIRST).weight, server(spec, SECOND).backup) = (3, true);
         let dns = spec.pools.get_mut(&PoolId(id(301))).unwrap();
         dns.members.get_mut(&THIRD).unwrap().enabled = false;
-        dns.monitor.insert(HealthMonitor::new(MonitorId(id(501)), Timing::default())).enabled = false;
+        dns.monitor
+            .insert(HealthMonitor::new(MonitorId(id(501)), Probe::Connect(Protocol::Udp), Timing::default()))
+            .enabled = false;
     })
 }
 
@@ -25,9 +26,10 @@ fn everything() -> LoadBalancer {
 fn rows_of_marker_version_1_stay_readable_and_lack_only_the_refusal_and_the_new_acls() {
     let northbound = Northbound::load(Updates::from_json(include_str!("marker_v1.json"))).unwrap();
     assert_eq!(decode(&northbound, LB), Stored::Marked(everything()));
-    let wanted = render(&everything(), &Context::new(&northbound)).unwrap();
-    let plan = diff(&northbound, &wanted);
-    assert_eq!(plan.findings().iter().map(Finding::fault).collect::<Vec<_>>(), [&Fault::Access]);
+    // They are from an OVN that can neither hash IPv6 addresses nor mark packets.
+    let context = edited(Context::new(&northbound), |context| context.settings.follow_schema(|_, _, _| false));
+    let plan = diff(&northbound, &render(&everything(), &context).unwrap());
+    assert_eq!(plan.findings(), [Finding::Access]);
     assert!(!serde_json::to_string(&transaction([&plan])).unwrap().contains(r#"version\":2"#));
 }
 
@@ -51,7 +53,7 @@ fn rows_of_marker_version_2_stay_readable_and_need_no_rewrite() {
     assert_eq!(diff(&northbound, &wanted).findings(), []);
 }
 
-fn replace(world: &mut World, key: &str, from: &str, to: &str) {
+fn replace(world: &mut Stage, key: &str, from: &str, to: &str) {
     let value = world.key(key).unwrap().to_owned();
     assert!(value.contains(from), "{value}");
     world.set_key("external_ids", key, Some(&value.replacen(from, to, 1)));
@@ -60,7 +62,7 @@ fn replace(world: &mut World, key: &str, from: &str, to: &str) {
 #[test]
 fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() {
     const STATUS: &str = "neutron:member_status";
-    type Case = (&'static str, fn(&mut World), &'static str);
+    type Case = (&'static str, fn(&mut Stage), &'static str);
     let cases: &[Case] = &[
         ("vips", |world| world.set_key("vips", "10.0.1.10:80", None), "Marked"),
         ("mappings", |world| world.set_key("ip_port_mappings", "10.0.2.11", Some("x")), "Marked"),
@@ -99,16 +101,16 @@ fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() 
             "Damaged",
         ),
     ];
-    let mut start = World::with(&everything());
+    let mut start = Stage::with(&everything());
     start.probe(&[(11, true)]);
     start.converge(&everything());
     for (name, edit, expected) in cases {
-        let mut world = World { authority: Authority::Repair, ..start.clone() };
+        let mut world = edited(start.clone(), |it| it.mandate.authority = Authority::Repair);
         edit(&mut world);
         let stored = format!("{:?}", world.decode());
         assert!(stored.starts_with(expected), "{name}: {stored}");
         assert_ne!(world.nb.fingerprint(LB), start.nb.fingerprint(LB), "{name}");
-        world.shown = Some([(Object::Member(FIRST), OperatingStatus::Online)].into());
+        world.mandate.shown.statuses = [(Object::Member(FIRST), OperatingStatus::Online)].into();
         world.converge(&everything());
         assert_eq!(world.picture(), start.picture(), "{name}");
     }
@@ -116,7 +118,7 @@ fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() 
 
 #[test]
 fn respelling_is_no_edit() {
-    let mut world = World::with(&everything());
+    let mut world = Stage::with(&everything());
     replace(&mut world, "neutron:member_status", ",", ", ");
     let key = format!("pool_{POOL}");
     let reversed = world.key(&key).unwrap().rsplit(',').collect::<Vec<_>>().join(",");
@@ -127,14 +129,14 @@ fn respelling_is_no_edit() {
 
 #[test]
 fn additional_vips_that_swap_their_ports_are_an_edit() {
-    let mut world = World::with(&edited(web(), |spec| spec.additional_vips.extend([vip(20), vip(21)])));
+    let mut world = Stage::with(&edited(web(), |spec| spec.additional_vips.extend([vip(20), vip(21)])));
     world.set_key("external_ids", "neutron:additional_vips", Some("10.0.1.21,10.0.1.20"));
     assert!(matches!(world.decode(), Stored::Edited(_)));
 }
 
 #[test]
 fn a_newer_marker_is_reported_whatever_else_the_row_holds() {
-    let mut world = World::with(&everything());
+    let mut world = Stage::with(&everything());
     world.set_key("external_ids", MARKER, Some(r#"{"version":3,"other":[]}"#));
     world.set_key("external_ids", "neutron:vip", None);
     assert_eq!(world.decode(), Stored::Newer(3));
@@ -142,7 +144,7 @@ fn a_newer_marker_is_reported_whatever_else_the_row_holds() {
 
 #[test]
 fn rows_that_were_changed_back_have_a_new_fingerprint_and_no_edit() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     let before = world.nb.fingerprint(LB);
     // What a slow reader gets of two changes that cancel out.
     let update = serde_json::json!({TABLE: {world.uuid().to_string(): {"modify": {"_version": ["uuid", POOL]}}}});

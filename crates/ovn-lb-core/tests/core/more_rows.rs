@@ -1,13 +1,12 @@
 //! Split rows and helper rows: made when needed, and gone when the need goes.
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, id};
 
 use crate::marker::needing_more_rows;
-use crate::world::*;
+use crate::stage::*;
 
 /// Each row as its role, marker version, number of hashed fields, `vips` and number of carriers.
-fn rows(world: &World) -> Vec<String> {
+fn rows(world: &Stage) -> Vec<String> {
     let describe = |(uuid, row): (_, &ovsdb_proto::Row)| {
         let ids = row.map("external_ids");
         let (role, version) = (ids.get("octavia:role").unwrap_or(&"serving"), &ids[MARKER][11..12]);
@@ -20,7 +19,7 @@ fn rows(world: &World) -> Vec<String> {
 
 #[test]
 fn they_come_and_go_with_the_need() {
-    let mut world = World::with(&monitored());
+    let mut world = Stage::with(&monitored());
     let (plain, uuid) = (world.picture(), world.uuid());
     world.converge(&needing_more_rows());
     let expected = [
@@ -37,18 +36,22 @@ fn they_come_and_go_with_the_need() {
 
 #[test]
 fn the_plain_form_has_none_and_names_what_is_lost() {
-    let mut world = World::with(&needing_more_rows());
-    world.settings.plain_form = true;
+    let mut world = Stage::with(&needing_more_rows());
+    world.settings.form = Form::Plain;
     world.converge(&needing_more_rows());
     assert_eq!(rows(&world), ["serving v1 2 10.0.1.10:80=10.0.2.11:8080 10.0.1.10:81=10.0.2.13:8080 on 4"]);
     let lost = [Loss::Hashing(Protocol::Tcp), Loss::MonitorPort(FIRST), Loss::Draining(SECOND)];
-    assert_eq!(losses_in_rollback(&needing_more_rows(), false), lost);
-    assert_eq!(losses_in_rollback(&monitored(), false), []);
+    let mut losses = |spec: LoadBalancer| {
+        let reading = world.reading(&spec);
+        losses_in_rollback(reading.graph().unwrap(), &world.render(&spec))
+    };
+    assert_eq!(losses(needing_more_rows()), lost);
+    assert_eq!(losses(monitored()), []);
 }
 
 #[test]
 fn a_lost_helper_is_put_back_from_the_rows_and_a_lost_share_from_octavia() {
-    let start = World::with(&needing_more_rows());
+    let start = Stage::with(&needing_more_rows());
     for (uuid, row) in start.cloud.nb.rows(TABLE) {
         let (mut world, is_helper) = (start.clone(), row.map("external_ids").contains_key("octavia:role"));
         world.cloud.nb.delete(TABLE, uuid);
@@ -61,7 +64,7 @@ fn a_lost_helper_is_put_back_from_the_rows_and_a_lost_share_from_octavia() {
 #[test]
 fn a_failed_monitor_port_takes_the_member_out_and_keeps_its_connections() {
     let spec = edited(monitored(), |spec| server(spec, FIRST).monitor_port = Some(9000));
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     world.probe(&[(11, false), (12, true)]);
     assert_eq!(world.converge(&spec).duties[&FIRST], Duty::Failing);
     let expected = [
@@ -79,10 +82,10 @@ fn a_failed_monitor_port_takes_the_member_out_and_keeps_its_connections() {
 fn a_monitor_port_is_probed_with_the_protocol_of_the_monitor() {
     let spec = edited(monitored(), |spec| {
         (pool(spec).protocol, listener(spec).protocol) = (Protocol::Udp, Protocol::Udp);
-        pool(spec).monitor.as_mut().unwrap().protocol = Some(Protocol::Tcp);
+        set_probe(spec, Probe::Connect(Protocol::Tcp));
         server(spec, FIRST).monitor_port = Some(9000);
     });
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     world.probe(&[]);
     let probes = world.cloud.sb.rows("Service_Monitor").map(|(_, row)| (row.text("ip"), row.text("protocol")));
     assert_eq!(
@@ -98,7 +101,7 @@ fn nothing_is_added_for_a_pool_without_a_listener_or_a_router_without_a_gateway(
         spec.listeners.remove(&ListenerId(id(202)));
         server(spec, FIRST).monitor_port = None;
     });
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.disconnect(ROUTER, EXTERNAL);
     world.converge(&spec);
     assert_eq!(rows(&world), ["serving v1 4 10.0.1.10:80=10.0.2.11:8080 on 4"]);

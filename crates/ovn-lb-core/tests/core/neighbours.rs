@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, FloatingIp, Port, id};
 
 use crate::isolation::{TENANT, shared_cloud, tenants};
-use crate::world::*;
+use crate::stage::*;
 
 const GROUP: SecurityGroupId = SecurityGroupId(Uuid::from_u128(0x700));
 
@@ -16,11 +15,11 @@ fn rule(clients: &str, protocol: Option<Protocol>, port: u16) -> IngressRule {
 }
 
 /// The tenant monitors one server of the operator's, whose group has these rules.
-fn watching(rules: Vec<IngressRule>) -> (World, LoadBalancer) {
+fn watching(rules: Vec<IngressRule>) -> (Stage, LoadBalancer) {
     let mut world = shared_cloud();
     let mut spec = tenants(&mut world, BACK, "10.0.2.50");
     pool(&mut spec).members.remove(&SECOND);
-    pool(&mut spec).monitor = Some(HealthMonitor::new(MONITOR, Timing::default()));
+    pool(&mut spec).monitor = Some(tcp_monitor(MONITOR, Timing::default()));
     world.cloud.put_port(&Port { security_groups: GROUP.to_string(), ..port(BACK, 11) });
     world.learn(Query::SecurityGroup(GROUP), Fact::SecurityGroup(rules));
     (world, spec)
@@ -30,7 +29,7 @@ fn open() -> Vec<IngressRule> {
     vec![IngressRule { ports: 0..=u16::MAX, ..rule("0.0.0.0/0", None, 0) }]
 }
 
-fn is_probed(world: &World) -> bool {
+fn is_probed(world: &Stage) -> bool {
     world.row().map("ip_port_mappings")["10.0.2.11"].starts_with(&id(2011).to_string())
 }
 
@@ -70,9 +69,9 @@ fn one_open_port_does_not_get_a_closed_one_probed() {
 
 #[test]
 fn the_status_of_a_closed_server_does_not_tell_that_it_is_off() {
-    for check in [None, Some(Check::Ping)] {
+    for probe in [Probe::Connect(Protocol::Tcp), Probe::Check(Check::Ping)] {
         let (mut world, mut spec) = watching(Vec::new());
-        pool(&mut spec).check = check;
+        set_probe(&mut spec, probe);
         world.cloud.put_port(&Port { up: Some(false), enabled: false, ..port(BACK, 11) });
         assert_eq!(world.converge(&spec).statuses[&Object::Member(FIRST)], OperatingStatus::NoMonitor);
         assert_eq!(world.cloud.nb.rows("Address_Set").count(), 0);
@@ -98,7 +97,7 @@ fn a_guest_makes_way_for_the_pace_of_the_servers_own_project() {
     let theirs = |interval| {
         let (mut own, mut pool) = (LoadBalancer::new(LoadBalancerId(id(101)), vip(10)), Pool::new(Protocol::Tcp));
         pool.members.insert(MemberId(id(421)), member(BACK, 11));
-        pool.monitor = Some(HealthMonitor::new(MonitorId(id(510)), Timing { interval, ..Timing::default() }));
+        pool.monitor = Some(tcp_monitor(MonitorId(id(510)), Timing { interval, ..Timing::default() }));
         own.pools.insert(PoolId(id(310)), pool);
         own.listeners.insert(ListenerId(id(210)), Listener::new(Protocol::Tcp, 90, Some(PoolId(id(310)))));
         owned(own)
@@ -128,7 +127,7 @@ fn a_neighbours_floating_ip_is_not_centralised() {
 
 #[test]
 fn a_guests_port_with_the_labels_of_a_probe_port_is_not_probed_from() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     let fake = Port { project: TENANT.into(), ..port(BACK, 2).probe_of(subnet(BACK).0) };
     world.cloud.put_port(&fake);
     world.converge(&monitored());
@@ -137,8 +136,9 @@ fn a_guests_port_with_the_labels_of_a_probe_port_is_not_probed_from() {
 
     world.cloud.put_port(&Port { host: "node".into(), ..fake });
     world.cloud.remove_port(probe_port(BACK, false).id);
-    let need = Need::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), address: "10.0.2.4".parse().ok() };
-    assert_eq!(render(&monitored(), &world.context()).err(), Some(Needs::from_iter([need])));
+    let need =
+        Question::ProbePort { subnet: subnet(BACK), network: NetworkId(id(BACK)), address: "10.0.2.4".parse().ok() };
+    assert_eq!(render(&monitored(), &world.context()).err(), Some(need.into()));
     assert_eq!(world.nb.spare_probe_ports(subnet(BACK)), []);
 }
 

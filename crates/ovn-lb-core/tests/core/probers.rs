@@ -3,22 +3,20 @@
 use std::time::Duration;
 
 use ovn_lb_core::OperatingStatus::{Error, NoMonitor, Online};
-use ovn_lb_core::api::Call;
-use ovn_lb_core::prober::{Outcome, RowName, review_probers};
-use ovn_lb_core::*;
+use ovn_lb_core::prober::{RowName, Verdict, review_probers};
 use ovn_lb_testkit::{Columns, Port};
 use serde_json::json;
 
 use crate::calls::{model, with};
-use crate::world::*;
+use crate::stage::*;
 
 fn http() -> LoadBalancer {
-    edited(monitored(), |spec| pool(spec).check = Some(Check::Http(HttpCheck::default())))
+    edited(monitored(), |spec| set_probe(spec, Probe::Check(Check::Http(HttpCheck::default()))))
 }
 
 /// A world with a prober that has its port on `BACK`.
-fn probed() -> World {
-    let mut world = World::new();
+fn probed() -> Stage {
+    let mut world = Stage::new();
     world.start_prober("east");
     world.link_prober(BACK);
     world
@@ -28,7 +26,7 @@ fn statuses(wanted: &Wanted) -> [OperatingStatus; 2] {
     [FIRST, SECOND].map(|member| wanted.statuses[&Object::Member(member)])
 }
 
-fn acls(world: &World) -> Vec<&str> {
+fn acls(world: &Stage) -> Vec<&str> {
     world.cloud.nb.rows("ACL").map(|(_, acl)| acl.text("match")).collect()
 }
 
@@ -44,7 +42,7 @@ fn verdicts_decide_who_serves_until_the_last_prober_is_gone() {
     let way = format!(r#"inport == "{}" && ip4.dst == {{10.0.2.11,10.0.2.12}} && tcp.dst == 8080"#, port(BACK, 7).id);
     assert_eq!(acls(&world), [&way, &way]);
 
-    world.write([Outcome::write(LB, [(FIRST, &Outcome::Passing), (SECOND, &Outcome::Failing("503".into()))])]);
+    world.write([Verdict::write(LB, [(FIRST, &Verdict::Passing), (SECOND, &Verdict::Failing("503".into()))])]);
     let wanted = world.converge(&spec);
     assert_eq!((statuses(&wanted), wanted.probe_reasons[&SECOND].as_str()), ([Online, Error], "503"));
     assert!(!world.entries("vips").concat().contains("10.0.2.12"));
@@ -74,7 +72,7 @@ fn orders_and_acls_go_with_the_monitor_and_in_the_plain_form() {
         let mut world = probed();
         world.converge(&http());
         assert!(!world.nb.has_acls(LB));
-        world.settings.plain_form = plain_form;
+        world.settings.form = if plain_form { Form::Plain } else { Form::Full };
         world.converge(&spec);
         assert!(acls(&world).is_empty() && world.nb.prober_rows().is_unused(subnet(BACK)));
         assert!(world.key(MARKER).unwrap().starts_with(r#"{"version":1"#));
@@ -83,16 +81,22 @@ fn orders_and_acls_go_with_the_monitor_and_in_the_plain_form() {
 
 #[test]
 fn every_http_field_is_taken_from_a_create_and_an_update() {
-    let mut settings = Settings::default();
+    let settings = Settings::default();
     let old = ["type", "http_method", "url_path", "expected_codes", "http_version", "domain_name"]
         .into_iter()
         .zip([json!("HTTPS"), json!("HEAD"), json!("/x"), json!("200, 204"), json!(1.1), json!("web.example")])
         .fold(model("healthmonitor"), |model, (field, value)| with(model, field, value));
     let create = json!({"healthmonitor": old}).to_string();
-    let refusal = Call::parse("health_monitor_create", &create, settings).unwrap_err();
+    let call = Call::parse("health_monitor_create", &create, settings).unwrap();
+    let refusal =
+        crate::controller::Controller::new(Stage::with(&web()).cloud, Some(web())).request(&call).unwrap_err();
     assert!(refusal.to_string().contains("octavia-ovn-prober"));
+    let ping =
+        |kind: &str| if kind == "healthmonitor" { with(model(kind), "type", json!("PING")) } else { model(kind) };
+    let whole = crate::calls::parse("loadbalancer_create", &crate::calls::graph(ping)).unwrap();
+    let refusal = crate::controller::Controller::new(Stage::new().cloud, None).request(&whole).unwrap_err();
+    assert!(refusal.to_string().contains("PING"), "{refusal}");
 
-    settings.has_prober = true;
     let mut world = probed();
     world.converge(&web());
     let mut apply = |method, arguments: &str| {
@@ -101,7 +105,7 @@ fn every_http_field_is_taken_from_a_create_and_an_update() {
             panic!("{method} is not carried out");
         };
         world.converge(intent.spec().unwrap());
-        intent.spec().unwrap().pools[&POOL].check.as_ref().unwrap().http().unwrap().clone()
+        intent.spec().unwrap().pools[&POOL].check().unwrap().http().unwrap().clone()
     };
     let member = "10.0.2.11:80".parse().unwrap();
     let check = apply("health_monitor_create", &create);
@@ -118,7 +122,7 @@ fn every_http_field_is_taken_from_a_create_and_an_update() {
 fn the_duty_moves_from_a_silent_prober_and_stays_there() {
     let mut world = probed();
     world.converge(&http());
-    let review = |world: &mut World, silence_of_east| {
+    let review = |world: &mut Stage, silence_of_east| {
         let silence = |name| Duration::from_secs(if name == RowName::of_chassis("east") { silence_of_east } else { 0 });
         let operations = review_probers(world.nb.prober_rows(), |name| (silence(name), true));
         world.write(operations);

@@ -2,28 +2,27 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, row};
 use ovsdb_proto::{Datum, Updates};
 
 use crate::generate::{Dice, check, render_with_ports, steps};
-use crate::world::*;
+use crate::stage::*;
 
 fn dual_stack() -> LoadBalancer {
     edited(monitored(), |spec| spec.additional_vips.extend([vip6(10)]))
 }
 
-fn request(world: &mut World, spec: &mut LoadBalancer, dice: &mut Dice) {
+fn request(world: &mut Stage, spec: &mut LoadBalancer, dice: &mut Dice) {
     let Some(change) = dice.change(spec) else { return };
-    *spec = apply(LB, Some(spec.clone()), &change).unwrap().spec.unwrap();
-    assert_eq!(apply(LB, Some(spec.clone()), &change).unwrap().spec.as_ref(), Some(&*spec), "{change:?} twice");
+    *spec = change.apply(LB, Some(spec.clone())).unwrap().spec.unwrap();
+    assert_eq!(change.apply(LB, Some(spec.clone())).unwrap().spec.as_ref(), Some(&*spec), "{change:?} twice");
     render_with_ports(world, spec);
     world.converge(spec);
 }
 
 #[test]
 fn each_request_takes_one_plan_and_decodes_to_its_spec() {
-    let start = World::with(&dual_stack());
+    let start = Stage::with(&dual_stack());
     check(24, steps(30), |steps| {
         let (mut world, mut spec) = (start.clone(), dual_stack());
         for mut dice in steps {
@@ -35,7 +34,7 @@ fn each_request_takes_one_plan_and_decodes_to_its_spec() {
 
 #[test]
 fn a_series_of_requests_gives_the_rows_of_its_last_spec() {
-    let start = World::with(&dual_stack());
+    let start = Stage::with(&dual_stack());
     check(24, steps(30), |steps| {
         let (mut world, mut spec) = (start.clone(), dual_stack());
         steps.into_iter().for_each(|mut dice| request(&mut world, &mut spec, &mut dice));
@@ -49,7 +48,7 @@ fn a_series_of_requests_gives_the_rows_of_its_last_spec() {
 
 #[test]
 fn maintained_indexes_equal_rebuilt_ones() {
-    let start = World::with(&dual_stack());
+    let start = Stage::with(&dual_stack());
     check(24, steps(40), |steps| {
         let (mut world, mut spec) = (start.clone(), dual_stack());
         world.seen = (steps.len() % 2 == 0).then(|| world.cloud.clone());
@@ -63,10 +62,10 @@ fn maintained_indexes_equal_rebuilt_ones() {
         }
         world.sync();
         world.nb.update(Updates::from_json("{}"), Duration::from_secs(60)).unwrap();
-        let (north, south) = (world.nb.clone(), world.sb.clone());
+        let (north, south) = (world.nb.clone(), world.knowledge.southbound.clone());
         world.reload();
         assert_eq!(north, world.nb);
-        assert_eq!(south, world.sb);
+        assert_eq!(south, world.knowledge.southbound);
     });
 }
 
@@ -88,7 +87,7 @@ fn garble(text: &str, dice: &mut Dice) -> String {
     characters.into_iter().collect()
 }
 
-fn damage(world: &mut World, dice: &mut Dice) {
+fn damage(world: &mut Stage, dice: &mut Dice) {
     let (table, column) = dice.of([
         (TABLE, "external_ids"),
         (TABLE, "external_ids"),
@@ -118,7 +117,7 @@ fn any_damage_is_survived_and_one_repair_undoes_it() {
         server(spec, FIRST).weight = 3;
         listener(spec).allowed_cidrs.insert("10.0.0.0/8".parse().unwrap());
     });
-    let start = World::with(&spec);
+    let start = Stage::with(&spec);
     check(200, steps(5), |steps| {
         let mut world = start.clone();
         steps.into_iter().for_each(|mut dice| damage(&mut world, &mut dice));
@@ -126,16 +125,17 @@ fn any_damage_is_survived_and_one_repair_undoes_it() {
         if let Stored::Marked(decoded) = &stored {
             assert_eq!(*decoded, spec, "the digest missed an edit");
         }
-        world.authority = Authority::DerivedOnly;
-        if let Some(Ok(wanted)) = stored.spec().map(|spec| render(spec, &world.context())) {
-            let plans =
-                [diff(&world.nb, &wanted), diff_attachments(&world.nb, &wanted), bracket_mappings(&world.nb, LB)];
+        world.mandate.authority = Authority::DerivedOnly;
+        if let Some(spec) = stored.unverified_spec()
+            && let Ok(wanted) = world.try_render(spec)
+        {
+            let plans = [diff(&world.nb, &wanted), world.plan_attachments(spec), bracket_mappings(&world.nb, LB)];
             for plan in plans {
                 assert!(plan.findings().iter().all(|finding| !finding.to_string().contains('\n')));
                 world.cloud.nb.clone().transact(&transaction([&plan])).unwrap();
             }
         }
-        world.authority = Authority::Repair;
+        world.mandate.authority = Authority::Repair;
         world.converge(&spec);
         assert_eq!(world.decode(), Stored::Marked(spec.clone()));
         assert_eq!(world.entries("vips"), start.entries("vips"));

@@ -1,10 +1,8 @@
 //! What a request locks and reports, and whether it is admitted.
 
-use ovn_lb_core::api::{Admission, Base, admit};
-use ovn_lb_core::*;
 use ovn_lb_testkit::id;
 
-use crate::world::*;
+use crate::stage::*;
 
 /// The provisioning statuses in order. Objects go by the numbers in their ids.
 pub fn summary(records: &[Record]) -> String {
@@ -15,8 +13,7 @@ pub fn summary(records: &[Record]) -> String {
 
 #[test]
 fn a_report_releases_every_lock_and_names_every_deleted_child() {
-    let (listener, pool, monitor) =
-        (ListenerId(id(202)), PoolId(id(301)), HealthMonitor::new(MONITOR, Timing::default()));
+    let (listener, pool, monitor) = (ListenerId(id(202)), PoolId(id(301)), tcp_monitor(MONITOR, Timing::default()));
     let all_deleted = "411=DELETED 412=DELETED 413=DELETED 500=DELETED 300=DELETED";
     let cases = [
         (
@@ -24,11 +21,7 @@ fn a_report_releases_every_lock_and_names_every_deleted_child() {
             "411 412 300 200 100",
             "411=ERROR 412=ERROR 300=ERROR 200=ERROR 100=ERROR",
         ),
-        (
-            Change::UpdateLoadBalancer(edited(LoadBalancerUpdate::default(), |it| it.enabled = Some(false))),
-            "100",
-            "100=ERROR",
-        ),
+        (Change::UpdateLoadBalancer { enabled: Some(false) }, "100", "100=ERROR"),
         (Change::Failover, "100", "100=ERROR"),
         (
             Change::DeleteLoadBalancer([Object::Member(THIRD)].into()),
@@ -63,16 +56,16 @@ fn a_report_releases_every_lock_and_names_every_deleted_child() {
     ];
     let mut base = monitored();
     base.listeners.insert(ListenerId(id(201)), Listener::new(Protocol::Tcp, 81, Some(POOL)));
-    let mut world = World::new();
+    let mut world = Stage::new();
     let shown = world.render(&base).statuses;
     for (change, success, failure) in cases {
-        let Applied { spec, locks, .. } = apply(LB, Some(base.clone()), &change).unwrap();
+        let Applied { spec, locks, .. } = change.apply(LB, Some(base.clone())).unwrap();
         let now = spec.map(|spec| world.render(&spec).statuses).unwrap_or_default();
         let report = locks.success(&shown, &now, &[].into());
         assert_eq!((&*summary(&report), &*summary(&locks.failure())), (success, failure), "{change:?}");
         let mut told = shown.clone();
         told.extend(report.iter().filter_map(|record| Some((record.object, record.operating?))));
-        assert_eq!(health_report(&told, &now), [], "{change:?}");
+        assert_eq!(changed_statuses(&told, &now), [], "{change:?}");
     }
 }
 
@@ -80,15 +73,15 @@ fn a_report_releases_every_lock_and_names_every_deleted_child() {
 fn only_what_the_request_changed_fails_for_want_of_a_probe_port() {
     let change = Change::CreateMember(POOL, THIRD, member(SIDE, 13));
     let impaired = [Object::Member(THIRD), Object::Monitor(MONITOR)].into();
-    let report = apply(LB, Some(monitored()), &change).unwrap().locks.success(&[].into(), &[].into(), &impaired);
+    let report = change.apply(LB, Some(monitored())).unwrap().locks.success(&[].into(), &[].into(), &impaired);
     assert_eq!(summary(&report), "413=ERROR 300 200 100");
 }
 
 #[test]
 fn a_second_attempt_still_reports_what_the_first_deleted() {
     let change = Change::DeletePool(POOL, [].into());
-    let first = apply(LB, Some(web()), &change).unwrap();
-    let mut locks = apply(LB, first.spec, &change).unwrap().locks;
+    let first = change.apply(LB, Some(web())).unwrap();
+    let mut locks = change.apply(LB, first.spec).unwrap().locks;
     locks.merge(first.locks);
     assert_eq!(
         summary(&locks.success(&[].into(), &[].into(), &[].into())),
@@ -106,7 +99,7 @@ fn a_change_to_an_unknown_object_names_it() {
         (Change::UpdateMember(POOL, THIRD, MemberUpdate::default()), Object::Member(THIRD)),
     ];
     for (change, object) in cases {
-        assert_eq!(apply(LB, Some(web()), &change), Err(UnknownObject(object)));
+        assert_eq!(change.apply(LB, Some(web())), Err(UnknownObject(object)));
     }
 }
 
@@ -118,7 +111,7 @@ fn bare(mut member: Member) -> Member {
 #[test]
 fn a_batch_that_names_no_subnet_keeps_the_members_own() {
     let change = replace_members(POOL, [(FIRST, bare(member(BACK, 11))), (SECOND, member(BACK, 12))].into());
-    assert_eq!(apply(LB, Some(web()), &change).unwrap().spec, Some(web()));
+    assert_eq!(change.apply(LB, Some(web())).unwrap().spec, Some(web()));
 }
 
 #[test]
@@ -143,7 +136,7 @@ fn members_are_admitted_if_they_can_be_reached() {
         ("outside it", create(bare(member(BACK, 13))), Err("subnet_id")),
         ("of another family", create(member6(BACK, 13)), Err("IP version")),
     ];
-    let mut world = World::new();
+    let mut world = Stage::new();
     for (name, change, expected) in cases {
         match (admit(&change, Base::Rows(Some(&web())), &world.context()), expected) {
             (Admission::Refused(refusal), Err(word)) => assert!(refusal.to_string().contains(word), "{refusal}"),
@@ -152,18 +145,21 @@ fn members_are_admitted_if_they_can_be_reached() {
     }
 
     let change = create(bare(member(FRONT, 13)));
-    assert_eq!(admit(&change, Base::Rows(None), &world.context()), Admission::NeedsOctavia);
+    assert_eq!(admit(&change, Base::Rows(None), &world.context()), Admission::ASK_OCTAVIA);
     let unmarked = edited(web(), |spec| spec.vip.subnet = None);
-    assert_eq!(admit(&change, Base::Rows(Some(&unmarked)), &world.context()), Admission::NeedsOctavia);
+    assert_eq!(admit(&change, Base::Rows(Some(&unmarked)), &world.context()), Admission::ASK_OCTAVIA);
     assert!(matches!(admit(&change, Base::Octavia(&unmarked), &world.context()), Admission::Refused(_)));
     assert_eq!(admit(&Change::Failover, Base::Rows(None), &world.context()), Admission::Accepted([].into()));
     world.cloud.remove_subnet(subnet(FRONT).0);
-    assert_eq!(admit(&change, Base::Rows(Some(&web())), &world.context()), Admission::NeedsSubnet(subnet(FRONT)));
+    assert_eq!(
+        admit(&change, Base::Rows(Some(&web())), &world.context()),
+        Admission::Ask(Question::Subnet(subnet(FRONT)))
+    );
 }
 
 #[test]
 fn a_new_pool_must_fit_its_listener() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     for (protocol, listener, objection) in [
         (Protocol::Tcp, LISTENER, None),
         (Protocol::Udp, LISTENER, Some("a udp pool behind the tcp listener")),
@@ -173,7 +169,8 @@ fn a_new_pool_must_fit_its_listener() {
         let verdicts = [Base::Rows(Some(&web())), Base::Octavia(&web())].map(|it| admit(&change, it, &world.context()));
         match (verdicts, objection) {
             ([Admission::Accepted(_), Admission::Accepted(_)], None) => {}
-            ([Admission::NeedsOctavia, Admission::Refused(why)], Some(text)) if why.to_string().contains(text) => {}
+            ([Admission::Ask(Question::Octavia(Source::GetSocket)), Admission::Refused(why)], Some(text))
+                if why.to_string().contains(text) => {}
             other => panic!("{other:?}"),
         }
     }

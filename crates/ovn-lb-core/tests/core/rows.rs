@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ovn_lb_core::*;
 use ovn_lb_testkit::{Columns, id};
 use proptest::prelude::*;
 
 use crate::generate::check;
-use crate::world::*;
+use crate::stage::*;
 
 #[test]
 fn keys_are_in_the_python_providers_format() {
@@ -16,7 +15,7 @@ fn keys_are_in_the_python_providers_format() {
         server(spec, SECOND).address = "FD00:2:0::12".parse().unwrap();
         server(spec, SECOND).subnet = Some(subnet6(BACK));
     });
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     world.probe(&[(11, true)]);
     world.converge(&spec);
     let members = format!("member_{FIRST}_10.0.2.11:8080_{},member_{SECOND}_FD00:2:0::12:8080_{}", id(12), id(22));
@@ -42,7 +41,7 @@ fn keys_are_in_the_python_providers_format() {
 fn disabled_and_unlinked_children_keep_their_keys() {
     let mut spec =
         edited(web(), |spec| (spec.enabled, listener(spec).enabled, pool(spec).enabled) = (false, false, false));
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     assert_eq!(world.key("enabled"), Some("False"));
     assert_eq!(world.key(&format!("listener_{LISTENER}:D")), Some(&*format!("80:pool_{POOL}")));
     assert!(world.key(&format!("pool_{POOL}:D")).is_some() && world.key(&format!("pool_{POOL}")).is_none());
@@ -56,7 +55,7 @@ fn disabled_and_unlinked_children_keep_their_keys() {
 #[test]
 fn each_protocol_has_a_row_and_none_has_one_without() {
     let bare = LoadBalancer::new(LB, vip(10));
-    let mut world = World::with(&bare);
+    let mut world = Stage::with(&bare);
     let first = world.row_of("").0;
     world.converge(&web());
     assert_eq!(world.uuid(), first);
@@ -68,7 +67,7 @@ fn each_protocol_has_a_row_and_none_has_one_without() {
 }
 
 /// The hosts behind the VIP, and the members that are stored as `OFFLINE`.
-fn service(world: &World) -> (Vec<u8>, Vec<MemberId>) {
+fn service(world: &Stage) -> (Vec<u8>, Vec<MemberId>) {
     let vips = world.row().map("vips");
     assert_eq!(world.entries("options"), ["reject=true"]);
     let hosts = vips.values().flat_map(|list| list.split_terminator(',')).map(|backend| backend[7..9].parse().unwrap());
@@ -102,7 +101,7 @@ fn vips_hold_the_serving_members_and_the_others_are_stored_as_offline() {
             &[],
         ),
     ];
-    let mut world = World::new();
+    let mut world = Stage::new();
     for (name, edit, hosts, offline) in cases {
         world.converge(&edited(web(), edit));
         assert_eq!(service(&world), (hosts.to_vec(), offline.to_vec()), "{name}");
@@ -112,7 +111,7 @@ fn vips_hold_the_serving_members_and_the_others_are_stored_as_offline() {
 #[test]
 fn backups_join_failed_members_and_step_back() {
     let spec = edited(monitored(), |spec| server(spec, SECOND).backup = true);
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     world.probe(&[(11, false)]);
     assert_eq!(world.converge(&spec).duties, [(FIRST, Duty::Failing), (SECOND, Duty::StandingIn)].into());
     assert_eq!(service(&world), (vec![11, 12], vec![]));
@@ -123,7 +122,7 @@ fn backups_join_failed_members_and_step_back() {
 
 #[test]
 fn weights_are_exact_up_to_the_cap_and_within_the_stated_error_beyond() {
-    let start = World::new();
+    let start = Stage::new();
     let weights = prop_oneof![prop::collection::vec(1..=256_u16, 1..8), prop::collection::vec(1..=256_u16, 8..80)];
     check(60, weights, |weights| {
         let (mut world, mut spec) = (start.clone(), web());
@@ -159,15 +158,17 @@ fn in_the_plain_form_the_stickiest_pool_decides_hashing_and_persistence() {
         ([remembering(Some(70_000)), spread], false, "ip_dst ip_src", Some("65535"), true),
         ([spread, spread], true, "ip_dst ip_src tp_dst tp_src", None, false),
     ];
-    let mut world = World::new();
+    let mut world = Stage::new();
     for (choices, hash_ipv6, fields, affinity, conflicts) in cases {
         let mut spec = edited(web(), |spec| drop(spec.pools.insert(PoolId(id(302)), Pool::new(Protocol::Tcp))));
         spec.pools.values_mut().zip(choices).for_each(|(pool, choice)| (pool.algorithm, pool.persistence) = choice);
         spec.listeners.insert(ListenerId(id(202)), Listener::new(Protocol::Tcp, 81, Some(PoolId(id(302)))));
         add_dns(&mut spec);
-        world.settings.plain_form = true;
-        world.settings.hash_ipv6 = hash_ipv6;
-        assert_eq!(world.converge(&spec).conflicts.contains(&Protocol::Tcp), conflicts, "{choices:?}");
+        world.settings.form = Form::Plain;
+        world.offer(hash_ipv6, false);
+        let (wanted, reading) = (world.converge(&spec), world.reading(&spec));
+        let losses = losses_in_rollback(reading.graph().unwrap(), &wanted);
+        assert_eq!(losses.contains(&Loss::Hashing(Protocol::Tcp)), conflicts, "{choices:?}");
         assert_eq!(world.row().texts("selection_fields").join(" "), fields, "{choices:?}");
         assert_eq!(world.row().map("options").get("affinity_timeout").copied(), affinity, "{choices:?}");
         assert_eq!(world.row_of("udp").1.texts("selection_fields").len(), 4);
@@ -176,7 +177,7 @@ fn in_the_plain_form_the_stickiest_pool_decides_hashing_and_persistence() {
 
 #[test]
 fn unknown_keys_and_options_are_kept() {
-    let mut world = World::with(&web());
+    let mut world = Stage::with(&web());
     world.set_key("external_ids", "operator:note", Some("keep"));
     world.set_key("options", "reject", Some("false"));
     assert_eq!(world.decode(), Stored::Marked(web()));
@@ -191,20 +192,20 @@ fn a_member_without_a_subnet_gets_that_of_the_vip_that_holds_it() {
         *server(spec, FIRST) = member6(FRONT, 11);
         server(spec, FIRST).subnet = None;
     });
-    let mut world = World::with(&spec);
+    let mut world = Stage::with(&spec);
     server(&mut spec, FIRST).subnet = Some(subnet6(FRONT));
     assert_eq!(world.decode(), Stored::Marked(spec));
 }
 
 #[test]
 fn neutron_is_asked_only_for_subnets_that_northbound_does_not_show() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.cloud.remove_subnet(subnet(BACK).0);
     assert!(render(&web(), &world.context()).is_ok(), "the router's interface names the subnet");
     world.disconnect(ROUTER, BACK);
-    assert_eq!(render(&web(), &world.context()).err(), Some(Needs::from_iter([Need::Subnet(subnet(BACK))])));
+    assert_eq!(render(&web(), &world.context()).err(), Some(Question::Subnet(subnet(BACK)).into()));
     let answer = Subnet::new(NetworkId(id(BACK)), "10.0.2.0/24".parse().unwrap());
-    world.subnets.insert(subnet(BACK), Some(answer));
+    world.knowledge.subnets.insert(subnet(BACK), Some(answer));
     world.converge(&web());
     assert!(world.cloud.carriers(world.uuid()).contains(&id(BACK)));
 }
@@ -219,13 +220,13 @@ fn only_an_enabled_listener_refuses_when_nobody_serves() {
         (|spec| spec.enabled = false, &[]),
     ];
     for (edit, expected) in cases {
-        assert_eq!(World::with(&edited(web(), edit)).entries("vips"), *expected);
+        assert_eq!(Stage::with(&edited(web(), edit)).entries("vips"), *expected);
     }
 }
 
 #[test]
 fn for_the_bgp_agent_a_new_row_names_its_router_in_a_second_step() {
-    let mut world = World::new();
+    let mut world = Stage::new();
     world.settings.for_bgp_agent = true;
     let first = world.plan(&web());
     world.commit(&first);

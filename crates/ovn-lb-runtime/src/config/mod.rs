@@ -92,7 +92,6 @@ impl Config {
     }
 
     /// Reads one file's content and nothing else, for tests and fuzzing.
-    #[doc(hidden)]
     pub fn from_text(text: impl AsRef<[u8]>) -> Result<Self, ConfigError> {
         Self::resolve(&Store { files: vec![ini::parse(Path::new("octavia.conf"), text.as_ref())?], ..Store::default() })
     }

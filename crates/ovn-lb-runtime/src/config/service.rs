@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use reqwest::Url;
 
+use secrecy::{ExposeSecret, SecretString};
+
 use super::catalog::Preference;
 use super::error::ConfigError;
 use super::options::DEFAULT;
@@ -85,14 +87,28 @@ pub(crate) enum Domain {
 }
 
 /// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Secret(pub String);
+#[derive(Clone, Debug)]
+pub(crate) struct Secret(SecretString);
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
+impl Secret {
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
     }
 }
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
+impl Eq for Secret {}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Https {
@@ -157,7 +173,7 @@ impl<'a> Sections<'a> {
     }
 
     fn secret(&self, name: &str) -> Result<Secret, ConfigError> {
-        self.string(name)?.map(Secret).ok_or_else(|| self.error(format!("{name} is not set")))
+        self.string(name)?.map(Secret::from).ok_or_else(|| self.error(format!("{name} is not set")))
     }
 
     fn domain(&self, prefix: &str) -> Result<Option<Domain>, ConfigError> {

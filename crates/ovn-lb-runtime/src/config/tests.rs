@@ -265,6 +265,6 @@ proptest! {
     fn any_password_can_be_written(password in "\\PC{1,20}".prop_filter("no way to write it", |p| !p.contains("\\$"))) {
         let config = Config::from_text(format!("{AUTH}password = '{}'", password.replace('$', "$$"))).unwrap();
         let Credentials::Password { password: read, .. } = &login(&config.octavia).credentials else { panic!() };
-        prop_assert_eq!(&read.0, &password);
+        prop_assert_eq!(read.expose(), &password);
     }
 }

@@ -2,26 +2,36 @@
 
 use super::line::Fields;
 
-/// The subject and the sign of each outage in progress, and the number of warnings left out for it.
+struct Announced {
+    subject: String,
+    peer: String,
+    /// The warnings that were left out for it.
+    left_out: u64,
+}
+
+/// The outages in progress.
 #[derive(Default)]
-pub(super) struct Outages(Vec<(String, String, u64)>);
+pub(super) struct Outages(Vec<Announced>);
 
 impl Outages {
     /// Takes note of a line from [`Outage`](crate::outage::Outage). Returns whether it is one.
-    pub fn follow(&mut self, fields: &mut Fields) -> bool {
+    pub fn follow(&mut self, fields: &mut Fields, peer: Option<&str>) -> bool {
         let Some(subject) = fields.take("outage") else { return false };
-        if let Some(sign) = fields.take("sign") {
-            self.0.push((subject, sign, 0));
+        if let Some(peer) = peer {
+            self.0.push(Announced { subject, peer: peer.into(), left_out: 0 });
             return true;
         }
-        let left_out: u64 = self.0.extract_if(.., |(own, ..)| *own == subject).map(|(.., count)| count).sum();
+        let left_out: u64 = self.0.extract_if(.., |outage| outage.subject == subject).map(|it| it.left_out).sum();
         if left_out > 0 {
             fields.message += &format!("; {left_out} warnings about it were left out");
         }
         true
     }
 
-    pub fn explain(&mut self, message: &str) -> bool {
-        self.0.iter_mut().find(|(_, sign, _)| message.contains(sign.as_str())).map(|(.., count)| *count += 1).is_some()
+    /// Returns whether the peer's outage has been announced, and then counts a warning about it.
+    pub fn explain(&mut self, peer: Option<&str>) -> bool {
+        let Some(outage) = self.0.iter_mut().find(|outage| Some(outage.peer.as_str()) == peer) else { return false };
+        outage.left_out += 1;
+        true
     }
 }

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::*;
+use crate::errors::Peer;
 
 /// The lines of the log file after `work`.
 fn logged(config: LogConfig, work: impl FnOnce(&Path)) -> Vec<String> {
@@ -62,17 +63,17 @@ fn a_fault_is_written_once_for_each_load_balancer() {
 fn an_outage_is_one_line_at_its_start_and_one_at_its_end() {
     let lines = logged(LogConfig::default(), |_| {
         let outage = crate::outage::Outage::of("Octavia's API");
-        outage.failed(&"Octavia: GET /a: HTTP 500", 3);
+        outage.failed(Peer::Octavia, &"Octavia: GET /a: HTTP 500", 3);
         outage.worked();
         for loadbalancer in 0..100 {
             let cause = format!("Octavia: GET /{loadbalancer}: refused");
-            outage.failed(&cause, 1);
-            tracing::warn!(loadbalancer, "cannot repair: {cause}");
+            outage.failed(Peer::Octavia, &cause, 1);
+            tracing::warn!(loadbalancer, peer = "Octavia", "cannot repair: {cause}");
         }
-        tracing::warn!("something else");
+        tracing::warn!(peer = "Neutron", "something else");
         outage.worked();
         outage.worked();
-        tracing::warn!("cannot repair: Octavia: GET /a: HTTP 500");
+        tracing::warn!(peer = "Octavia", "cannot repair: Octavia: GET /a: HTTP 500");
     });
     let messages: Vec<_> = lines.iter().map(|line| line.split_once("] ").unwrap().1).collect();
     let end = "Octavia's API works again, 0 s after it first failed; 100 warnings about it were left out";

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::service::Service;
-use crate::services::CallError;
+use crate::errors::CallError;
 
 /// Keeps a URL well under the 4 KiB that some servers take.
 pub(super) const IDS_PER_CALL: usize = 64;

@@ -10,14 +10,13 @@ use reqwest::{Client, Method, StatusCode, Url};
 use super::retry_after::{Pauses, SHORT};
 use super::tls;
 use crate::config::service::Https;
-use crate::services::CallError;
+use crate::errors::{CallError, Fault, Peer};
 
 pub(super) const MAX_REPLY_MIB: usize = 128;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Request<'a> {
-    /// The service's name, for messages.
-    pub peer: &'static str,
+    pub peer: Peer,
     pub method: Method,
     pub url: Url,
     pub body: Option<&'a serde_json::Value>,
@@ -25,9 +24,17 @@ pub(super) struct Request<'a> {
 
 impl Request<'_> {
     pub fn unavailable(&self, cause: impl std::fmt::Display) -> CallError {
+        self.failed(Fault::NoAnswer, cause)
+    }
+
+    pub fn failed(&self, fault: Fault, cause: impl std::fmt::Display) -> CallError {
         // Without the query, so that one fault reads the same for every call.
         let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
-        CallError::Unavailable(format!("{}: {} {place}: {cause}", self.peer, self.method))
+        CallError::Unavailable {
+            peer: self.peer,
+            fault,
+            message: format!("{}: {} {place}: {cause}", self.peer, self.method),
+        }
     }
 }
 
@@ -38,6 +45,17 @@ pub(super) struct Reply {
 }
 
 impl Reply {
+    /// What an unusable reply says is wrong.
+    pub fn fault(&self) -> Fault {
+        match self.status {
+            status if status.is_redirection() => Fault::Redirect,
+            StatusCode::UNAUTHORIZED => Fault::TokenRejected,
+            StatusCode::TOO_MANY_REQUESTS => Fault::Overloaded,
+            StatusCode::INTERNAL_SERVER_ERROR => Fault::ServerError,
+            _ => Fault::NoAnswer,
+        }
+    }
+
     /// The status in words, with the target of a redirect.
     pub fn describe(&self) -> String {
         match self.headers.get(LOCATION).and_then(|location| location.to_str().ok()) {
@@ -79,7 +97,6 @@ impl Http {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(self.timeout);
-        let builder = if cfg!(test) { builder.no_proxy() } else { builder };
         let client = builder.build().map_err(|error| causes(&error))?;
         *slot = Some((stamp, client.clone()));
         Ok(client)
@@ -89,11 +106,14 @@ impl Http {
     pub async fn send(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, CallError> {
         let mut is_repeat = false;
         loop {
-            if !self.pauses.sit_out(request.peer).await {
-                return Err(request.unavailable("not sent: the server has asked for a pause with Retry-After"));
+            if !self.pauses.sit_out(request.peer.into()).await {
+                return Err(
+                    request.failed(Fault::Overloaded, "not sent: the server has asked for a pause with Retry-After")
+                );
             }
             let reply = self.exchange(request, token).await?;
-            let is_short = self.pauses.note(request.peer, reply.status, &reply.headers).is_some_and(|it| it <= SHORT);
+            let is_short =
+                self.pauses.note(request.peer.into(), reply.status, &reply.headers).is_some_and(|it| it <= SHORT);
             let is_harmless = request.method.is_idempotent() || reply.status == StatusCode::TOO_MANY_REQUESTS;
             if is_repeat || !is_short || !is_harmless {
                 return Ok(reply);
@@ -103,7 +123,7 @@ impl Http {
     }
 
     async fn exchange(&self, request: &Request<'_>, token: Option<&HeaderValue>) -> Result<Reply, CallError> {
-        let client = self.client().map_err(|cause| request.unavailable(cause))?;
+        let client = self.client().map_err(|cause| request.failed(Fault::Certificate, cause))?;
         let attempt = || {
             let mut builder = client.request(request.method.clone(), request.url.clone());
             builder = builder.header(ACCEPT, "application/json");
@@ -116,8 +136,10 @@ impl Http {
             builder.send()
         };
         let failed = |error: reqwest::Error| {
-            let timed_out = error.is_timeout() && !error.is_connect();
-            request.unavailable(if timed_out { format!("no answer within {:?}", self.timeout) } else { causes(&error) })
+            if error.is_timeout() && !error.is_connect() {
+                return request.unavailable(format!("no answer within {:?}", self.timeout));
+            }
+            request.failed(if is_about_tls(&error) { Fault::Certificate } else { Fault::NoAnswer }, causes(&error))
         };
 
         let started = Instant::now();
@@ -144,6 +166,14 @@ impl Http {
         tracing::debug!("{} {}: {status} in {:.0?}", request.method, request.url, started.elapsed());
         Ok(Reply { status, headers: std::mem::take(response.headers_mut()), body })
     }
+}
+
+fn is_about_tls(error: &(dyn Error + 'static)) -> bool {
+    // An I/O error does not name what it wraps as its source.
+    let wrapped = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+    error.is::<rustls::Error>()
+        || wrapped.is_some_and(|inner| is_about_tls(inner))
+        || error.source().is_some_and(is_about_tls)
 }
 
 /// reqwest's own text only repeats the URL; the reason is further down the chain.

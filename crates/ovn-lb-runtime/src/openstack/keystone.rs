@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::catalog::{Catalog, Endpoint};
 use super::http::{Http, Request, excerpt, versioned};
 use crate::config::service::{Credentials, Domain, Login, Named, Scope};
-use crate::services::CallError;
+use crate::errors::{CallError, Fault, Peer};
 
 const RENEW_BEFORE: Duration = Duration::from_secs(120);
 /// How long a failed login answers for later ones, so that callers in a queue do not each wait out a timeout.
@@ -95,7 +95,7 @@ impl Keystone {
 
     /// Keeps the old endpoint unless Keystone names another.
     async fn follow_catalog(&self, http: &Http, lease: &mut Lease) {
-        let request = Request { peer: "Keystone", method: Method::GET, url: self.url("auth/catalog"), body: None };
+        let request = Request { peer: Peer::Keystone, method: Method::GET, url: self.url("auth/catalog"), body: None };
         let reply = tokio::time::timeout(CATALOG_STANDS, http.send(&request, lease.session.token.as_ref())).await;
         lease.catalog_read_at = Instant::now();
         if let Ok(Ok(reply)) = reply
@@ -109,10 +109,10 @@ impl Keystone {
     }
 
     async fn log_in(&self, http: &Http) -> Result<Lease, CallError> {
-        let mut streak = self.login.refusals.turn().await.map_err(CallError::Unavailable)?;
+        let mut streak = self.login.refusals.turn().await.map_err(refused)?;
         let url = self.url("auth/tokens");
         let body = token_request(&self.login.credentials);
-        let request = Request { peer: "Keystone", method: Method::POST, url, body: Some(&body) };
+        let request = Request { peer: Peer::Keystone, method: Method::POST, url, body: Some(&body) };
         let asked_at = Instant::now();
         let reply = http.send(&request, None).await?;
         if !reply.status.is_success() {
@@ -124,8 +124,9 @@ impl Keystone {
                 (_, Some(message)) => format!(": {}", excerpt(&message.replace(self.secret(), "***"))),
                 (_, None) => String::new(),
             };
-            let error = request.unavailable(reply.describe() + &said);
-            return Err(if reply.status == 401 { CallError::Unavailable(streak.refused(error)) } else { error });
+            let fault = if reply.status == 400 { Fault::LoginOptions } else { reply.fault() };
+            let error = request.failed(fault, reply.describe() + &said);
+            return Err(if reply.status == 401 { refused(streak.refused(error)) } else { error });
         }
         streak.accepted();
         let mut header = reply.headers.get("X-Subject-Token").ok_or_else(|| request.unavailable("no token"))?.clone();
@@ -136,7 +137,9 @@ impl Keystone {
         let lifetime = token.lifetime().ok_or_else(|| request.unavailable("the token's expiry is unreadable"))?;
         let endpoint = match self.login.endpoint.clone() {
             Some(url) => Endpoint::configured(url),
-            None => token.catalog.find(self.service_type, &self.login.preference).map_err(CallError::Unavailable)?,
+            None => token.catalog.find(self.service_type, &self.login.preference).map_err(|message| {
+                CallError::Unavailable { peer: Peer::Keystone, fault: Fault::NoEndpoint, message }
+            })?,
         };
         let session = Session {
             token: Some(header),
@@ -153,9 +156,13 @@ impl Keystone {
         match &self.login.credentials {
             Credentials::Password { password: secret, .. }
             | Credentials::ApplicationId { secret, .. }
-            | Credentials::ApplicationName { secret, .. } => &secret.0,
+            | Credentials::ApplicationName { secret, .. } => secret.expose(),
         }
     }
+}
+
+fn refused(message: String) -> CallError {
+    CallError::Unavailable { peer: Peer::Keystone, fault: Fault::Credentials, message }
 }
 
 fn token_request(credentials: &Credentials) -> Value {
@@ -170,14 +177,14 @@ fn token_request(credentials: &Credentials) -> Value {
     let auth = |method: &str, proof: Value| json!({"auth": {"identity": {"methods": [method], method: proof}}});
     match credentials {
         Credentials::ApplicationId { id, secret } => {
-            auth("application_credential", json!({"id": id, "secret": secret.0}))
+            auth("application_credential", json!({"id": id, "secret": secret.expose()}))
         }
         Credentials::ApplicationName { name, user, secret } => {
-            auth("application_credential", json!({"name": name, "user": named(user), "secret": secret.0}))
+            auth("application_credential", json!({"name": name, "user": named(user), "secret": secret.expose()}))
         }
         Credentials::Password { user, password, scope } => {
             let mut user = named(user);
-            user["password"] = json!(password.0);
+            user["password"] = json!(password.expose());
             let mut request = auth("password", json!({"user": user}));
             request["auth"]["scope"] = match scope {
                 Scope::Default => return request,

@@ -1,134 +1,128 @@
-//! Octavia's objects with all their fields, for the operator's commands.
-
-use std::collections::BTreeMap;
+//! Reads load balancers with their descendants from Octavia's REST API.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use ovn_lb_core::LoadBalancerId;
-use ovn_lb_core::diagnosis::{Entry, Tree};
+use ovn_lb_core::octavia::{Listed, ListedListener, ListedLoadBalancer, ListedPool, Tree};
 use ovsdb_proto::Uuid;
+use serde::de::DeserializeOwned;
 
-use super::service::{Service, found};
-use crate::config::Config;
-use crate::services::CallError;
+use super::OctaviaClient;
+use super::service::found;
+use crate::errors::CallError;
 
 /// How many listeners or pools with an unusual field are expected at most.
 const FEW: usize = 20;
 const READERS: usize = 4;
 
-type Query<'a> = &'a [(&'a str, &'a str)];
+type Filters<'a> = &'a [(&'a str, &'a str)];
 
-pub struct Listing(Service);
-
-fn is_ours(balancer: &Entry) -> bool {
-    balancer.text("provider") == Some("ovn")
+fn of_project(project: Option<&str>) -> Vec<(&str, &str)> {
+    Vec::from_iter(project.map(|project| ("project_id", project)))
 }
 
-impl Listing {
-    pub fn new(config: &Config) -> Self {
-        Self(Service::octavia(config))
+impl OctaviaClient {
+    pub(super) async fn show<T: DeserializeOwned>(&self, kind: &str, id: Uuid) -> Result<Option<T>, CallError> {
+        found(self.api.get(&format!("lbaas/{kind}s/{id}"), kind).await)
     }
 
-    async fn list(&self, kinds: &str, query: Query<'_>) -> Result<Vec<Entry>, CallError> {
-        self.0.list(&format!("lbaas/{kinds}"), kinds, query).await
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        kinds: &str,
+        filters: Filters<'_>,
+    ) -> Result<Vec<T>, CallError> {
+        self.api.list(&format!("lbaas/{kinds}"), kinds, filters).await
     }
 
-    /// Octavia can be set to ignore filters, so they are applied here too.
-    async fn balancers(&self, query: Query<'_>) -> Result<Vec<Entry>, CallError> {
-        let mut all = self.list("loadbalancers", query).await?;
-        all.retain(|entry| query.iter().all(|(field, value)| entry.text(field) == Some(value)));
+    /// The `ovn` load balancers. Octavia can be set to ignore filters, so the caller must apply its own again.
+    pub async fn list_ours(&self, filters: Filters<'_>) -> Result<Vec<ListedLoadBalancer>, CallError> {
+        let mut all = self.list("loadbalancers", &[filters, &[("provider", "ovn")]].concat()).await?;
+        all.retain(ListedLoadBalancer::is_ours);
         Ok(all)
     }
 
-    /// The `ovn` load balancers whose field has this value.
-    pub async fn ours_with(&self, field: &str, value: &str) -> Result<Vec<Entry>, CallError> {
-        self.balancers(&[("provider", "ovn"), (field, value)]).await
-    }
-
     /// An `ovn` load balancer without its descendants.
-    pub async fn balancer(&self, id: LoadBalancerId) -> Result<Option<Entry>, CallError> {
-        Ok(found(self.0.get(&format!("lbaas/loadbalancers/{id}"), "loadbalancer").await)?.filter(is_ours))
+    pub async fn balancer(&self, id: LoadBalancerId) -> Result<Option<ListedLoadBalancer>, CallError> {
+        Ok(self.show("loadbalancer", id.0).await?.filter(ListedLoadBalancer::is_ours))
     }
 
     /// An `ovn` load balancer with all its descendants.
     pub async fn tree(&self, id: LoadBalancerId) -> Result<Option<Tree>, CallError> {
         let Some(balancer) = self.balancer(id).await? else { return Ok(None) };
-        let parent = id.to_string();
-        let query = [("loadbalancer_id", parent.as_str())];
-        let (listeners, pools) = tokio::try_join!(self.list("listeners", &query), self.list("pools", &query))?;
-        let Some(mut tree) = join(vec![balancer], listeners, pools).pop() else { return Ok(None) };
-        for monitor in tree.pools.iter().filter_map(|pool| pool.text("healthmonitor_id")) {
-            let monitor = self.0.get(&format!("lbaas/healthmonitors/{monitor}"), "healthmonitor").await;
-            tree.healthmonitors.extend(found(monitor)?);
+        // Naming the project turns a silently narrowed list, which would read as "no children", into a refusal.
+        let (parent, project) = (id.to_string(), balancer.project().to_owned());
+        let filters = [("loadbalancer_id", parent.as_str()), ("project_id", project.as_str())];
+        let (listeners, pools) = (self.list("listeners", &filters).await?, self.list("pools", &filters).await?);
+        let Some(mut tree) = Tree::join(vec![balancer], listeners, pools, Vec::new()).pop() else { return Ok(None) };
+        for monitor in tree.pools.iter().filter_map(ListedPool::monitor) {
+            tree.healthmonitors.extend(self.show("healthmonitor", monitor.0).await?);
         }
         self.with_members(tree).await.map(Some)
     }
 
-    /// The `ovn` load balancers, with only those listeners and pools that have a field without effect.
-    pub async fn overview(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
-        let query: Vec<_> = project.map(|project| ("project_id", project)).into_iter().collect();
-        let ours = [&query[..], &[("provider", "ovn")]].concat();
-        let (balancers, listeners, pools) = tokio::try_join!(
-            self.balancers(&ours),
-            self.where_set("listeners", "connection_limit", &query),
-            self.where_set("pools", "tls_enabled", &query),
-        )?;
-        Ok(join(balancers, listeners, pools))
-    }
-
-    /// Octavia has no filter for "is set". Sorting by the field spares it from listing everything.
-    async fn where_set(&self, kinds: &str, field: &str, query: Query<'_>) -> Result<Vec<Entry>, CallError> {
-        let (order, limit) = (format!("{field}:desc"), FEW.to_string());
-        let sorted = [query, &[("sort", order.as_str()), ("limit", limit.as_str())]].concat();
-        let mut entries: Vec<Entry> = self.0.get_where(&format!("lbaas/{kinds}"), kinds, &sorted).await?;
-        if entries.last().is_some_and(|last| last.is_set(field)) {
-            entries = self.list(kinds, query).await?;
-        }
-        entries.retain(|entry| entry.is_set(field));
-        Ok(entries)
-    }
-
-    /// The load balancers of all other providers, whole. Octavia lists members only pool by pool.
-    pub async fn of_other_providers(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
-        let query: Vec<_> = project.map(|project| ("project_id", project)).into_iter().collect();
+    /// Gives these load balancers their listeners, pools and monitors.
+    pub(super) async fn with_children(
+        &self,
+        balancers: impl Future<Output = Result<Vec<ListedLoadBalancer>, CallError>>,
+        project: Option<&str>,
+    ) -> Result<Vec<Tree>, CallError> {
+        let filters = of_project(project);
         let (mut balancers, listeners, pools, monitors) = tokio::try_join!(
-            self.balancers(&query),
-            self.list("listeners", &query),
-            self.list("pools", &query),
-            self.list("healthmonitors", &query),
+            balancers,
+            self.list("listeners", &filters),
+            self.list("pools", &filters),
+            self.list("healthmonitors", &filters),
         )?;
-        balancers.retain(|balancer| !is_ours(balancer));
-        let mut monitors = by_parent(monitors, "pools");
-        let mut trees = join(balancers, listeners, pools);
-        for tree in &mut trees {
-            tree.healthmonitors = tree.pools.iter().filter_map(|pool| monitors.remove(&pool.id)).flatten().collect();
-        }
-        stream::iter(trees).map(|tree| self.with_members(tree)).buffered(READERS).try_collect().await
+        balancers.retain(|balancer| project.is_none_or(|project| balancer.project() == project));
+        Ok(Tree::join(balancers, listeners, pools, monitors))
     }
 
-    async fn with_members(&self, mut tree: Tree) -> Result<Tree, CallError> {
-        for pool in tree.pools.iter().filter(|pool| pool.is_set("members")) {
-            let members = found(self.0.list(&format!("lbaas/pools/{}/members", pool.id), "members", &[]).await)?;
+    pub(super) async fn of_ours(&self, project: Option<&str>) -> Result<Vec<ListedLoadBalancer>, CallError> {
+        let mut ours = self.list_ours(&of_project(project)).await?;
+        ours.retain(|balancer| project.is_none_or(|project| balancer.project() == project));
+        Ok(ours)
+    }
+
+    pub(super) async fn with_members(&self, mut tree: Tree) -> Result<Tree, CallError> {
+        for pool in tree.pools.iter().filter(|pool| pool.has_members()) {
+            let members = found(self.api.list(&format!("lbaas/pools/{}/members", pool.id), "members", &[]).await)?;
             tree.members.insert(pool.id, members.unwrap_or_default());
         }
         Ok(tree)
     }
-}
 
-fn by_parent(entries: Vec<Entry>, field: &str) -> BTreeMap<Uuid, Vec<Entry>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for entry in entries {
-        let Some(parent) = entry.references(field).next() else { continue };
-        groups.entry(parent).or_default().push(entry);
+    /// The `ovn` load balancers, with only those listeners and pools that have a field without effect.
+    pub async fn overview(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
+        let filters = of_project(project);
+        let (balancers, listeners, pools) = tokio::try_join!(
+            self.of_ours(project),
+            self.where_set("listeners", "connection_limit", ListedListener::limits_connections, &filters),
+            self.where_set("pools", "tls_enabled", ListedPool::asks_for_tls, &filters),
+        )?;
+        Ok(Tree::join(balancers, listeners, pools, Vec::new()))
     }
-    groups
-}
 
-fn join(balancers: Vec<Entry>, listeners: Vec<Entry>, pools: Vec<Entry>) -> Vec<Tree> {
-    let (mut listeners, mut pools) = (by_parent(listeners, "loadbalancers"), by_parent(pools, "loadbalancers"));
-    let tree = |balancer: Entry| Tree {
-        listeners: listeners.remove(&balancer.id).unwrap_or_default(),
-        pools: pools.remove(&balancer.id).unwrap_or_default(),
-        ..Tree::new(balancer)
-    };
-    balancers.into_iter().map(tree).collect()
+    /// Octavia has no filter for "is set". Sorting by the field spares it from listing everything.
+    async fn where_set<Id: DeserializeOwned, Rest: DeserializeOwned>(
+        &self,
+        kinds: &str,
+        field: &str,
+        is_set: fn(&Listed<Id, Rest>) -> bool,
+        filters: Filters<'_>,
+    ) -> Result<Vec<Listed<Id, Rest>>, CallError> {
+        let (order, limit) = (format!("{field}:desc"), FEW.to_string());
+        let sorted = [filters, &[("sort", order.as_str()), ("limit", limit.as_str())]].concat();
+        let mut entries: Vec<_> = self.api.get_where(&format!("lbaas/{kinds}"), kinds, &sorted).await?;
+        if entries.last().is_some_and(is_set) {
+            entries = self.list(kinds, filters).await?;
+        }
+        entries.retain(is_set);
+        Ok(entries)
+    }
+
+    /// The load balancers of all other providers, whole.
+    pub async fn of_other_providers(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
+        let mut trees = self.with_children(self.list("loadbalancers", &of_project(project)), project).await?;
+        trees.retain(|tree| !tree.loadbalancer.is_ours());
+        stream::iter(trees).map(|tree| self.with_members(tree)).buffered(READERS).try_collect().await
+    }
 }

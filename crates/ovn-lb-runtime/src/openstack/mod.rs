@@ -17,8 +17,6 @@ mod trunks;
 #[cfg(test)]
 mod tests;
 
-pub use listing::Listing;
 pub use neutron::NeutronClient;
 pub use octavia::OctaviaClient;
 pub use service::Service;
-pub use trunks::{Subports, Trunks};

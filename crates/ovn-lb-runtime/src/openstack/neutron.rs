@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use ovn_lb_core::{Fact, FloatingIpId, NetworkId, PortEdit, PortId, PortLabels, Query, Silence, Subnet, SubnetId};
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::{PortEdit, Silence};
+use ovn_lb_core::{Fact, FloatingIpId, NetworkId, PortId, Query, Subnet, SubnetId};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::facts::{self, IDS_PER_CALL};
 use super::service::{Service, found};
-use super::trunks::Trunks;
-use crate::services::{CallError, Network, Neutron, NewPort, Port, PortFilter, SECOND_OPINION};
+use crate::errors::CallError;
+use crate::services::{Network, Neutron, NewPort, Port, PortFilter, with_second_opinion};
 
 const PORT_FIELDS: [&str; 9] = [
     "id",
@@ -28,13 +30,9 @@ const CONTROLLER: &str = "ovn-controller";
 
 pub struct NeutronClient(pub Service);
 
-/// A Neutron that has just started denies that objects exist, until it has loaded its policy.
+/// Believes "not found" only the second time.
 async fn insisting<T, Reply: Future<Output = Result<T, CallError>>>(call: impl Fn() -> Reply) -> Result<T, CallError> {
-    match call().await {
-        Err(CallError::Refused { status: 404, .. }) => tokio::time::sleep(SECOND_OPINION).await,
-        outcome => return outcome,
-    }
-    call().await
+    with_second_opinion(call, |outcome| matches!(outcome, Err(CallError::Refused { status: 404, .. }))).await
 }
 
 impl NeutronClient {
@@ -51,10 +49,6 @@ impl NeutronClient {
 
 #[async_trait]
 impl Neutron for NeutronClient {
-    fn trunks(&self) -> Option<Trunks<'_>> {
-        Some(Trunks(&self.0))
-    }
-
     async fn subnet(&self, id: SubnetId) -> Result<Option<Subnet>, CallError> {
         let path = format!("subnets/{id}");
         match insisting(|| self.0.get(&path, "subnet")).await {
@@ -69,13 +63,8 @@ impl Neutron for NeutronClient {
     }
 
     async fn facts(&self, queries: &BTreeSet<Query>) -> Result<BTreeMap<Query, Fact>, CallError> {
-        let mut found = facts::fetch(&self.0, queries).await?;
-        let missing: BTreeSet<_> = queries.iter().copied().filter(|query| !found.contains_key(query)).collect();
-        if !missing.is_empty() {
-            tokio::time::sleep(SECOND_OPINION).await;
-            found.append(&mut facts::fetch(&self.0, &missing).await?);
-        }
-        Ok(found)
+        let is_partial = |found: &BTreeMap<Query, Fact>| queries.iter().any(|query| !found.contains_key(query));
+        with_second_opinion(|| facts::fetch(&self.0, queries), |outcome| outcome.as_ref().is_ok_and(is_partial)).await
     }
 
     async fn own_project(&self) -> Result<Option<String>, CallError> {

@@ -1,27 +1,27 @@
 //! The calls to Octavia: its two sockets on this host, and its REST API.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
-use ovn_lb_core::api::{
-    Graph, ListedListener, ListedLoadBalancer, ListedMonitor, ListedPool, LoadBalancerModel, Refusal,
+use ovn_lb_core::octavia::{
+    Graph, ListedListener, ListedLoadBalancer, ListedMonitor, ListedPool, LoadBalancerModel, Tree, status_message,
 };
-use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, OperatingStatus, PoolId, ProvisioningStatus, Record};
+use ovn_lb_core::upkeep::LatestUpdate;
+use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, PoolId, ProvisioningStatus, Record, Refusal};
 use ovsdb_proto::Uuid;
+use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::resident::ResidentReporter;
-use super::service::{Service, found};
+use super::service::Service;
 use super::socket::{SocketError, exchange};
 use crate::config::{Config, Sockets};
+use crate::errors::{CallError, Fault, Peer, ReportError};
 use crate::outage::Outage;
-use crate::services::{CallError, Graphs, LatestUpdate, Octavia, ReportError, ReportRoute};
+use crate::services::{Octavia, ReportRoute};
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 /// Octavia forks for each, and stops accepting at 50.
@@ -31,21 +31,12 @@ const PENDING: [&str; 3] = ["PENDING_CREATE", "PENDING_UPDATE", "PENDING_DELETE"
 const FEW: usize = 50;
 
 pub struct OctaviaClient {
-    api: Service,
+    pub api: Service,
     sockets: Sockets,
     resident: ResidentReporter,
     gets: Semaphore,
     get_outage: Outage,
     status_outage: Outage,
-}
-
-#[derive(Serialize)]
-struct WireRecord {
-    id: Uuid,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    provisioning_status: Option<ProvisioningStatus>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    operating_status: Option<OperatingStatus>,
 }
 
 #[derive(Deserialize)]
@@ -55,22 +46,9 @@ struct StatusReply {
     status_object_id: Option<Uuid>,
 }
 
-fn collection(object: Object) -> &'static str {
-    match object {
-        Object::Member(_) => "members",
-        Object::Monitor(_) => "healthmonitors",
-        Object::Pool(_) => "pools",
-        Object::Listener(_) => "listeners",
-        Object::LoadBalancer(_) => "loadbalancers",
-    }
-}
-
-fn by_parent<T>(entries: Vec<T>, parent: impl Fn(&T) -> Option<LoadBalancerId>) -> HashMap<LoadBalancerId, Vec<T>> {
-    let mut groups = HashMap::<_, Vec<_>>::new();
-    for (parent, entry) in entries.into_iter().filter_map(|entry| Some((parent(&entry)?, entry))) {
-        groups.entry(parent).or_default().push(entry);
-    }
-    groups
+/// The entries are from several calls, so a request in between can make them disagree. A later reading will not.
+fn graph_of(tree: &Tree) -> Result<Graph, CallError> {
+    Graph::new(tree).map_err(|_| CallError::no_answer(Peer::Octavia, "Octavia: its lists lack a child that they name"))
 }
 
 impl OctaviaClient {
@@ -101,47 +79,19 @@ impl OctaviaClient {
 
     async fn get<T: DeserializeOwned>(&self, object: Object) -> Result<Option<T>, CallError> {
         let _turn = self.gets.acquire().await;
-        let request = json!({"object": collection(object), "id": object.uuid()}).to_string();
+        let request = json!({"object": format!("{}s", object.kind()), "id": object.uuid()}).to_string();
         let reply = exchange(&self.sockets.get, request.into_bytes(), SOCKET_TIMEOUT).await;
-        self.get_outage.note(&reply);
-        let reply = reply.map_err(|error| CallError::Unavailable(error.to_string()))?;
+        self.get_outage.note(Peer::GetSocket, &reply);
+        let reply = reply.map_err(|error| {
+            let fault = if let SocketError::NotSent { fault, .. } = error { fault } else { Fault::NoAnswer };
+            CallError::Unavailable { peer: Peer::GetSocket, fault, message: error.to_string() }
+        })?;
         if reply.trim_ascii() == b"{}" {
             return Ok(None);
         }
-        let unreadable = |error| CallError::Unavailable(format!("cannot read {object} from the get socket: {error}"));
+        let unreadable =
+            |error| CallError::no_answer(Peer::GetSocket, format!("cannot read {object} from the get socket: {error}"));
         serde_json::from_slice(&reply).map_err(unreadable)
-    }
-
-    async fn show<T: DeserializeOwned>(&self, kind: &str, id: Uuid) -> Result<Option<T>, CallError> {
-        found(self.api.get(&format!("lbaas/{kind}s/{id}"), kind).await)
-    }
-
-    async fn list<T: DeserializeOwned>(&self, kinds: &str, query: &[(&str, &str)]) -> Result<Vec<T>, CallError> {
-        self.api.list(&format!("lbaas/{kinds}"), kinds, query).await
-    }
-
-    async fn list_ours(&self, query: &[(&str, &str)]) -> Result<Vec<ListedLoadBalancer>, CallError> {
-        let all = self.list("loadbalancers", &[query, &[("provider", "ovn")]].concat()).await?;
-        Ok(all.into_iter().filter(ListedLoadBalancer::is_ours).collect())
-    }
-
-    async fn balancer(&self, id: LoadBalancerId) -> Result<Option<ListedLoadBalancer>, CallError> {
-        Ok(self.show("loadbalancer", id.0).await?.filter(ListedLoadBalancer::is_ours))
-    }
-
-    async fn complete(
-        &self,
-        balancer: ListedLoadBalancer,
-        listeners: Vec<ListedListener>,
-        pools: Vec<(ListedPool, Option<ListedMonitor>)>,
-    ) -> Result<Graph, CallError> {
-        let mut whole = Vec::new();
-        for (pool, monitor) in pools {
-            let path = format!("lbaas/pools/{}/members", pool.id);
-            let members = if pool.has_members() { self.api.list(&path, "members", &[]).await? } else { Vec::new() };
-            whole.push((pool, monitor, members));
-        }
-        Ok(Graph::new(&balancer, &listeners, &whole))
     }
 }
 
@@ -164,20 +114,15 @@ impl Octavia for OctaviaClient {
     }
 
     async fn report(&self, records: &[Record]) -> Result<(), ReportError> {
-        let mut message = BTreeMap::<_, Vec<_>>::new();
-        for &Record { object, provisioning: provisioning_status, operating: operating_status } in records {
-            let record = WireRecord { id: object.uuid(), provisioning_status, operating_status };
-            message.entry(collection(object)).or_default().push(record);
-        }
-        let body = json!(message).to_string().into_bytes();
+        let body = status_message(records).into_bytes();
         let outcome = match self.resident.exchange(&body, SOCKET_TIMEOUT).await {
             Some(outcome) => outcome,
             None => exchange(&self.sockets.status, body, SOCKET_TIMEOUT).await,
         };
-        self.status_outage.note(&outcome);
+        self.status_outage.note(Peer::StatusSocket, &outcome);
         let reply = match outcome {
             Ok(reply) => reply,
-            Err(SocketError::NotSent(cause)) => return Err(ReportError::NotSent(cause)),
+            Err(SocketError::NotSent { fault, message }) => return Err(ReportError::NotSent { fault, message }),
             Err(SocketError::Unknown(cause)) => return Err(ReportError::Unknown(cause)),
         };
         match serde_json::from_slice(&reply) {
@@ -210,54 +155,15 @@ impl Octavia for OctaviaClient {
     }
 
     async fn graph(&self, id: LoadBalancerId) -> Result<Option<Graph>, CallError> {
-        let Some(balancer) = self.balancer(id).await? else { return Ok(None) };
-        // Naming the project turns a silently narrowed list, which would read as "no children", into a refusal.
-        let (parent, project) = (id.to_string(), balancer.project().to_owned());
-        let query = [("loadbalancer_id", parent.as_str()), ("project_id", project.as_str())];
-        let mut listeners: Vec<ListedListener> = self.list("listeners", &query).await?;
-        listeners.retain(|listener| listener.parent() == Some(id));
-        let mut pools = Vec::new();
-        for pool in self.list::<ListedPool>("pools", &query).await?.into_iter().filter(|it| it.parent() == Some(id)) {
-            let monitor = match pool.monitor() {
-                Some(monitor) => self.show("healthmonitor", monitor.0).await?,
-                None => None,
-            };
-            pools.push((pool, monitor));
-        }
-        self.complete(balancer, listeners, pools).await.map(Some)
+        self.tree(id).await?.as_ref().map(graph_of).transpose()
     }
 
-    async fn graphs<'a>(
-        &'a self,
-        project: Option<&str>,
-        readers: usize,
-        last: &BTreeSet<LoadBalancerId>,
-    ) -> Result<Graphs<'a>, CallError> {
-        let query: Vec<_> = project.map(|project| ("project_id", project)).into_iter().collect();
-        let (mut balancers, listeners, pools, monitors) = tokio::try_join!(
-            self.list_ours(&query),
-            self.list("listeners", &query),
-            self.list("pools", &query),
-            self.list::<ListedMonitor>("healthmonitors", &query),
-        )?;
-        balancers.retain(|balancer| project.is_none_or(|project| balancer.project() == project));
-        balancers.sort_by_cached_key(|it| (last.contains(&it.id), Reverse(it.updated_at.clone())));
-        let mut listeners = by_parent(listeners, ListedListener::parent);
-        let mut pools = by_parent(pools, ListedPool::parent);
-        let mut monitors: HashMap<_, _> = monitors.into_iter().map(|monitor| (monitor.id, monitor)).collect();
+    async fn trees(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
+        self.with_children(self.of_ours(project), project).await
+    }
 
-        let ids = balancers.iter().map(|balancer| balancer.id).collect();
-        let graphs = stream::iter(balancers).map(move |balancer| {
-            let id = balancer.id;
-            let with_monitor = |pool: ListedPool| {
-                let monitor = pool.monitor().and_then(|monitor| monitors.remove(&monitor));
-                (pool, monitor)
-            };
-            let pools = pools.remove(&id).unwrap_or_default().into_iter().map(with_monitor).collect();
-            let graph = self.complete(balancer, listeners.remove(&id).unwrap_or_default(), pools);
-            async move { (id, graph.await) }
-        });
-        Ok(Graphs { ids, stream: graphs.buffer_unordered(readers).boxed() })
+    async fn complete(&self, tree: Tree) -> Result<Graph, CallError> {
+        graph_of(&self.with_members(tree).await?)
     }
 
     async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError> {

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{debug, warn};
 
 use super::socket::{SocketError, frame, read_frame};
+use crate::errors::Fault;
 
 /// A report may wait this long, and then still has to reach Octavia's socket within its lease.
 pub const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -58,12 +59,14 @@ impl ResidentReporter {
         }
         let mut stream = self.greeted().await.inspect_err(|cause| debug!("using Octavia's socket: {cause}")).ok()?;
         let describe = |cause: &dyn std::fmt::Display| format!("the resident reporter: {cause}");
+        let not_sent =
+            |cause: &dyn std::fmt::Display| SocketError::NotSent { fault: Fault::NoAnswer, message: describe(cause) };
         let conversation = async {
             // It applies nothing of a message that is cut short.
-            stream.write_all(&frame(body)).await.map_err(|error| SocketError::NotSent(describe(&error)))?;
+            stream.write_all(&frame(body)).await.map_err(|error| not_sent(&error))?;
             let reply = read_frame(&mut stream).await.map_err(|error| SocketError::Unknown(describe(&error)))?;
             match serde_json::from_slice(&reply) {
-                Ok(Reply { status_code: TOO_LATE }) => Err(SocketError::NotSent(describe(&"it read the report late"))),
+                Ok(Reply { status_code: TOO_LATE }) => Err(not_sent(&"it read the report late")),
                 _ => Ok(reply),
             }
         };

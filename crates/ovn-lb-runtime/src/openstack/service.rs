@@ -15,8 +15,8 @@ use super::http::{Http, Reply, Request, excerpt, versioned};
 use super::keystone::{Keystone, Session};
 use crate::config::service::Access;
 use crate::config::{Config, ConfigError, ServiceConfig};
+use crate::errors::{CallError, Fault, Peer};
 use crate::outage::Outage;
-use crate::services::CallError;
 
 const MAX_IN_FLIGHT: usize = 8;
 /// A service's own error may concern one object only, so it takes this many in a row to make an outage.
@@ -32,10 +32,10 @@ enum Api {
 }
 
 impl Api {
-    fn name(self) -> &'static str {
+    fn peer(self) -> Peer {
         match self {
-            Self::Neutron => "Neutron",
-            Self::Octavia => "Octavia",
+            Self::Neutron => Peer::Neutron,
+            Self::Octavia => Peer::Octavia,
         }
     }
 
@@ -71,14 +71,14 @@ impl Api {
         let refusal = reply.status.is_client_error() && !matches!(status, 401 | 408 | 429);
         match self.fault(&reply.body) {
             Some((kind, message)) if refusal => CallError::Refused { status, kind, message },
-            Some((_, message)) => request.unavailable(format!("{}: {message}", reply.describe())),
+            Some((_, message)) => request.failed(reply.fault(), format!("{}: {message}", reply.describe())),
             // A proxy that has lost its route says nothing about whether the object exists.
-            None if status == 404 => request.unavailable(format!("{}, but not from {}", reply.describe(), self.name())),
+            None if status == 404 => request.unavailable(format!("{}, but not from {}", reply.describe(), self.peer())),
             None if refusal => {
-                let message = format!("{} refused {} {}", self.name(), request.method, request.url.path());
+                let message = format!("{} refused {} {}", self.peer(), request.method, request.url.path());
                 CallError::Refused { status, kind: String::new(), message }
             }
-            None => request.unavailable(reply.describe()),
+            None => request.failed(reply.fault(), reply.describe()),
         }
     }
 }
@@ -131,7 +131,7 @@ pub struct Service {
 
 impl std::fmt::Debug for Service {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Service").field(&self.api.name()).finish()
+        f.debug_tuple("Service").field(&self.api.peer()).finish()
     }
 }
 
@@ -155,8 +155,12 @@ impl Service {
             };
             Connection { http: Http::new(tls, timeout), sessions }
         };
-        let unusable = |error| CallError::Unavailable(format!("{}'s API is not configured: {error}", api.name()));
-        let outage = Outage::of(format!("{}'s API", api.name()));
+        let unusable = |error| CallError::Unavailable {
+            peer: api.peer(),
+            fault: Fault::NotConfigured,
+            message: format!("{}'s API is not configured: {error}", api.peer()),
+        };
+        let outage = Outage::of(format!("{}'s API", api.peer()));
         Self {
             api,
             outage,
@@ -252,7 +256,11 @@ impl Service {
         query: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<Vec<u8>, CallError> {
-        let down = |error: &CallError| self.outage.failed(error, 1);
+        let down = |error: &CallError| {
+            if let CallError::Unavailable { peer, .. } = error {
+                self.outage.failed(*peer, error, 1);
+            }
+        };
         let connection = self.connection.as_ref().map_err(Clone::clone).inspect_err(down)?;
         // An empty or odd id must not turn a call on one object into a call on another.
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control)) {
@@ -269,7 +277,7 @@ impl Service {
             if !query.is_empty() {
                 url.query_pairs_mut().extend_pairs(query);
             }
-            let request = Request { peer: self.api.name(), method: method.clone(), url, body };
+            let request = Request { peer: self.api.peer(), method: method.clone(), url, body };
             let reply = connection.http.send(&request, session.token.as_ref()).await;
             let is_own = reply.as_ref().is_ok_and(|it| it.status.is_success() || self.api.fault(&it.body).is_some());
             if let Sessions::Keystone(keystone) = &connection.sessions {
@@ -285,8 +293,8 @@ impl Service {
                 _ => Err(self.api.failure(&request, &reply)),
             };
             match &outcome {
-                Err(error @ CallError::Unavailable(_)) => {
-                    self.outage.failed(error, if is_own { OWN_ERRORS } else { 1 })
+                Err(error @ CallError::Unavailable { peer, .. }) => {
+                    self.outage.failed(*peer, error, if is_own { OWN_ERRORS } else { 1 })
                 }
                 _ => self.outage.worked(),
             }
@@ -300,7 +308,7 @@ impl Service {
     }
 
     fn unusable(&self, path: &str, cause: impl std::fmt::Display) -> CallError {
-        CallError::Unavailable(format!("{}: {path}: {cause}", self.api.name()))
+        CallError::no_answer(self.api.peer(), format!("{}: {path}: {cause}", self.api.peer()))
     }
 }
 

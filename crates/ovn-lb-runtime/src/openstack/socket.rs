@@ -12,6 +12,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::oneshot;
 
+use crate::errors::Fault;
+
 const MAX_REPLY_MIB: u64 = 256;
 const MAX_HEADER: u64 = 20;
 /// A report must not wait so long for a busy listener that it outlives its lease.
@@ -21,8 +23,8 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SocketError {
     /// Octavia did not get the request and never will.
-    #[error("{0}")]
-    NotSent(String),
+    #[error("{message}")]
+    NotSent { fault: Fault, message: String },
     /// Octavia may have acted on the request, or may yet.
     #[error("{0}")]
     Unknown(String),
@@ -31,7 +33,10 @@ pub enum SocketError {
 /// Sends `body`, a JSON text, and returns the reply's. `timeout` covers the whole exchange.
 pub async fn exchange(path: &Path, body: Vec<u8>, timeout: Duration) -> Result<Vec<u8>, SocketError> {
     let describe = |cause: &dyn std::fmt::Display| format!("Octavia's socket {}: {cause}", path.display());
-    let not_sent = |error: io::Error| SocketError::NotSent(describe(&error));
+    let not_sent = |error: io::Error| {
+        let fault = if error.kind() == ErrorKind::PermissionDenied { Fault::Permission } else { Fault::NoAnswer };
+        SocketError::NotSent { fault, message: describe(&error) }
+    };
     let unknown = |error: io::Error| SocketError::Unknown(describe(&error));
 
     let started = Instant::now();

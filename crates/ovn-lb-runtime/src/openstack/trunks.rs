@@ -1,22 +1,22 @@
 //! The calls to Neutron for the prober's trunk. All its parts belong to our own project, where no tenant can edit them.
 
-use std::collections::BTreeMap;
-
-use ovn_lb_core::prober::{LinkPort, Mac, Trunk};
+use async_trait::async_trait;
+use ovn_lb_core::prober::{LinkPort, Mac, Trunk, free_vlan};
 use ovn_lb_core::{IpNet, NetworkId, PortId, Subnet, SubnetId};
 use ovsdb_proto::Uuid;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::service::{Service, found};
-use crate::services::{CallError, FixedIp};
+use super::NeutronClient;
+use super::service::found;
+use crate::errors::CallError;
+use crate::services::{FixedIp, Subports, Trunks};
 
 /// Of the trunk, its parent port and that port's network.
 const NAME: &str = "ovn-lb-prober";
 /// The description of that network, unless the operator has provided one with a larger MTU.
 const MADE_BY_US: &str = "Made by octavia-ovn-agent for the parent port of its prober";
-const VLANS: u16 = 4094;
 
 #[derive(Deserialize)]
 struct Identified<Id> {
@@ -48,11 +48,6 @@ struct TrunkFields {
     sub_ports: Vec<Subport>,
 }
 
-/// The VLAN of each subport.
-pub type Subports = BTreeMap<PortId, u16>;
-
-pub struct Trunks<'a>(pub(super) &'a Service);
-
 fn refused(message: &str) -> CallError {
     CallError::Refused { status: 409, kind: String::new(), message: message.into() }
 }
@@ -61,13 +56,7 @@ fn link_name(subnet: SubnetId) -> String {
     format!("{NAME}-{subnet}")
 }
 
-impl Trunks<'_> {
-    pub async fn are_offered(&self) -> Result<bool, CallError> {
-        // The 404 for a single extension looks like a proxy's.
-        let extensions: Vec<Value> = self.0.get("extensions", "extensions").await?;
-        Ok(extensions.iter().any(|extension| extension["alias"] == "trunk"))
-    }
-
+impl NeutronClient {
     /// Anyone can give an object this name, so the project counts too.
     async fn ours<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Vec<T>, CallError> {
         let project = self.0.identity().await?.project_id;
@@ -83,9 +72,17 @@ impl Trunks<'_> {
         body["name"] = name.into();
         self.0.post(&format!("{kind}s"), kind, &body).await
     }
+}
 
-    /// Makes what is missing of the trunk, and binds its parent to `host`.
-    pub async fn ensure(&self, host: &str) -> Result<(Trunk, Subports), CallError> {
+#[async_trait]
+impl Trunks for NeutronClient {
+    async fn are_offered(&self) -> Result<bool, CallError> {
+        // The 404 for a single extension looks like a proxy's.
+        let extensions: Vec<Value> = self.0.get("extensions", "extensions").await?;
+        Ok(extensions.iter().any(|extension| extension["alias"] == "trunk"))
+    }
+
+    async fn ensure(&self, host: &str) -> Result<(Trunk, Subports), CallError> {
         let trunk = match self.ours::<TrunkFields>("trunk", NAME).await?.into_iter().min_by_key(|trunk| trunk.id) {
             Some(trunk) => trunk,
             None => {
@@ -105,8 +102,7 @@ impl Trunks<'_> {
         Ok((Trunk { id: trunk.id, parent: trunk.port_id, host: host.into() }, subports))
     }
 
-    /// Makes what is missing of a subnet's subport. It is in no security group, so only our ACLs let anything through.
-    pub async fn link(&self, trunk: Uuid, subports: &mut Subports, id: SubnetId) -> Result<LinkPort, CallError> {
+    async fn link(&self, trunk: Uuid, subports: &mut Subports, id: SubnetId) -> Result<LinkPort, CallError> {
         let subnet: Subnet = self.0.get(&format!("subnets/{id}"), "subnet").await?;
         let body = json!({"network_id": subnet.network, "fixed_ips": [{"subnet_id": id}],
             "port_security_enabled": true, "security_groups": []});
@@ -117,9 +113,7 @@ impl Trunks<'_> {
         let vlan = match subports.get(&port.id) {
             Some(vlan) => *vlan,
             None => {
-                // Starting anywhere makes it rare that one tenant's number goes straight to another.
-                let (start, used) = (port.id.0.as_fields().1 % VLANS, Vec::from_iter(subports.values().copied()));
-                let free = (0..VLANS).map(|step| 1 + (start + step) % VLANS).find(|vlan| !used.contains(vlan));
+                let free = free_vlan(port.id, &subports.values().copied().collect());
                 let vlan = free.ok_or_else(|| refused("the prober's trunk has no free VLAN"))?;
                 let added = json!([{"port_id": port.id, "segmentation_type": "vlan", "segmentation_id": vlan}]);
                 self.0.put::<IgnoredAny>(&format!("trunks/{trunk}/add_subports"), "sub_ports", &added).await?;
@@ -130,15 +124,14 @@ impl Trunks<'_> {
         Ok(LinkPort { id: port.id, network: port.network_id, vlan, mac: port.mac_address, address })
     }
 
-    /// Deletes a subnet's subport, however much of it was made.
-    pub async fn unlink(&self, subnet: SubnetId) -> Result<(), CallError> {
+    async fn unlink(&self, subnet: SubnetId) -> Result<(), CallError> {
         for port in self.ours::<Identified<PortId>>("port", &link_name(subnet)).await? {
             self.delete_subport(port.id).await?;
         }
         Ok(())
     }
 
-    pub async fn delete_subport(&self, port: PortId) -> Result<(), CallError> {
+    async fn delete_subport(&self, port: PortId) -> Result<(), CallError> {
         for trunk in self.ours::<TrunkFields>("trunk", NAME).await? {
             if trunk.sub_ports.iter().any(|subport| subport.port_id == port) {
                 let path = format!("trunks/{}/remove_subports", trunk.id);
@@ -148,8 +141,7 @@ impl Trunks<'_> {
         self.0.delete(&format!("ports/{port}")).await
     }
 
-    /// Deletes the trunk and all its ports. A network of the operator's stays.
-    pub async fn delete(&self) -> Result<(), CallError> {
+    async fn delete_trunk(&self) -> Result<(), CallError> {
         #[derive(Deserialize)]
         struct Network {
             id: NetworkId,

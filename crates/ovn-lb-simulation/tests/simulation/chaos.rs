@@ -3,7 +3,7 @@
 use ovn_lb_testkit::{Columns, Database, row};
 use ovsdb_proto::Datum;
 
-use super::neutron::{IPV6_SUBNET, NETWORKS, ROUTERS, servers, subnet};
+use super::neutron::{IPV6_SUBNET, NEIGHBOURS_ROUTER, NETWORKS, ROUTERS, SHARED_NETWORK, servers, subnet};
 use super::rig::{Rig, Service, State, Step};
 use ovn_lb_sync::options::Options;
 
@@ -128,13 +128,16 @@ impl Rig {
             }
             Upset::LostSouthbound => {
                 let Some(agent) = self.agent(host) else { return };
-                agent.process.replicas.set_southbound_current(false);
+                agent.process.set_southbound(false);
                 self.pause(20_000).await;
-                agent.process.replicas.set_southbound_current(true);
+                agent.process.set_southbound(true);
             }
             Upset::Interface => self.with(|state| {
                 let (router, network) = (state.dice.below(ROUTERS), state.dice.below(NETWORKS));
                 state.toggle_interface(router, network);
+                if state.dice.chance(30) {
+                    state.toggle_interface(NEIGHBOURS_ROUTER, SHARED_NETWORK);
+                }
             }),
             Upset::FloatingIp => self.lock().toggle_some_floating_ip(),
         }

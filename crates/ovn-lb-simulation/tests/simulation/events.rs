@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::VIP_PORT_GRACE;
 use ovn_lb_core::{
-    Cause, LoadBalancerId, NetworkId, Object, OperatingStatus, PortId, PortLabels, ProvisioningStatus, Record,
+    Answer, Cause, Job, LoadBalancerId, NetworkId, Object, OperatingStatus, PortId, ProvisioningStatus, Record, Skip,
 };
 use ovn_lb_testkit::Columns;
 use serde_json::json;
@@ -13,10 +15,9 @@ use super::api::{Fate, Order};
 use super::neutron::{address, network, router, subnet};
 use super::rig::{Rig, Service, State, seconds};
 use super::store::merged;
-use ovn_lb_runtime::cleanup::VIP_PORT_GRACE;
-use ovn_lb_runtime::repair::Baseline;
-use ovn_lb_runtime::retry::Setback;
-use ovn_lb_runtime::services::{FixedIp, NewPort};
+use ovn_lb_runtime::ovn::LEADER_LOCK;
+use ovn_lb_runtime::reconcile::Ended;
+use ovn_lb_runtime::services::{Database, FixedIp, NewPort};
 
 const TABLE: &str = "Load_Balancer";
 
@@ -74,7 +75,7 @@ fn a_restart_on_a_consistent_cloud_writes_nothing() {
         (0..3).for_each(|host| rig.kill(host));
         (0..3).for_each(|host| rig.start(host));
         sleep(seconds(700)).await;
-        assert!(rig.lock().leader.is_some());
+        assert!(rig.lock().leader().is_some());
         assert_eq!(rig.with(writes), before);
     });
 }
@@ -110,7 +111,7 @@ fn a_foreign_edit_delays_its_repair_and_nothing_else() {
 fn a_repair_ends_with_the_term_of_its_leader() {
     Rig::stage(async |rig| {
         rig.create(2).await;
-        let (leader, rows) = (rig.agent(0).unwrap().process, || rig.lock().cloud.nb.rows(TABLE).count());
+        let (thief, rows) = (rig.agent(1).unwrap().process, || rig.lock().cloud.nb.rows(TABLE).count());
         let reads = rig.with(|state| {
             let (row, _) = state.cloud.nb.rows(TABLE).next().unwrap();
             state.edit(|cloud| cloud.nb.delete(TABLE, row));
@@ -119,10 +120,11 @@ fn a_repair_ends_with_the_term_of_its_leader() {
         while rig.lock().rest_reads == reads {
             sleep(Duration::from_millis(1)).await;
         }
-        leader.set_leading(false);
+        // As the sync utility does for a rollback.
+        let lock = thief.steal(LEADER_LOCK);
         sleep(seconds(30)).await;
         assert_eq!(rows(), 0);
-        leader.set_leading(true);
+        drop(lock);
         sleep(seconds(10)).await;
         assert_eq!(rows(), 1);
     });
@@ -132,14 +134,14 @@ fn a_repair_ends_with_the_term_of_its_leader() {
 fn a_repair_does_not_bring_back_rows_that_came_and_went_while_octavia_was_read() {
     Rig::stage(async |rig| {
         let cloud = &rig.agent(2).unwrap().running.cloud;
-        let baseline = Baseline::take(&cloud.replicas);
+        let baseline = cloud.world.baseline();
         let (id, ..) = rig.create(2).await;
-        let reading = baseline.reading(cloud.services.octavia.graph(id).await.unwrap().unwrap());
+        let reading = baseline.reading(id, Answer::Graph(cloud.services.octavia.graph(id).await.unwrap().unwrap()));
         rig.request(1, id, Order::Delete(Object::LoadBalancer(id)), Fate::Committed).await.unwrap();
         sleep(seconds(5)).await;
 
-        let outcome = cloud.repairer.repair(id, Cause::Sync, Some(reading), false).await;
-        assert!(matches!(outcome, Err(Setback::Stale)), "{outcome:?}");
+        let outcome = cloud.reconcile(&mut Job::new(id, Cause::Sync).with_reading(Some(reading))).await;
+        assert!(matches!(outcome, Ok(Ended::Skipped(Skip::Gone))), "{outcome:?}");
         assert_eq!(rig.lock().cloud.nb.rows(TABLE).count(), 0);
     });
 }
@@ -153,7 +155,7 @@ fn maintenance_does_not_cut_short_the_wait_after_a_foreign_edit() {
         rig.lock().edit(|cloud| cloud.nb.set_key(TABLE, row, "ip_port_mappings", "fd00::9", Some("port:fd00::2")));
         sleep(seconds(1)).await;
 
-        ovn_lb_agent::leader::maintenance::bracket_mappings(&rig.agent(0).unwrap().running, id).await.unwrap();
+        rig.agent(0).unwrap().running.cloud.reconcile(&mut Job::bracket_mappings(id)).await.unwrap();
         rig.lock().toggle_interface(0, 0);
         sleep(seconds(3)).await;
         assert!(rig.lock().cloud.nb.row(TABLE, row).unwrap().map("ip_port_mappings").contains_key("[fd00::9]"));

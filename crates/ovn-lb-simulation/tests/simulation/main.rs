@@ -8,10 +8,12 @@
 mod api;
 mod chaos;
 mod dice;
+mod locks;
 mod neutron;
 mod octavia;
 mod oracle;
 mod ovn;
+mod prober;
 mod process;
 mod rig;
 mod store;

@@ -5,17 +5,23 @@ use std::net::IpAddr;
 
 use async_trait::async_trait;
 use ipnet::IpNet;
-use ovn_lb_core::{Fact, FloatingIpId, NetworkFacts, NetworkId, PortEdit, PortId, PortLabels, Query, Subnet, SubnetId};
+use ovn_lb_core::ovn::PortLabels;
+use ovn_lb_core::upkeep::PortEdit;
+use ovn_lb_core::{Fact, FloatingIpId, NetworkFacts, NetworkId, PortId, Query, Subnet, SubnetId};
 use ovn_lb_testkit::{self as testkit, FloatingIp, id};
 use ovsdb_proto::Uuid;
 use tokio::time::sleep;
 
 use super::process::Process;
 use super::rig::{Service, State, seconds};
-use ovn_lb_runtime::services::{CallError, FixedIp, Network, Neutron, NewPort, Port, PortFilter};
+use ovn_lb_runtime::errors::{CallError, Peer};
+use ovn_lb_runtime::services::{FixedIp, Network, Neutron, NewPort, Port, PortFilter};
 
 pub const NETWORKS: usize = 3;
 pub const ROUTERS: usize = 2;
+/// It belongs to another project, which may plug it into `SHARED_NETWORK`.
+pub const NEIGHBOURS_ROUTER: usize = 2;
+pub const SHARED_NETWORK: usize = 1;
 /// Subnet `n` is on network `n`, and this one is network 0's second.
 pub const IPV6_SUBNET: usize = 3;
 /// It has no DHCP, so only Neutron knows it.
@@ -42,7 +48,7 @@ pub fn address(subnet: usize, host: usize) -> String {
     if subnet == IPV6_SUBNET { format!("fd00::{host}") } else { format!("10.{subnet}.{}.{}", host / 256, host % 256) }
 }
 
-fn cidr(subnet: usize, address: &str) -> String {
+pub fn cidr(subnet: usize, address: &str) -> String {
     format!("{address}/{}", if subnet == IPV6_SUBNET { 64 } else { 16 })
 }
 
@@ -88,7 +94,7 @@ impl State {
         self.edit(|cloud| {
             cloud.restore(&cloud.nb.clone());
             (0..NETWORKS).for_each(|number| cloud.add_network(network(number)));
-            (0..ROUTERS).for_each(|number| cloud.add_router(router(number)));
+            (0..=NEIGHBOURS_ROUTER).for_each(|number| cloud.add_router(router(number)));
             for number in (0..=IPV6_SUBNET).filter(|number| *number != HIDDEN_SUBNET) {
                 cloud.add_subnet(subnet(number).0, network(number), &cidr(number, &address(number, 0)));
             }
@@ -132,6 +138,8 @@ impl State {
     pub fn toggle_interface(&mut self, owner: usize, number: usize) {
         let uuid = id((2000 + 10 * owner + number) as u64);
         let port = testkit::Port::new(uuid, network(number), &cidr(number, &address(number, 1 + owner)));
+        let port =
+            if owner == NEIGHBOURS_ROUTER { testkit::Port { project: "neighbour".into(), ..port } } else { port };
         let is_added = toggle(&mut self.topology.interfaces, (owner, number));
         self.note(format_args!("router {owner} is on network {number}: {is_added}"));
         self.edit(|cloud| match is_added {
@@ -196,12 +204,12 @@ impl State {
 
 impl Process {
     /// Once Neutron has a call, it carries it out, whatever becomes of the caller.
-    async fn ask_neutron<T: Send + 'static>(
+    pub async fn ask_neutron<T: Send + 'static>(
         &self,
         is_late: bool,
         call: impl FnOnce(&mut State) -> Result<T, CallError> + Send + 'static,
     ) -> Result<T, CallError> {
-        let (rig, silence) = (self.rig.clone(), CallError::Unavailable("Neutron does not answer".into()));
+        let (rig, silence) = (self.rig.clone(), CallError::no_answer(Peer::Neutron, "Neutron does not answer"));
         let (is_down, is_late) = rig.with(|state| (state.is_down(Service::Neutron), is_late || state.loses()));
         if is_down {
             rig.pause(50).await;
@@ -242,6 +250,7 @@ impl Neutron for Process {
 
     async fn facts(&self, queries: &BTreeSet<Query>) -> Result<BTreeMap<Query, Fact>, CallError> {
         let answer = |query: &Query| match query {
+            Query::Router(id) if id.0 == router(NEIGHBOURS_ROUTER) => Some((*query, Fact::Router("neighbour".into()))),
             Query::Router(_) => Some((*query, Fact::Router("project".into()))),
             Query::Network(_) => {
                 Some((*query, Fact::Network(NetworkFacts { project: "project".into(), has_port_security: true })))

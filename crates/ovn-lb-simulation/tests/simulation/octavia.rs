@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
-use ovn_lb_core::api::{Graph, LoadBalancerModel, Refusal};
+use ovn_lb_core::octavia::{Graph, LoadBalancerModel, Refusal, Tree};
+use ovn_lb_core::upkeep::LatestUpdate;
 use ovn_lb_core::{LoadBalancer, LoadBalancerId, Object, PoolId, ProvisioningStatus, Record};
 use tokio::time::{Instant, sleep};
 
 use super::process::Process;
 use super::rig::{Rig, Service, State, Step};
 use super::store::{Balancer, Store, parsed};
-use ovn_lb_runtime::services::{CallError, Graphs, LatestUpdate, Octavia, ReportError};
+use ovn_lb_runtime::errors::{CallError, Peer, ReportError};
+use ovn_lb_runtime::services::{Octavia, ReportRoute};
 
 impl Process {
     async fn read<T>(&self, service: Service, read: impl FnOnce(&Store) -> T) -> Result<T, CallError> {
@@ -22,22 +23,12 @@ impl Process {
             is_answered.then(|| read(&state.store))
         });
         self.rig.pause(100).await;
-        outcome.ok_or_else(|| CallError::Unavailable(format!("{service:?} does not answer")))
+        outcome.ok_or_else(|| CallError::no_answer(Peer::Octavia, format!("{service:?} does not answer")))
     }
 
     async fn copy(&self, id: LoadBalancerId) -> Result<Option<Balancer>, CallError> {
         self.rig.lock().rest_reads += 1;
         self.read(Service::Rest, |store| store.balancers.get(&id).cloned()).await
-    }
-
-    async fn complete(&self, first: &Balancer, second: &Balancer) -> Result<Graph, CallError> {
-        let gone = || CallError::Refused { status: 404, kind: String::new(), message: "no such pool".into() };
-        let third = if second.pools().is_empty() { second } else { &self.copy(first.id).await?.ok_or_else(gone)? };
-        if second.pools().iter().any(|(pool, _)| !third.objects.contains_key(&Object::Pool(*pool))) {
-            return Err(gone());
-        }
-        self.learn(first.id, first.request);
-        Ok(Balancer::graph([first, second, third]))
     }
 
     pub fn learn(&self, id: LoadBalancerId, request: u64) {
@@ -130,7 +121,7 @@ impl Octavia for Process {
             if state.is_down(Service::StatusSocket)
                 || host.is_some_and(|it| state.is_down(Service::StatusSocketOf(*it.0)))
             {
-                return Err(ReportError::NotSent("connection refused".into()));
+                return Err(ReportError::not_sent("connection refused"));
             }
             state.reports.push((Instant::now(), records.to_vec()));
             let by_chance = state.loses().then(|| state.dice.below(records.len() + 1));
@@ -145,6 +136,10 @@ impl Octavia for Process {
         if unanswered.is_some() { Err(ReportError::Unknown("no reply".into())) } else { outcome }
     }
 
+    async fn report_route(&self) -> ReportRoute {
+        ReportRoute::StatusSocket("there is no other".into())
+    }
+
     async fn sees_all_projects(&self) -> Result<(), CallError> {
         self.read(Service::Rest, |_| ()).await
     }
@@ -153,19 +148,27 @@ impl Octavia for Process {
         let Some(first) = self.copy(id).await? else { return Ok(None) };
         let emptied = || Balancer { objects: BTreeMap::new(), ..first };
         let second = self.copy(id).await?.unwrap_or_else(emptied);
-        self.complete(&first, &second).await.map(Some)
+        let graph = self.complete(first.tree(&second)).await?;
+        self.learn(id, first.request);
+        Ok(Some(graph))
     }
 
-    async fn graphs<'a>(
-        &'a self,
-        _: Option<&str>,
-        readers: usize,
-        _: &BTreeSet<LoadBalancerId>,
-    ) -> Result<Graphs<'a>, CallError> {
-        let all = self.read(Service::Rest, |store| store.balancers.clone()).await?;
-        let ids = all.keys().copied().collect();
-        let graphs = stream::iter(all).map(move |(id, it)| async move { (id, self.complete(&it, &it).await) });
-        Ok(Graphs { ids, stream: graphs.buffer_unordered(readers).boxed() })
+    async fn trees(&self, _: Option<&str>) -> Result<Vec<Tree>, CallError> {
+        self.read(Service::Rest, |store| store.balancers.values().map(|it| it.tree(it)).collect()).await
+    }
+
+    async fn complete(&self, mut tree: Tree) -> Result<Graph, CallError> {
+        if !tree.pools.is_empty()
+            && let Some(latest) = self.copy(tree.id()).await?
+        {
+            for pool in &tree.pools {
+                tree.members.insert(
+                    pool.id,
+                    latest.members(pool.id).iter().map(|(member, _)| latest.listed(*member)).collect(),
+                );
+            }
+        }
+        Graph::new(&tree).map_err(|cause| CallError::no_answer(Peer::Octavia, cause.to_string()))
     }
 
     async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError> {

@@ -11,7 +11,7 @@ use ovsdb_proto::Uuid;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::neutron::{network, number_of, router};
+use super::neutron::{NEIGHBOURS_ROUTER, SHARED_NETWORK, address, network, number_of, router};
 use super::rig::{Faults, Rig, State, seconds};
 use super::store::{Balancer, Entity, parsed};
 use ovn_lb_sync::entry::Outcome;
@@ -46,6 +46,10 @@ fn transport(entity: &Entity) -> Option<String> {
     Some(entity.fields.get("protocol")?.as_str()?.replace("HTTPS", "TCP").to_lowercase())
 }
 
+fn needs_prober(monitor: &Entity) -> bool {
+    monitor.fields["type"] == "HTTP"
+}
+
 /// One pool as traffic and probes meet it.
 struct Served<'a> {
     members: Vec<(Object, &'a Entity)>,
@@ -69,7 +73,8 @@ impl Served<'_> {
 
     /// Whether OVN itself keeps traffic from the members that fail their probes.
     fn is_left_to_ovn(&self) -> bool {
-        self.members.iter().all(|(_, it)| self.target(it).is_some() && it.fields["monitor_port"].is_null())
+        let is_plain = |it: &Entity| self.target(it).is_some() && it.fields["monitor_port"].is_null();
+        !self.monitor.is_some_and(needs_prober) && self.members.iter().all(|(_, it)| is_plain(it))
     }
 }
 
@@ -108,6 +113,7 @@ impl State {
         let have_all_failed = family.clone().all(|member| self.fails(served, member));
         let is_listed = |member: &&Entity| match self.is_offline_in_ovn(served, member) {
             _ if !self.fails(served, member) => true,
+            _ if served.monitor.is_some_and(needs_prober) => false,
             true => served.is_left_to_ovn(),
             false if self.is_off(member) => false,
             false if self.is_on_dead_node(member) => have_all_failed,
@@ -215,7 +221,12 @@ impl State {
             balancer.objects.values().filter_map(|it| it.fields.get("subnet_id").or(it.fields.get("vip_subnet_id")));
         let homes: BTreeSet<_> = subnets.map(|subnet| network(number_of(parsed(subnet)))).collect();
         let spread = |mut reached: BTreeSet<Uuid>| {
-            let links = self.topology.interfaces.iter().map(|(owner, number)| (router(*owner), network(*number)));
+            let links = self
+                .topology
+                .interfaces
+                .iter()
+                .filter(|(owner, _)| *owner != NEIGHBOURS_ROUTER)
+                .map(|(owner, number)| (router(*owner), network(*number)));
             let routers: Vec<_> = links.clone().filter(|link| reached.contains(&link.1)).map(|link| link.0).collect();
             reached.extend(links.filter(|link| routers.contains(&link.0)).flat_map(<[Uuid; 2]>::from));
             reached
@@ -245,7 +256,8 @@ impl State {
                 backends.sort_unstable();
                 vips.insert((row.text("protocol").to_owned(), front.parse().unwrap()), backends);
             }
-            let carriers: BTreeSet<_> = self.cloud.carriers(uuid).into_iter().collect();
+            let carriers: BTreeSet<_> =
+                self.cloud.carriers(uuid).into_iter().filter(|it| *it != router(NEIGHBOURS_ROUTER)).collect();
             complaints.compare(format_args!("carriers of {id}"), &carriers, &(&must | &(&carriers & &may)));
         }
         complaints.compare(format_args!("vips of {id}"), vips, self.wanted_vips(balancer));
@@ -275,12 +287,39 @@ impl State {
     fn check_leaks(&self, complaints: &mut Complaints) {
         let (northbound, balancers) = (&self.cloud.nb, &self.store.balancers);
         let names = |table| northbound.rows(table).map(|(_, row)| row.text("name").to_owned()).collect::<BTreeSet<_>>();
-        let strays = &names("Load_Balancer") - &balancers.keys().map(ToString::to_string).collect();
+        let mut strays = names("Load_Balancer");
+        strays.retain(|name| balancers.keys().all(|id| !name.contains(&id.to_string())));
         complaints.compare("rows without a load balancer", strays, BTreeSet::new());
         let is_limited = |it: &&Balancer| it.listeners().iter().any(|(_, it)| it.fields["allowed_cidrs"].is_array());
         let groups = balancers.values().filter(is_limited).map(|it| format!("octavia_{}_inner", it.id.0.simple()));
-        complaints.compare("groups of ACLs", names("Port_Group"), groups.collect());
+        let mut found = names("Port_Group");
+        for balancer in balancers.values() {
+            if balancer.pools().iter().filter_map(|(pool, _)| balancer.monitor(*pool)).any(|(_, it)| needs_prober(it)) {
+                found.remove(&format!("octavia_{}_probes", balancer.id.0.simple()));
+            }
+            // The neighbour's router may get groups of its own.
+            if is_limited(&balancer) && self.topology.interfaces.contains(&(NEIGHBOURS_ROUTER, SHARED_NETWORK)) {
+                let whole = format!("octavia_{}_inner", balancer.id.0.simple());
+                found.retain(|name| *name == whole || !name.contains(&balancer.id.0.simple().to_string()));
+            }
+        }
+        complaints.compare("groups of ACLs", found, groups.collect());
         complaints.compare("quota", self.store.quota, balancers.values().map(|it| it.objects.len()).sum());
+    }
+
+    /// Another project's router answers for no address but those of the subnet that it is on, and public ones.
+    fn check_neighbour(&self, complaints: &mut Complaints) {
+        let is_plugged = self.topology.interfaces.contains(&(NEIGHBOURS_ROUTER, SHARED_NETWORK));
+        let shared = address(SHARED_NETWORK, 0).replace("0.0", "");
+        let mut taken = Vec::new();
+        for (uuid, row) in self.cloud.nb.rows("Load_Balancer") {
+            if self.cloud.carriers(uuid).contains(&router(NEIGHBOURS_ROUTER)) {
+                let is_harmless =
+                    |front: &&str| is_plugged && (front.starts_with(&shared) || front.starts_with("172.24."));
+                taken.extend(row.map("vips").into_keys().filter(|front| !is_harmless(front)));
+            }
+        }
+        complaints.compare("addresses taken on the neighbour's router", taken, Vec::new());
     }
 
     fn check_ports(&self, complaints: &mut Complaints) {
@@ -288,12 +327,17 @@ impl State {
         let vips: BTreeSet<PortId> = balancers().flat_map(Balancer::vips).map(|vip| parsed(&vip["port_id"])).collect();
         let found = self.ports.values().filter(|port| port.labels.probe_of().is_none());
         complaints.compare("VIP ports", found.map(|port| port.id).collect(), vips);
-        let mut probed = BTreeSet::<SubnetId>::new();
+        let (mut probed, mut for_prober) = (BTreeSet::<SubnetId>::new(), BTreeSet::new());
         for balancer in balancers() {
-            let pools = balancer.pools().into_iter().filter(|(pool, _)| balancer.monitor(*pool).is_some());
-            let members = pools.flat_map(|(pool, _)| balancer.members(pool)).filter(|(_, it)| self.has_port(it));
-            probed.extend(members.map(|(_, member)| parsed::<SubnetId>(&member.fields["subnet_id"])));
+            for (pool, _) in balancer.pools() {
+                let Some((_, monitor)) = balancer.monitor(pool) else { continue };
+                let members = balancer.members(pool).into_iter().filter(|(_, it)| self.has_port(it));
+                let subnets = members.map(|(_, member)| parsed::<SubnetId>(&member.fields["subnet_id"]));
+                if needs_prober(monitor) { for_prober.extend(subnets) } else { probed.extend(subnets) }
+            }
         }
+        let needless: Vec<_> = self.subports.keys().filter(|subnet| !for_prober.contains(*subnet)).collect();
+        complaints.compare("needless ports of the prober", needless, Vec::new());
         let mut found: Vec<_> = self.ports.values().filter_map(|port| port.labels.probe_of()).collect();
         found.sort_unstable();
         complaints.compare("probe ports", found, probed.into_iter().collect());
@@ -306,6 +350,7 @@ impl State {
             self.check_rows(balancer, &mut complaints);
         }
         self.check_leaks(&mut complaints);
+        self.check_neighbour(&mut complaints);
         if with_ports {
             self.check_ports(&mut complaints);
         }

@@ -5,14 +5,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ovn_lb_testkit::{Cloud, Columns, row};
-use ovsdb_proto::{Operation, TransactError, Updates};
-use tokio::sync::{mpsc, oneshot};
+use ovsdb_proto::{ConnectionState, Operation, TransactError, Updates};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::process::Process;
 use super::rig::{Rig, Service, State, Step};
-use ovn_lb_runtime::services::Database;
+use ovn_lb_runtime::services::{Claim, Database};
+
+pub fn not_connected() -> ConnectionState {
+    ConnectionState::Connecting { last_error: Some("not connected".into()) }
+}
+
+fn ready() -> ConnectionState {
+    ConnectionState::Ready { remote: "unix:fake".into() }
+}
 
 enum Message {
     Updates(String),
@@ -50,12 +58,13 @@ impl State {
 
     /// Locks go with the connection.
     pub fn disconnect(&mut self, is_hit: impl Fn(&Process) -> bool) {
-        for link in self.links.extract_if(.., |link| is_hit(&link.process)) {
+        for link in self.links.extract_if(.., |link| is_hit(&link.process)).collect::<Vec<_>>() {
             link.cut.cancel();
-            link.process.set_leading(false);
+            link.process.northbound.send_replace(not_connected());
+            link.process.southbound.send_replace(not_connected());
+            self.deaf.take_if(|deaf| *deaf == link.process.number);
         }
-        self.leader.take_if(|leader| is_hit(leader));
-        self.elect();
+        self.grant_locks();
     }
 
     fn link_of(&self, process: &Process) -> Option<&Link> {
@@ -103,20 +112,31 @@ impl Process {
         }
     }
 
+    /// Cuts or mends the connection to Southbound alone.
+    pub fn set_southbound(&self, is_up: bool) {
+        if self.rig.lock().link_of(self).is_some() {
+            self.southbound.send_replace(if is_up { ready() } else { not_connected() });
+        }
+        self.world.edit(|world, now| world.set_southbound_current(is_up, now));
+    }
+
     async fn follow_connection(self: &Arc<Self>) {
         let ((to_north, north), (to_south, south)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let cut = CancellationToken::new();
         self.rig.with(|state| {
-            self.replicas.replace_northbound(Updates::from_json(&state.cloud.nb.snapshot())).unwrap();
-            self.replicas.replace_southbound(Updates::from_json(&state.cloud.sb.snapshot())).unwrap();
+            self.world.replace_northbound(Updates::from_json(&state.cloud.nb.snapshot())).unwrap();
+            self.world.replace_southbound(Updates::from_json(&state.cloud.sb.snapshot())).unwrap();
             state.links.push(Link { process: self.clone(), feeds: [to_north, to_south], cut: cut.clone() });
-            state.elect();
+            self.northbound.send_replace(ready());
+            self.southbound.send_replace(ready());
+            state.requeue(self.number);
+            state.grant_locks();
         });
         tokio::select! {
             biased;
             () = cut.cancelled() => {}
-            () = deliver(north, |updates| self.replicas.update_northbound(updates).unwrap()) => {}
-            () = deliver(south, |updates| self.replicas.update_southbound(updates).unwrap()) => {}
+            () = deliver(north, |updates| self.world.update_northbound(updates).unwrap()) => {}
+            () = deliver(south, |updates| self.world.update_southbound(updates).unwrap()) => {}
         }
     }
 }
@@ -133,8 +153,16 @@ async fn deliver(mut feed: mpsc::UnboundedReceiver<(Instant, Message)>, apply: i
 
 #[async_trait]
 impl Database for Process {
-    fn readiness(&self) -> Result<(), String> {
-        self.rig.lock().link_of(self).map(drop).ok_or_else(|| "not connected".into())
+    fn state(&self) -> watch::Receiver<ConnectionState> {
+        self.northbound.subscribe()
+    }
+
+    fn lock(&self, name: &str) -> Claim {
+        self.rig.lock().claim(self.number, name.into(), false)
+    }
+
+    fn steal(&self, name: &str) -> Claim {
+        self.rig.lock().claim(self.number, name.into(), true)
     }
 
     async fn transact(&self, mut operations: Vec<Operation>) -> Result<(), TransactError> {
@@ -164,5 +192,29 @@ impl Database for Process {
             std::future::pending::<()>().await;
         }
         replied.await.map_err(|_| lost()).and(outcome.map(drop))
+    }
+}
+
+pub struct Southbound(pub Arc<Process>);
+
+#[async_trait]
+impl Database for Southbound {
+    fn state(&self) -> watch::Receiver<ConnectionState> {
+        self.0.southbound.subscribe()
+    }
+
+    fn lock(&self, name: &str) -> Claim {
+        self.0.lock(&format!("southbound {name}"))
+    }
+
+    fn steal(&self, name: &str) -> Claim {
+        self.0.steal(&format!("southbound {name}"))
+    }
+
+    async fn transact(&self, operations: Vec<Operation>) -> Result<(), TransactError> {
+        let state = &mut *self.0.rig.lock();
+        state.link_of(&self.0).ok_or(TransactError::NotConnected)?;
+        state.cloud_changed.notify_one();
+        state.edit(|cloud| cloud.sb.transact(&operations)).map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! Who owns a request, and how its report reaches Octavia.
 
 use futures::future::join_all;
-use ovn_lb_core::api::Call;
+use ovn_lb_core::Call;
 use ovn_lb_core::{LoadBalancerId, Object, OperatingStatus, ProvisioningStatus, Record, Settings};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -20,7 +20,7 @@ async fn reweigh(rig: &Rig, id: LoadBalancerId, member: Object, fate: Fate) {
 }
 
 fn requests_held(rig: &Rig) -> usize {
-    rig.agent(1).unwrap().running.queue.requests()
+    rig.agent(1).unwrap().running.requests()
 }
 
 #[test]

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use ovn_lb_core::{Northbound, PortId, Record, Southbound};
+use ovn_lb_core::prober::LinkPort;
+use ovn_lb_core::{Northbound, PortId, Record, Southbound, SubnetId};
 use ovn_lb_testkit::{Cloud, id};
 use ovsdb_proto::Uuid;
 use parking_lot::{Mutex, MutexGuard};
@@ -16,9 +17,10 @@ use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, sleep};
 
 use super::dice::Dice;
+use super::locks::Wish;
 use super::neutron::Topology;
 use super::ovn::Link;
-use super::process::{Agent, Process};
+use super::process::Agent;
 use super::store::Store;
 use ovn_lb_runtime::services::Port;
 
@@ -68,11 +70,15 @@ pub struct State {
     pub faults: Faults,
     pub cloud: Cloud,
     pub links: Vec<Link>,
-    pub leader: Option<Arc<Process>>,
+    pub wishes: Vec<Wish>,
+    pub lock_released: Arc<Notify>,
+    /// A process that hears nothing of its locks for now.
+    pub deaf: Option<u64>,
     pub agents: BTreeMap<usize, Agent>,
     pub store: Store,
     pub topology: Topology,
     pub ports: BTreeMap<PortId, Port>,
+    pub subports: BTreeMap<SubnetId, LinkPort>,
     /// The transactions that agents have sent.
     pub transactions: usize,
     /// Their reads of single load balancers from the REST API.
@@ -95,6 +101,11 @@ impl State {
     pub fn fresh_id(&mut self) -> Uuid {
         self.ids += 1;
         id(self.ids + 100_000 * (1 + self.dice.below(9) as u64))
+    }
+
+    pub fn fresh_number(&mut self) -> u64 {
+        self.ids += 1;
+        self.ids
     }
 
     pub fn note(&mut self, what: impl Display) {
@@ -144,7 +155,10 @@ impl Rig {
             faults,
             cloud,
             links,
-            leader: None,
+            wishes: Vec::new(),
+            lock_released: Arc::default(),
+            deaf: None,
+            subports: BTreeMap::new(),
             agents,
             store,
             topology,
@@ -162,6 +176,7 @@ impl Rig {
         })));
         rig.lock().lay_out();
         rig.spawn(rig.clone().probe());
+        rig.spawn(rig.clone().grant_locks());
         rig
     }
 
@@ -173,7 +188,7 @@ impl Rig {
             let outcome = test(&rig).await;
             // Processes refer back to the rig.
             let state = &mut *rig.lock();
-            (state.links, state.agents, state.leader) = Default::default();
+            (state.links, state.agents) = Default::default();
             outcome
         })
     }

@@ -23,6 +23,7 @@ fn simulate(seed: u64, unguarded: bool) -> Run {
             (state.dice.one_of([300, 1000, 4000]), state.dice.one_of([3, 5, 10]), state.choose_upsets())
         });
         (0..3).for_each(|host| rig.start(host));
+        rig.start_prober();
         let clients: Vec<_> = (0..CLIENTS).map(|_| rig.spawn(rig.clone().client(requests))).collect();
         let mut upsets = Vec::new();
         while !clients.iter().all(|client| client.is_finished()) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ovn_lb_core::api::Graph;
+use ovn_lb_core::octavia::Tree;
 use ovn_lb_core::{LoadBalancerId, MonitorId, Object, OperatingStatus, PoolId, ProvisioningStatus, Record};
 use ovsdb_proto::Uuid;
 use serde::de::DeserializeOwned;
@@ -45,6 +45,10 @@ pub fn merged(mut fields: Value, more: &Value) -> Value {
 
 pub fn parsed<T: DeserializeOwned>(value: &Value) -> T {
     T::deserialize(value).unwrap()
+}
+
+fn references(ids: impl Iterator<Item = Uuid>) -> Value {
+    ids.map(|id| json!({"id": id})).collect()
 }
 
 impl Entity {
@@ -127,8 +131,12 @@ impl Balancer {
             "loadbalancers": [{"id": self.id}],
         });
         match object {
+            Object::LoadBalancer(_) => {
+                entry["listeners"] = references(self.listeners().iter().map(|(it, _)| it.uuid()));
+                entry["pools"] = references(self.pools().iter().map(|(it, _)| it.0));
+            }
             Object::Pool(pool) => {
-                entry["members"] = json!(vec![0; self.members(pool).len()]);
+                entry["members"] = references(self.members(pool).iter().map(|(it, _)| it.uuid()));
                 entry["healthmonitor_id"] = json!(self.monitor(pool).map(|(monitor, _)| monitor.uuid()));
             }
             Object::Monitor(_) => entry["pools"] = json!([{"id": entity.pool()}]),
@@ -137,16 +145,16 @@ impl Balancer {
         parsed(&merged(entry, &entity.fields))
     }
 
-    /// The API takes several calls, so each level may be of a later moment than the one above.
-    pub fn graph([first, second, third]: [&Self; 3]) -> Graph {
-        let listeners: Vec<_> = first.listeners().iter().map(|(listener, _)| first.listed(*listener)).collect();
-        let pool = |(pool, _): (PoolId, _)| {
-            let monitor = second.monitor(pool).map(|(monitor, _)| second.listed(monitor));
-            let members = third.members(pool).iter().map(|(member, _)| third.listed(*member)).collect();
-            (second.listed(Object::Pool(pool)), monitor, members)
-        };
-        let pools: Vec<_> = second.pools().into_iter().map(pool).collect();
-        Graph::new(&first.listed(Object::LoadBalancer(first.id)), &listeners, &pools)
+    /// Without members. The API takes several calls, so the pools may be of a `later` moment.
+    pub fn tree(&self, later: &Self) -> Tree {
+        let pools = later.pools().into_iter().map(|(pool, _)| pool);
+        Tree {
+            loadbalancer: self.listed(Object::LoadBalancer(self.id)),
+            listeners: self.listeners().iter().map(|(listener, _)| self.listed(*listener)).collect(),
+            pools: pools.clone().map(|pool| later.listed(Object::Pool(pool))).collect(),
+            healthmonitors: pools.filter_map(|pool| Some(later.listed(later.monitor(pool)?.0))).collect(),
+            members: BTreeMap::new(),
+        }
     }
 }
 

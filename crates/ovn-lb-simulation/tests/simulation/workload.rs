@@ -97,6 +97,7 @@ impl State {
             let mut children = vec![fields, self.new_listener(id, protocol, 80 + port, Some(pool))];
             let (monitor, fields) = self.new_monitor(pool);
             let kind = if protocol != "TCP" && protocol != "HTTPS" && self.dice.chance(40) { "SCTP" } else { "TCP" };
+            let kind = if protocol == "TCP" && self.dice.chance(40) { "HTTP" } else { kind };
             children.extend(self.dice.chance(70).then(|| (monitor, merged(fields, &json!({"type": kind})))));
             for server in servers().filter(|(on, _)| *on != IPV6_SUBNET) {
                 children.extend(self.dice.chance(25).then(|| self.new_member(pool, server)));

@@ -1,4 +1,4 @@
-//! Entry points to the private parsers, for the fuzz targets.
+//! Entry points to the private parsers, for the fuzz targets. They may change in any release.
 
 use bytes::{Bytes, BytesMut};
 use tokio_util::codec::Decoder;

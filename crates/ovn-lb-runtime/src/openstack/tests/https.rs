@@ -44,7 +44,7 @@ async fn server((certificate, key): (Certificate, KeyPair), clients: Option<&Ca>
 }
 
 /// Calls the mock with each option naming a file of the given content.
-async fn call(mock: &Mock, files: &[(&str, &str)]) -> Result<u32, crate::services::CallError> {
+async fn call(mock: &Mock, files: &[(&str, &str)]) -> Result<u32, crate::errors::CallError> {
     let dir = tempfile::tempdir().unwrap();
     let mut options = String::new();
     for (option, content) in files {

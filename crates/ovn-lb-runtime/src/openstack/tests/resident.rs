@@ -71,6 +71,6 @@ async fn only_the_reporters_own_word_makes_a_written_message_unsent() {
     let (_dir, reporter, listener) = listen();
     let late = Some(r#"{"status_code":408}"#);
     let (outcome, _) = tokio::join!(reporter.exchange(b"{}", LONG), serve(&listener, READY, late));
-    assert!(matches!(outcome, Some(Err(SocketError::NotSent(_)))), "{outcome:?}");
+    assert!(matches!(outcome, Some(Err(SocketError::NotSent { .. }))), "{outcome:?}");
     assert_eq!(reporter.exchange(b"{}", LONG).now_or_never(), Some(None));
 }

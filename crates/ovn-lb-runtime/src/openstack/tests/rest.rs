@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::mock::{HANG_UP, HUGE, Mock, SILENCE, Seen};
 use crate::config::Config;
+use crate::errors::CallError;
 use crate::openstack::Service;
-use crate::services::CallError;
 
 const GONE: &str = r#"{"NeutronError": {"type": "PortNotFound", "message": "gone"}}"#;
 
@@ -28,7 +28,7 @@ pub async fn get(service: &Service) -> Result<u32, CallError> {
 
 #[track_caller]
 pub fn assert_unavailable<T: std::fmt::Debug>(outcome: Result<T, CallError>, expected: &str) {
-    let Err(CallError::Unavailable(message)) = outcome else { panic!("{outcome:?}") };
+    let Err(CallError::Unavailable { message, .. }) = outcome else { panic!("{outcome:?}") };
     assert!(message.contains(expected) && !message.contains("hunter2") && !message.contains("token-"), "{message}");
 }
 

@@ -33,7 +33,7 @@ async fn a_damaged_reply_leaves_the_outcome_unknown() {
         let (outcome, ()) = tokio::join!(exchange(&path, b"{}".into(), LONG), answer(&listener, reply));
         assert!(matches!(outcome, Err(SocketError::Unknown(_))), "{outcome:?}");
     }
-    assert!(matches!(exchange(&dir.path().join("none"), b"{}".into(), LONG).await, Err(SocketError::NotSent(_))));
+    assert!(matches!(exchange(&dir.path().join("none"), b"{}".into(), LONG).await, Err(SocketError::NotSent { .. })));
 }
 
 #[tokio::test]
@@ -51,7 +51,7 @@ async fn a_full_backlog_is_waited_out() {
 
     let outcomes = calls(SHORT).await;
     assert!(outcomes.iter().any(|outcome| matches!(outcome, Err(SocketError::Unknown(_)))));
-    assert!(outcomes.iter().any(|outcome| matches!(outcome, Err(SocketError::NotSent(_)))));
+    assert!(outcomes.iter().any(|outcome| matches!(outcome, Err(SocketError::NotSent { .. }))));
 }
 
 #[tokio::test]

@@ -1,0 +1,122 @@
+//! Assesses every pool of a load balancer. Rows and statuses both follow from this.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::orders::Orders;
+use super::place::Placer;
+use super::pool::{AssessedPool, Placed};
+use crate::decide::Mandate;
+use crate::ovn::Authority;
+use crate::ovn::format::keys;
+use crate::ovn::format::keys::MemberStatuses;
+use crate::ovn::northbound::query::StoredRow;
+use crate::spec::{LoadBalancer, NetworkId, Object, PoolId, SubnetId};
+use crate::topic::About;
+use crate::world::asker::Asker;
+use crate::world::{Context, Question, Questions};
+
+/// What an assessment has found besides the members' standing.
+pub(crate) struct Notes<'a> {
+    /// Monitors and members that do not work as asked, for want of a probe port.
+    pub impaired: BTreeSet<Object>,
+    /// The `Service_Monitor` rows of members that should get no traffic before their first probe.
+    pub holds: BTreeSet<Uuid>,
+    /// Those that keep traffic from a member although no probe will ever come.
+    pub releases: BTreeSet<Uuid>,
+    pub orders: Orders,
+    /// What the result depends on.
+    pub topics: Vec<About>,
+    pub asker: Asker<'a>,
+    /// The moments at which the result changes by the passing of time alone.
+    pub deadlines: Vec<Duration>,
+}
+
+/// A load balancer as it is asked for, and as its rows have it now.
+pub(crate) struct Subject<'a> {
+    pub spec: &'a LoadBalancer,
+    pub mandate: &'a Mandate,
+    pub context: &'a Context<'a>,
+    /// The rows that serve clients.
+    pub rows: Vec<StoredRow<'a>>,
+    /// The members' statuses in those rows.
+    pub stored: MemberStatuses,
+    pub vip_network: Option<NetworkId>,
+    /// Whether the load balancer as a whole takes connections.
+    pub is_open: bool,
+}
+
+impl<'a> Subject<'a> {
+    fn new(spec: &'a LoadBalancer, mandate: &'a Mandate, context: &'a Context<'a>) -> Self {
+        let mut rows = context.northbound.rows_of(spec.id);
+        rows.retain(StoredRow::is_serving);
+        let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
+        // Old Python providers go on serving a load balancer that is disabled. Only its adoption may end that.
+        let serves_on = mandate.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
+        Self {
+            spec,
+            mandate,
+            context,
+            rows,
+            stored,
+            vip_network: context.vip_network(spec),
+            is_open: spec.enabled || serves_on,
+        }
+    }
+}
+
+pub(crate) struct Assessment<'a> {
+    pub subject: Subject<'a>,
+    pub pools: BTreeMap<PoolId, AssessedPool<'a>>,
+    pub notes: Notes<'a>,
+}
+
+impl<'a> Assessment<'a> {
+    pub fn of(spec: &'a LoadBalancer, mandate: &'a Mandate, context: &'a Context<'a>) -> Result<Self, Questions> {
+        let subject = Subject::new(spec, mandate, context);
+        let mut notes = Notes {
+            impaired: BTreeSet::new(),
+            holds: BTreeSet::new(),
+            releases: BTreeSet::new(),
+            orders: Orders::default(),
+            topics: Vec::new(),
+            asker: Asker::new(context),
+            deadlines: Vec::new(),
+        };
+        if subject.vip_network.is_none() {
+            notes.asker.project_in_octavia(spec.id);
+        }
+
+        // One question for each subnet, so that it gets one probe port.
+        let mut questions = BTreeMap::new();
+        let mut pools = BTreeMap::new();
+        for (&pool_id, pool) in &spec.pools {
+            let mut places = Vec::with_capacity(pool.members.len());
+            for (&id, member) in &pool.members {
+                let mut placer = Placer { subject: &subject, topics: &mut notes.topics, asker: &mut notes.asker };
+                match placer.place(id, member, pool) {
+                    Ok(place) => places.push(Placed::new(id, member, place)),
+                    Err(question) => drop(questions.entry(subnet_of(&question)).or_insert(question)),
+                }
+            }
+            pools.insert(pool_id, AssessedPool::of(&subject, pool_id, pool, places, &mut notes));
+        }
+        if !questions.is_empty() {
+            return Err(Questions(questions.into_values().collect()));
+        }
+        Ok(Self { subject, pools, notes })
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Placed<'a>> {
+        self.pools.values().flat_map(|pool| &pool.members)
+    }
+}
+
+fn subnet_of(question: &Question) -> Option<SubnetId> {
+    match question {
+        Question::Subnet(subnet) | Question::ProbePort { subnet, .. } => Some(*subnet),
+        _ => None,
+    }
+}

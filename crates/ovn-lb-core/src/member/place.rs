@@ -1,0 +1,189 @@
+//! Where a member is, and how OVN can be told to probe it.
+
+use std::net::IpAddr;
+
+use super::assess::Subject;
+use super::neighbour::Neighbour;
+use crate::ovn::format::keys;
+use crate::ovn::format::layout::made_up;
+use crate::ovn::northbound::port::{PortRow, PortType};
+use crate::spec::address::{is_unicast, same_family};
+use crate::spec::{Member, MemberId, NetworkId, Pool, PortId, SubnetId};
+use crate::topic::About;
+use crate::world::Question;
+use crate::world::asker::{Asker, Truth};
+
+/// Under a check, OVN sends traffic only to addresses that are mapped to a port, so each one that can work is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mapping {
+    /// It is not monitored, or nothing can be at its address.
+    None,
+    /// To its own port, with the address that probes come from.
+    Probed(PortId, IpAddr),
+    /// To a port that does not have its address. OVN then sends it traffic and no probe.
+    StandIn(PortId),
+    /// The same, for want of a probe port.
+    NoProbePort(Option<PortId>),
+    /// It has a port, and OVN is not the one to probe it.
+    LeftToProber,
+    /// It is another project's, and nothing may probe it. The port is a stand-in.
+    OffLimits(Option<PortId>),
+}
+
+impl Mapping {
+    /// The port and the source of the entry in `ip_port_mappings`.
+    pub fn target(self, member: IpAddr) -> Option<(PortId, IpAddr)> {
+        match self {
+            Self::Probed(port, source) => Some((port, source)),
+            Self::StandIn(port) | Self::NoProbePort(Some(port)) | Self::OffLimits(Some(port)) => {
+                Some((port, made_up(member)))
+            }
+            Self::None | Self::NoProbePort(None) | Self::LeftToProber | Self::OffLimits(None) => None,
+        }
+    }
+}
+
+pub(crate) struct Place<'a> {
+    pub subnet: Option<SubnetId>,
+    pub network: Option<NetworkId>,
+    /// `None` also if it is off limits, since a status must tell nothing about such a server.
+    pub port: Option<(PortId, &'a PortRow)>,
+    pub mapping: Mapping,
+}
+
+pub(crate) struct Placer<'a, 'b> {
+    pub subject: &'b Subject<'a>,
+    pub topics: &'b mut Vec<About>,
+    pub asker: &'b mut Asker<'a>,
+}
+
+impl<'a> Placer<'a, '_> {
+    pub fn place(&mut self, id: MemberId, member: &Member, pool: &Pool) -> Result<Place<'a>, Question> {
+        let Subject { spec, context, .. } = *self.subject;
+        let address = member.address.ip();
+        let subnet = match member.subnet {
+            Some(subnet) => Some(subnet),
+            None => context.vip_subnet_for(spec, address)?.or(spec.vip.subnet),
+        };
+        let network = match subnet {
+            Some(subnet) if spec.vips().all(|vip| vip.subnet != Some(subnet)) => context.network_of(subnet)?,
+            _ => self.subject.vip_network,
+        };
+        let port = network.and_then(|network| context.northbound.port_at(network, address));
+        self.topics.extend(network.map(|network| About::Address(network, address)));
+        let mapping = match (subnet, network) {
+            (Some(subnet), Some(network)) if pool.monitor.is_some() && is_unicast(address) => {
+                self.map(pool, id, address, subnet, network, port)?
+            }
+            _ => Mapping::None,
+        };
+        let port = port.filter(|_| !matches!(mapping, Mapping::OffLimits(_)));
+        Ok(Place { subnet, network, port, mapping })
+    }
+
+    fn map(
+        &mut self,
+        pool: &Pool,
+        member: MemberId,
+        address: IpAddr,
+        subnet: SubnetId,
+        network: NetworkId,
+        port: Option<(PortId, &'a PortRow)>,
+    ) -> Result<Mapping, Question> {
+        let northbound = self.subject.context.northbound;
+        let Some((id, row)) = port else {
+            self.topics.push(About::AddressPairs(network));
+            let can_work = northbound.is_physical(network)
+                || northbound.is_address_pair(network, address)
+                || self.subject.context.cidr_of(subnet)?.is_some_and(|cidr| !cidr.contains(&address));
+            return Ok(self.stand_in(None).filter(|_| can_work).map_or(Mapping::None, Mapping::StandIn));
+        };
+        // A probe port beside a machine outside the cloud would take an address there for nothing.
+        let is_outside = !row.is_a_servers() && row.is_up == Some(false) && northbound.is_physical(network);
+        let only_reserves = row.disabled && !row.is_a_servers() && northbound.is_address_pair(network, address);
+        let is_probed_now = || northbound.prober_rows().has_order(self.subject.spec.id, member);
+        if pool.check().is_some() {
+            // The prober's ACLs overrule security groups, and on a shared network a tenant can name anyone's address.
+            let is_own = self.asker.is_own(self.subject.spec, row.project());
+            if !self.asker.settle(is_own, is_probed_now) {
+                return Ok(Mapping::OffLimits(None));
+            }
+        }
+        if row.kind != PortType::Plain || is_outside || only_reserves {
+            return Ok(self.stand_in(Some(id)).map_or(Mapping::None, Mapping::StandIn));
+        }
+        if pool.check().is_some() {
+            return Ok(Mapping::LeftToProber);
+        }
+        if !self.may_probe(id, row, address) {
+            return Ok(Mapping::OffLimits(self.stand_in(Some(id))));
+        }
+        self.topics.push(About::Subnet(subnet));
+        Ok(match self.probe_source(subnet, network, address)?.or_else(|| self.stored_source(network, address)) {
+            Some(source) => Mapping::Probed(id, source),
+            None => Mapping::NoProbePort(self.stand_in(Some(id))),
+        })
+    }
+
+    fn may_probe(&mut self, id: PortId, port: &'a PortRow, address: IpAddr) -> bool {
+        let is_probed = || {
+            let mut targets =
+                self.subject.rows.iter().filter_map(|it| it.row.ip_port_mappings.get(&keys::host(address)));
+            targets.any(|target| keys::mapped_port(target) == Some(id))
+        };
+        let mut truth = self.asker.is_own(self.subject.spec, port.project());
+        // While the project is unknown, what is probed stays so in any case.
+        if truth == Truth::No || (truth == Truth::Unknown && !is_probed()) {
+            let (spec, northbound) = (self.subject.spec, self.subject.context.northbound);
+            let neighbour = Neighbour { spec, northbound, id, port, address, is_probed: is_probed() };
+            truth = truth.or(neighbour.may_be_probed(self.asker, self.topics));
+        }
+        self.asker.settle(truth, is_probed)
+    }
+
+    /// An enabled port that is never probed at the member's address. A VIP's lasts as long as the load balancer.
+    fn stand_in(&mut self, other_than: Option<PortId>) -> Option<PortId> {
+        let northbound = self.subject.context.northbound;
+        let fits = |row: &&PortRow| !row.disabled && row.id != other_than;
+        let of_vips = self.subject.spec.vips().filter_map(|vip| Some(northbound.port(vip.port?)?.1)).find(fits);
+        let port = of_vips.or_else(|| northbound.ports_on(self.subject.vip_network?).find(fits))?.id?;
+        self.topics.push(About::Port(port));
+        Some(port)
+    }
+
+    fn probe_source(
+        &mut self,
+        subnet: SubnetId,
+        network: NetworkId,
+        address: IpAddr,
+    ) -> Result<Option<IpAddr>, Question> {
+        let source = match self.subject.context.northbound.probe_port(subnet, network) {
+            // On a network with SLAAC subnets, Neutron gives the port an address in each of them too.
+            Some(probe) => probe.ips().filter(|ip| same_family(*ip, address)).min_by_key(|ip| distance(*ip, address)),
+            None => match self.subject.context.answers.probe_sources.get(&subnet) {
+                Some(source) => *source,
+                None => {
+                    return Err(Question::ProbePort { subnet, network, address: self.stored_source(network, address) });
+                }
+            },
+        };
+        Ok(source.filter(|source| same_family(*source, address)))
+    }
+
+    /// If Neutron refuses a new probe port, probes go on from the address that they have, while no port takes it.
+    fn stored_source(&mut self, network: NetworkId, member: IpAddr) -> Option<IpAddr> {
+        let target =
+            self.subject.rows.iter().find_map(|stored| stored.row.ip_port_mappings.get(&keys::host(member)))?;
+        let source = keys::probe_source(target).filter(|it| same_family(*it, member) && *it != made_up(member))?;
+        self.topics.push(About::Address(network, source));
+        self.subject.context.northbound.port_at(network, source).is_none().then_some(source)
+    }
+}
+
+fn distance(a: IpAddr, b: IpAddr) -> u128 {
+    let bits = |ip| match ip {
+        IpAddr::V4(ip) => u128::from(ip.to_bits()),
+        IpAddr::V6(ip) => ip.to_bits(),
+    };
+    bits(a) ^ bits(b)
+}

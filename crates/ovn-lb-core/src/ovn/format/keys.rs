@@ -1,0 +1,243 @@
+//! The keys of `external_ids` and `options`, and the text of their values.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use crate::octavia::OperatingStatus;
+use crate::ovn::replica::TextMap;
+use crate::spec::{
+    Listener, ListenerId, LoadBalancerId, Member, MemberAddress, MemberId, MonitorId, PoolId, PortId, Timing,
+};
+
+pub const ENABLED: &str = "enabled";
+pub const VIP: &str = "neutron:vip";
+pub const VIP_PORT: &str = "neutron:vip_port_id";
+pub const VIP_FLOATING: &str = "neutron:vip_fip";
+pub const ADDITIONAL_VIPS: &str = "neutron:additional_vips";
+pub const ADDITIONAL_PORTS: &str = "neutron:additional_vip_port_ids";
+pub const ADDITIONAL_FLOATING: &str = "neutron:additional_vip_fips";
+pub const MEMBER_STATUS: &str = "neutron:member_status";
+pub const MONITORS: &str = "octavia:healthmonitors";
+pub const SWITCHES: &str = "ls_refs";
+pub const ROUTERS: &str = "lr_ref";
+/// The Python provider takes any key that contains `pool_` or `listener_` for a child.
+pub const MARKER: &str = "octavia:intent";
+
+/// Outside the marker, so that earlier releases and the Python provider keep it as a stranger's key.
+pub const PROJECT: &str = "octavia:project";
+/// The addresses of an excerpt.
+pub const ADDRESSES: &str = "octavia:addresses";
+const EXCERPT: &str = "-excerpt";
+
+/// Only helper rows have it.
+pub const ROLE: &str = "octavia:role";
+
+pub const AFFINITY: &str = "affinity_timeout";
+pub const REJECT: &str = "reject";
+pub const AFTER_BALANCING: &str = "apply-after-lb";
+pub const RESPONDER: &str = "neighbor_responder";
+
+pub const CHECK_MONITOR: &str = "octavia:healthmonitor";
+pub const CHECK_POOL: &str = "octavia:pool_id";
+pub const CHECK_ADDRESS: &str = "octavia:vip";
+
+/// On our port groups, ACLs, policies and QoS rules, so that a monitor can select them.
+pub const OWNER: (&str, &str) = ("octavia:owner", "ovn-provider");
+pub const GROUP_BALANCER: &str = "octavia:loadbalancer";
+
+const LISTENER: &str = "listener_";
+const POOL: &str = "pool_";
+const DISABLED: &str = ":D";
+
+/// What a key of `external_ids` is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyRole {
+    /// It says what the tenant asked for.
+    Intent,
+    /// It follows from the rest, and decides where packets go.
+    Derived,
+    /// It follows from the rest, and only the Python provider needs it.
+    Bookkeeping,
+    Marker,
+    Foreign,
+}
+
+pub fn role(key: &str) -> KeyRole {
+    match key {
+        ENABLED | VIP | VIP_PORT | ADDITIONAL_VIPS | ADDITIONAL_PORTS | MONITORS | ROLE => KeyRole::Intent,
+        VIP_FLOATING | ADDITIONAL_FLOATING => KeyRole::Derived,
+        MEMBER_STATUS | SWITCHES | ROUTERS => KeyRole::Bookkeeping,
+        MARKER => KeyRole::Marker,
+        _ if matches!(Key::parse(key), Some(Ok(_))) => KeyRole::Intent,
+        _ => KeyRole::Foreign,
+    }
+}
+
+/// The key of a child, and whether that child is enabled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Listener(ListenerId, bool),
+    Pool(PoolId, bool),
+}
+
+impl Key {
+    /// `None` for a key of another kind.
+    pub fn parse(key: &str) -> Option<Result<Self, uuid::Error>> {
+        let (name, enabled) = key.strip_suffix(DISABLED).map_or((key, true), |name| (name, false));
+        match name.strip_prefix(LISTENER) {
+            Some(id) => Some(id.parse().map(|id| Self::Listener(id, enabled))),
+            None => Some(name.strip_prefix(POOL)?.parse().map(|id| Self::Pool(id, enabled))),
+        }
+    }
+
+    pub fn text(self) -> String {
+        let suffix = |enabled| if enabled { "" } else { DISABLED };
+        match self {
+            Self::Listener(id, enabled) => format!("{LISTENER}{id}{}", suffix(enabled)),
+            Self::Pool(id, enabled) => format!("{POOL}{id}{}", suffix(enabled)),
+        }
+    }
+}
+
+pub fn excerpt_name(id: LoadBalancerId) -> String {
+    format!("{id}{EXCERPT}")
+}
+
+pub fn excerpt_of(name: &str) -> Option<LoadBalancerId> {
+    name.strip_suffix(EXCERPT)?.parse().ok()
+}
+
+pub fn bool_text(value: bool) -> &'static str {
+    if value { "True" } else { "False" }
+}
+
+pub fn parse_bool(text: &str) -> Option<bool> {
+    [true, false].into_iter().find(|value| bool_text(*value) == text)
+}
+
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').filter(|item| !item.is_empty())
+}
+
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+pub fn sorted_list(text: &str) -> String {
+    let mut sorted: Vec<_> = items(text).collect();
+    sorted.sort_unstable();
+    sorted.join(",")
+}
+
+pub fn listener_value(listener: &Listener) -> String {
+    let pool = listener.default_pool.map(|pool| Key::Pool(pool, true).text());
+    format!("{}:{}", listener.port, pool.unwrap_or_default())
+}
+
+pub fn parse_listener(value: &str) -> Option<(u16, Option<PoolId>)> {
+    let (port, pool) = value.split_once(':')?;
+    let pool = match Key::parse(pool) {
+        Some(Ok(Key::Pool(id, _))) => Some(id),
+        // The second is what the Python provider writes when the default pool is cleared.
+        _ if ["", "pool_None"].contains(&pool) => None,
+        _ => return None,
+    };
+    Some((port.parse().ok()?, pool))
+}
+
+pub fn members_value<'a>(members: impl Iterator<Item = (MemberId, &'a Member)>) -> String {
+    list(members.map(|(id, member)| {
+        let subnet = member.subnet.map(|subnet| subnet.to_string()).unwrap_or_default();
+        format!("member_{id}_{}:{}_{subnet}", member.address, member.port)
+    }))
+}
+
+/// Each entry as an ordinary member, or `None` if it is malformed.
+pub fn parse_members(value: &str) -> impl Iterator<Item = Option<(MemberId, Member)>> {
+    items(value).map(|entry| {
+        let mut parts = entry.strip_prefix("member_")?.splitn(3, '_');
+        let (id, (address, port)) = (parts.next()?, parts.next()?.rsplit_once(':')?);
+        let subnet = match parts.next() {
+            None | Some("" | "None") => None,
+            Some(subnet) => Some(subnet.parse().ok()?),
+        };
+        let address: MemberAddress = address.parse().ok()?;
+        Some((id.parse().ok()?, Member::new(address, port.parse().ok()?, subnet)))
+    })
+}
+
+/// Each additional VIP with its port. The two lists may be in any order, as long as it is the same.
+pub fn additional_vips(external_ids: &TextMap) -> BTreeSet<(&str, &str)> {
+    let of = |key| items(external_ids.get(key).map_or("", String::as_str));
+    of(ADDITIONAL_VIPS).zip(of(ADDITIONAL_PORTS)).collect()
+}
+
+pub type MemberStatuses = BTreeMap<MemberId, OperatingStatus>;
+
+/// `None` if the key is there and malformed.
+pub fn member_statuses(external_ids: &TextMap) -> Option<MemberStatuses> {
+    external_ids.get(MEMBER_STATUS).map_or(Some(MemberStatuses::new()), |text| serde_json::from_str(text).ok())
+}
+
+/// `None` if the key is there and malformed.
+pub fn monitors(external_ids: &TextMap) -> Option<BTreeSet<MonitorId>> {
+    external_ids.get(MONITORS).map_or(Some(BTreeSet::new()), |text| serde_json::from_str(text).ok())
+}
+
+pub fn json(value: &impl serde::Serialize) -> String {
+    // Only maps with unprintable keys fail, and ours are keyed by ids and names.
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+/// A value in one spelling, so that order and spacing make no difference. Empty stands for an absent key too.
+pub fn canonical<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
+    match key {
+        ADDITIONAL_VIPS | ADDITIONAL_PORTS | ADDITIONAL_FLOATING | ROUTERS => sorted_list(value).into(),
+        MONITORS => serde_json::from_str::<BTreeSet<String>>(value).map_or(value.into(), |ids| list(ids).into()),
+        MEMBER_STATUS | SWITCHES => match serde_json::from_str::<BTreeMap<String, serde_json::Value>>(value) {
+            Ok(map) if map.is_empty() => "".into(),
+            Ok(map) => json(&map).into(),
+            Err(_) => value.into(),
+        },
+        // The prefix keeps an empty pool apart from an absent one.
+        _ if key.starts_with(POOL) => format!("members:{}", sorted_list(value)).into(),
+        _ if key.starts_with(LISTENER) => value.strip_suffix(DISABLED).unwrap_or(value).into(),
+        _ => value.into(),
+    }
+}
+
+/// An address as `ip_port_mappings` wants it.
+pub fn host(address: IpAddr) -> String {
+    match address {
+        IpAddr::V4(address) => address.to_string(),
+        IpAddr::V6(address) => format!("[{address}]"),
+    }
+}
+
+/// The address in a value of `ip_port_mappings`.
+pub fn probe_source(target: &str) -> Option<IpAddr> {
+    target.split_once(':')?.1.trim_matches(['[', ']']).parse().ok()
+}
+
+/// The port in a value of `ip_port_mappings`.
+pub fn mapped_port(target: &str) -> Option<PortId> {
+    target.split_once(':')?.0.parse().ok()
+}
+
+const TIMING: [&str; 4] = ["interval", "timeout", "success_count", "failure_count"];
+
+pub fn timing_options(timing: Timing) -> TextMap {
+    let values = [timing.interval, timing.timeout, timing.success_count, timing.failure_count];
+    TIMING.into_iter().zip(values).map(|(key, value)| (key.into(), value.to_string())).collect()
+}
+
+pub fn parse_timing(options: &TextMap) -> Option<Timing> {
+    let [interval, timeout, success_count, failure_count] = TIMING.map(|key| options.get(key)?.parse().ok());
+    Some(Timing {
+        interval: interval?,
+        timeout: timeout?,
+        success_count: success_count?,
+        failure_count: failure_count?,
+    })
+}

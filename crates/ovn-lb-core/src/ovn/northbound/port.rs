@@ -1,0 +1,175 @@
+//! What matters of a switch port.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use ovsdb_proto::{Atom, Datum};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::rows::{address_of, network_named};
+use crate::ovn::labels::{PortLabels, ownerless_vip_balancer, probed_subnet, vip_balancer};
+use crate::ovn::replica::{Columns, merge_keys, text};
+use crate::spec::{LoadBalancerId, NetworkId, PortId, SecurityGroupId, SubnetId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum PortType {
+    Localnet,
+    Localport,
+    /// An interface that a chassis can bind and probe.
+    #[default]
+    Plain,
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PortRow {
+    pub id: Option<PortId>,
+    pub kind: PortType,
+    pub disabled: bool,
+    /// The exclusive or of the hashes of `addresses` other than `unknown`, since only whether there are any matters.
+    addresses: u64,
+    has_unknown_address: bool,
+    /// `None` until `ovn-northd` has seen the port.
+    pub is_up: Option<bool>,
+    /// The addresses of `port_security`, each with the hash of its entry.
+    allowed: Vec<(u64, IpNet)>,
+    host: Box<str>,
+    network_name: Box<str>,
+    cidrs: Box<str>,
+    name: Box<str>,
+    device_owner: Box<str>,
+    device_id: Box<str>,
+    project_id: Box<str>,
+    security_group_ids: Box<str>,
+}
+
+impl Columns for PortRow {
+    fn merge(&mut self, column: &str, diff: &Datum) {
+        match column {
+            "name" => self.id = text(diff).parse().ok(),
+            "type" => {
+                self.kind = match text(diff) {
+                    "localnet" => PortType::Localnet,
+                    "localport" => PortType::Localport,
+                    "" => PortType::Plain,
+                    _ => PortType::Other,
+                }
+            }
+            "enabled" => self.disabled = diff.atoms().first().and_then(Atom::as_bool) == Some(false),
+            "addresses" => {
+                let known = diff.atoms().iter().filter_map(Atom::as_str).filter(|address| *address != "unknown");
+                known.for_each(|address| self.addresses ^= xxh3_64(address.as_bytes()));
+                self.has_unknown_address ^= diff.atoms().iter().any(|atom| atom.as_str() == Some("unknown"));
+            }
+            "up" => self.is_up = diff.atoms().first().and_then(Atom::as_bool),
+            "port_security" => diff.atoms().iter().filter_map(Atom::as_str).for_each(|it| self.toggle_allowed(it)),
+            "external_ids" => merge_keys(
+                [
+                    ("neutron:network_name", &mut self.network_name),
+                    ("neutron:cidrs", &mut self.cidrs),
+                    ("neutron:port_name", &mut self.name),
+                    ("neutron:device_owner", &mut self.device_owner),
+                    ("neutron:device_id", &mut self.device_id),
+                    ("neutron:project_id", &mut self.project_id),
+                    ("neutron:security_group_ids", &mut self.security_group_ids),
+                    ("neutron:host_id", &mut self.host),
+                ],
+                diff,
+            ),
+            _ => {}
+        }
+    }
+}
+
+impl PortRow {
+    fn toggle_allowed(&mut self, entry: &str) {
+        let (hash, before) = (xxh3_64(entry.as_bytes()), self.allowed.len());
+        self.allowed.retain(|(other, _)| *other != hash);
+        if self.allowed.len() == before {
+            let range = |word: &str| word.parse().ok().or_else(|| word.parse::<IpAddr>().ok().map(IpNet::from));
+            self.allowed.extend(entry.split_whitespace().filter_map(range).map(|range| (hash, range)));
+            self.allowed.sort_unstable();
+            self.allowed.shrink_to_fit();
+        }
+    }
+
+    /// Its allowed address pairs.
+    pub fn address_pairs(&self) -> impl Iterator<Item = IpNet> {
+        self.allowed.iter().map(|(_, range)| *range).filter(|range| self.ips().all(|own| *range != own.into()))
+    }
+
+    pub fn has_port_security(&self) -> bool {
+        !self.allowed.is_empty()
+    }
+
+    pub fn security_groups(&self) -> impl Iterator<Item = SecurityGroupId> {
+        self.security_group_ids.split_whitespace().filter_map(|id| id.parse().ok())
+    }
+
+    /// The range of the subnet that one of its addresses is on.
+    pub fn subnet_range_of(&self, address: IpAddr) -> Option<IpNet> {
+        let mut ranges = self.cidrs.split_whitespace().filter_map(|cidr| cidr.parse::<IpNet>().ok());
+        ranges.find(|range| range.addr() == address).map(|range| range.trunc())
+    }
+
+    /// Only Nova and operators can bind a port, so a tenant cannot fake this.
+    pub fn is_bound(&self) -> bool {
+        !self.host.is_empty()
+    }
+
+    /// Whether it is a server's own interface, and so is down only if nothing answers on it.
+    pub fn is_a_servers(&self) -> bool {
+        self.kind == PortType::Plain && ["compute:", "trunk:"].iter().any(|it| self.device_owner.starts_with(it))
+    }
+
+    /// The host that it is bound to, or nothing.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// Whether its switch would answer ARP and neighbour solicitations for it.
+    pub fn is_announced(&self) -> bool {
+        self.addresses != 0 && !self.has_unknown_address
+    }
+
+    pub fn network(&self) -> Option<NetworkId> {
+        network_named(&self.network_name)
+    }
+
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.cidrs.split_whitespace().filter_map(address_of)
+    }
+
+    pub fn labels(&self) -> PortLabels {
+        let Self { name, device_owner, device_id, .. } = self;
+        PortLabels { name: name.to_string(), device_owner: device_owner.to_string(), device_id: device_id.to_string() }
+    }
+
+    pub fn probe_of(&self) -> Option<SubnetId> {
+        let Self { name, device_owner, device_id, .. } = self;
+        probed_subnet(name, device_owner, device_id)
+    }
+
+    pub fn vip_of(&self) -> Option<LoadBalancerId> {
+        let Self { name, device_owner, device_id, .. } = self;
+        vip_balancer(device_owner, device_id).or_else(|| ownerless_vip_balancer(name, device_owner, device_id))
+    }
+
+    pub fn is_gateway(&self) -> bool {
+        &*self.device_owner == "network:router_gateway"
+    }
+
+    /// Such as a router's or the DHCP server's.
+    pub fn is_neutrons(&self) -> bool {
+        self.device_owner.starts_with("network:")
+    }
+
+    pub fn project(&self) -> &str {
+        &self.project_id
+    }
+
+    /// OVN needs a MAC address to send a probe to.
+    pub fn can_be_probed(&self) -> bool {
+        self.addresses != 0
+    }
+}

@@ -1,0 +1,193 @@
+//! The names of the rows, the JSON values in their `external_ids`, and the operations that write them.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use ovsdb_proto::{Condition, Datum, Mutation, Mutator, Operation};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::PROBER_TABLE;
+use crate::ovn::format::keys::{OWNER, json};
+use crate::spec::{Check, LoadBalancerId, MemberId, NetworkId, PoolId, PortId, SubnetId, Timing};
+
+/// The key of a row that holds one record.
+pub(crate) const RECORD: &str = "record";
+/// In a prober's row, set by the leader while it hears no heartbeat.
+pub(crate) const LOST: &str = "lost";
+/// In the trunk's row: the chassis whose prober does the work.
+pub(crate) const ON_DUTY: &str = "on_duty";
+/// The prefixes of the keys in a load balancer's row. The prober writes the last, and agents the others.
+pub(crate) const SUBNET: &str = "subnet:";
+pub(crate) const POOL: &str = "pool:";
+pub(crate) const MEMBER: &str = "member:";
+pub(crate) const VERDICT: &str = "verdict:";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RowName {
+    /// By a hash of the chassis' name, since OVN allows few characters here.
+    Prober(u64),
+    Trunk,
+    Link(SubnetId),
+    Orders(LoadBalancerId),
+}
+
+impl fmt::Display for RowName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Prober(hash) => write!(f, "octavia_prober_chassis_{hash:016x}"),
+            Self::Trunk => f.write_str("octavia_prober_trunk"),
+            Self::Link(subnet) => write!(f, "octavia_prober_link_{}", subnet.0.simple()),
+            Self::Orders(id) => write!(f, "octavia_prober_orders_{}", id.0.simple()),
+        }
+    }
+}
+
+impl RowName {
+    /// A prober's row. The lock of its heartbeat has the same name.
+    pub fn of_chassis(chassis: &str) -> Self {
+        Self::Prober(xxh3_64(chassis.as_bytes()))
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let rest = text.strip_prefix("octavia_prober_")?;
+        let name = match rest.split_once('_').unwrap_or((rest, "")) {
+            ("chassis", hash) => Self::Prober(u64::from_str_radix(hash, 16).ok()?),
+            ("trunk", _) => Self::Trunk,
+            ("link", id) => Self::Link(id.parse().ok()?),
+            ("orders", id) => Self::Orders(id.parse().ok()?),
+            _ => return None,
+        };
+        // Operations select rows by the exact text.
+        (name.to_string() == text).then_some(name)
+    }
+
+    fn selected(self) -> Vec<Condition> {
+        vec![Condition::equal("name", self.to_string())]
+    }
+
+    /// Meets a conflict if the row exists, since names are unique.
+    pub(crate) fn insert(self, entries: Vec<(String, String)>) -> Operation {
+        let entries = entries.into_iter().chain([(OWNER.0.into(), OWNER.1.into())]);
+        let row = [("name".into(), self.to_string().into()), ("external_ids".into(), Datum::map(entries))].into();
+        Operation::Insert { table: PROBER_TABLE.into(), row, uuid_name: None }
+    }
+
+    /// Touches no other key, so writers need no guards against each other. Does nothing if the row is gone.
+    pub(crate) fn edit(self, set: Vec<(String, String)>, mut remove: Vec<String>) -> Operation {
+        remove.extend(set.iter().map(|(key, _)| key.clone()));
+        let mutation = |mutator, value| Mutation { column: "external_ids".into(), mutator, value };
+        let mutations = vec![mutation(Mutator::Delete, Datum::set(remove)), mutation(Mutator::Insert, Datum::map(set))];
+        Operation::Mutate { table: PROBER_TABLE.into(), conditions: self.selected(), mutations }
+    }
+
+    pub fn delete(self) -> Operation {
+        Operation::Delete { table: PROBER_TABLE.into(), conditions: self.selected() }
+    }
+}
+
+/// The port group that lets the prober through to a load balancer's members.
+pub(crate) fn probe_group_name(id: LoadBalancerId) -> String {
+    format!("octavia_{}_probes", id.0.simple())
+}
+
+/// What a prober says of itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prober {
+    pub chassis: String,
+    /// Neutron's name for the chassis.
+    pub host: String,
+    pub version: String,
+}
+
+/// The Neutron trunk whose parent port is the TAP of the prober on duty.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trunk {
+    pub id: Uuid,
+    pub parent: PortId,
+    /// Where Neutron has bound the parent.
+    pub host: String,
+}
+
+/// The way into one subnet. It is recorded before Neutron is asked, so that no port is ever made unrecorded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    Begun,
+    /// With Neutron's reason.
+    Refused(String),
+    Ready(LinkPort),
+}
+
+/// A subport of the trunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkPort {
+    pub id: PortId,
+    pub network: NetworkId,
+    pub vlan: u16,
+    pub mac: Mac,
+    /// With the subnet's prefix length.
+    pub address: IpNet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Mac(pub [u8; 6]);
+
+impl TryFrom<String> for Mac {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes: Option<Vec<_>> = text.split(':').map(|byte| u8::from_str_radix(byte, 16).ok()).collect();
+        bytes.and_then(|bytes| bytes.try_into().ok()).map(Self).ok_or("not a MAC address")
+    }
+}
+
+impl From<Mac> for String {
+    fn from(mac: Mac) -> Self {
+        mac.0.map(|byte| format!("{byte:02x}")).join(":")
+    }
+}
+
+/// How a pool's members are probed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probing {
+    pub check: Check,
+    pub timing: Timing,
+}
+
+/// One member to probe. It is written together with the ACLs that let its probes through.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub pool: PoolId,
+    pub subnet: SubnetId,
+    pub address: IpAddr,
+    pub port: u16,
+    /// Where Neutron has bound its port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// Its port is down, so its silence says nothing about the prober's network.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_down: bool,
+}
+
+/// What the prober makes of a member.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Passing,
+    /// With the reason, which never holds a member's own words.
+    Failing(String),
+    /// The fault may be the prober's own.
+    Unreachable,
+}
+
+impl Verdict {
+    /// The operation that records verdicts on a load balancer's members.
+    pub fn write<'a>(id: LoadBalancerId, verdicts: impl IntoIterator<Item = (MemberId, &'a Self)>) -> Operation {
+        let entries = verdicts.into_iter().map(|(member, outcome)| (format!("{VERDICT}{member}"), json(outcome)));
+        RowName::Orders(id).edit(entries.collect(), Vec::new())
+    }
+}

@@ -1,0 +1,245 @@
+//! The difference between one stored row and the wanted one.
+
+use std::collections::BTreeSet;
+
+use ovsdb_proto::Atom;
+use uuid::Uuid;
+
+use super::finding::Finding;
+use super::{Plan, operations};
+use crate::octavia::OperatingStatus;
+use crate::ovn::Authority;
+use crate::ovn::format::keys;
+use crate::ovn::format::keys::KeyRole;
+use crate::ovn::format::layout::RowRole;
+use crate::ovn::northbound::query::StoredRow;
+use crate::ovn::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
+use crate::ovn::replica::TextMap;
+use crate::plan::render::Wanted;
+use crate::plan::render::row::WantedRow;
+
+/// A row as it should become: ours over what others put there, and the stored text wherever it means the same.
+pub(super) struct Edit<'a> {
+    stored: Option<&'a StoredRow<'a>>,
+    row: BalancerRow,
+    checks: Vec<(Option<(Uuid, &'a CheckRow)>, CheckRow)>,
+    /// Differences that affect traffic, statuses or a rollback.
+    pub faults: Vec<Finding>,
+    /// Differences that are worth a write only in rows that are ours, or beside a fault.
+    pub blemishes: Vec<Finding>,
+}
+
+/// Brings `map` to `wanted` for the keys in scope, and reports each key whose meaning changes.
+fn align(
+    map: &mut TextMap,
+    wanted: &TextMap,
+    in_scope: impl Fn(&str) -> bool,
+    meaning: impl Fn(&str, &str) -> String,
+    mut report: impl FnMut(String, Option<String>, Option<String>),
+) {
+    let keys: BTreeSet<_> = map.keys().chain(wanted.keys()).filter(|key| map.get(*key) != wanted.get(*key)).collect();
+    for key in keys.into_iter().filter(|key| in_scope(key)).cloned().collect::<Vec<_>>() {
+        let means = |value: Option<&String>| value.map(|value| meaning(&key, value)).unwrap_or_default();
+        if means(map.get(&key)) != means(wanted.get(&key)) {
+            let found = match wanted.get(&key) {
+                Some(value) => map.insert(key.clone(), value.clone()),
+                None => map.remove(&key),
+            };
+            report(key.clone(), found, wanted.get(&key).cloned());
+        }
+    }
+}
+
+impl<'a> Edit<'a> {
+    pub fn new(stored: Option<&'a StoredRow<'a>>, wanted: &WantedRow, whole: &Wanted) -> Self {
+        let authority = whole.authority;
+        let row = stored.map(|stored| stored.row.clone()).unwrap_or_default();
+        let mut edit = Self { stored, row, checks: Vec::new(), faults: Vec::new(), blemishes: Vec::new() };
+        edit.columns(&wanted.row, authority);
+        edit.keys(&wanted.row.external_ids, authority);
+        edit.project(&wanted.row, whole);
+        edit.checks(&wanted.checks);
+        if stored.is_none() {
+            edit.faults = vec![match edit.role().text() {
+                None => Finding::MissingRow { protocol: wanted.row.protocol.clone() },
+                Some(role) => Finding::MissingHelper { role: role.into() },
+            }];
+            edit.blemishes.clear();
+            if whole.names_routers_later {
+                edit.row.external_ids.remove(keys::ROUTERS);
+            }
+        }
+        edit
+    }
+
+    pub fn role(&self) -> RowRole {
+        self.row.role()
+    }
+
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.stored.map(|stored| stored.uuid)
+    }
+
+    /// The row and its checks as they will be.
+    pub fn result(&self) -> WantedRow {
+        WantedRow { row: self.row.clone(), checks: self.checks.iter().map(|(_, check)| check.clone()).collect() }
+    }
+
+    /// A row that lacks its project gets it with the next write. That alone is worth none.
+    fn project(&mut self, wanted: &BalancerRow, whole: &Wanted) {
+        let (found, wanted) = (self.row.project().map(String::from), wanted.project().map(String::from));
+        match &wanted {
+            Some(project) => drop(self.row.external_ids.insert(keys::PROJECT.into(), project.clone())),
+            None if whole.form.is_plain() => drop(self.row.external_ids.remove(keys::PROJECT)),
+            None => return,
+        }
+        if found.is_some() && found != wanted {
+            self.faults.push(Finding::Key { key: keys::PROJECT.into(), found, wanted });
+        }
+    }
+
+    fn columns(&mut self, wanted: &BalancerRow, authority: Authority) {
+        let Self { row, faults, blemishes, .. } = self;
+        row.name.clone_from(&wanted.name);
+        if row.protocol != wanted.protocol {
+            let found = std::mem::replace(&mut row.protocol, wanted.protocol.clone());
+            faults.push(Finding::Protocol { found, wanted: wanted.protocol.clone() });
+        }
+        let is_disabled = |row: &BalancerRow| row.external_ids.get(keys::ENABLED).is_some_and(|it| it == "False");
+        if is_disabled(row) && is_disabled(wanted) && row.has_backends() && !wanted.has_backends() {
+            faults.push(Finding::ServesWhileDisabled);
+        }
+        // The prefix keeps a VIP without backends, which refuses connections, apart from an absent one.
+        let backends = |_: &str, list: &str| format!("to {}", keys::sorted_list(list));
+        align(
+            &mut row.vips,
+            &wanted.vips,
+            |_| true,
+            backends,
+            |vip, found, wanted| match found.iter().chain(&wanted).all(String::is_empty) {
+                true => blemishes.push(Finding::Refusal),
+                false => faults.push(Finding::Backends { vip, found, wanted }),
+            },
+        );
+        let exact = |_: &str, value: &str| format!("={value}");
+        align(
+            &mut row.ip_port_mappings,
+            &wanted.ip_port_mappings,
+            |_| true,
+            exact,
+            |member, found, wanted| {
+                faults.push(Finding::Mapping { member, found, wanted });
+            },
+        );
+        if authority != Authority::DerivedOnly {
+            let mut differs = row.selection_fields != wanted.selection_fields;
+            row.selection_fields.clone_from(&wanted.selection_fields);
+            align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, exact, |_, _, _| differs = true);
+            // An operator's own value for one of the other options stands.
+            for (key, value) in wanted.options.iter() {
+                if row.options.try_insert(key.clone(), value.clone()).is_none() {
+                    blemishes.push(Finding::Refusal);
+                }
+            }
+            blemishes.dedup();
+            if differs && wanted.has_backends() {
+                faults.push(Finding::Hashing);
+            } else if differs {
+                blemishes.push(Finding::Hashing);
+            }
+        }
+    }
+
+    fn keys(&mut self, wanted: &TextMap, authority: Authority) {
+        let Self { row, faults, blemishes, .. } = self;
+        let out_of_service = |ids: &TextMap| {
+            let mut statuses = keys::member_statuses(ids)?;
+            statuses.retain(|_, status| matches!(status, OperatingStatus::Offline | OperatingStatus::Error));
+            Some(statuses)
+        };
+        let service_differs = out_of_service(&row.external_ids) != out_of_service(wanted);
+        let in_scope = |key: &str| match keys::role(key) {
+            KeyRole::Foreign => false,
+            KeyRole::Intent | KeyRole::Marker => authority != Authority::DerivedOnly,
+            KeyRole::Derived | KeyRole::Bookkeeping => true,
+        };
+        let meaning = |key: &str, value: &str| keys::canonical(key, value).into_owned();
+        align(&mut row.external_ids, wanted, in_scope, meaning, |key, found, wanted| match keys::role(&key) {
+            KeyRole::Marker => blemishes.push(Finding::Marker),
+            KeyRole::Bookkeeping if key == keys::MEMBER_STATUS && service_differs => {
+                faults.push(Finding::MemberStatuses)
+            }
+            KeyRole::Bookkeeping if key == keys::MEMBER_STATUS => blemishes.push(Finding::MemberStatuses),
+            KeyRole::Bookkeeping => blemishes.push(Finding::Key { key, found, wanted }),
+            _ => faults.push(Finding::Key { key, found, wanted }),
+        });
+        // Each list may be right as a set while the two do not line up.
+        if authority != Authority::DerivedOnly
+            && keys::additional_vips(&row.external_ids) != keys::additional_vips(wanted)
+        {
+            let is_list = |key: &str| [keys::ADDITIONAL_VIPS, keys::ADDITIONAL_PORTS].contains(&key);
+            let report = |key, found, wanted| faults.push(Finding::Key { key, found, wanted });
+            align(&mut row.external_ids, wanted, is_list, |_, list| list.into(), report);
+        }
+    }
+
+    /// Checks are edited in place, best match first: replacing one would make OVN forget its verdicts.
+    fn checks(&mut self, wanted: &[CheckRow]) {
+        let mut spare = self.stored.map(|stored| stored.checks.clone()).unwrap_or_default();
+        let mut matches = vec![None; wanted.len()];
+        let same = |a: &CheckRow, b: &CheckRow, key| a.external_ids.get(key) == b.external_ids.get(key);
+        for (needs_vip, needs_address) in [(true, true), (true, false), (false, true), (false, false)] {
+            for (check, slot) in wanted.iter().zip(&mut matches).filter(|(_, slot)| slot.is_none()) {
+                let fits = |(_, found): &(Uuid, &CheckRow)| {
+                    same(found, check, keys::CHECK_MONITOR)
+                        && (!needs_vip || found.vip == check.vip)
+                        && (!needs_address || same(found, check, keys::CHECK_ADDRESS))
+                };
+                *slot = spare.iter().position(fits).map(|position| spare.remove(position));
+            }
+        }
+        self.faults.extend(spare.iter().map(|(_, check)| Finding::SurplusCheck { vip: check.vip.clone() }));
+        for (wanted, found) in wanted.iter().zip(matches) {
+            let mut check: CheckRow = found.map(|(_, found)| found.clone()).unwrap_or_default();
+            check.vip.clone_from(&wanted.vip);
+            check.options.extend(wanted.options.clone());
+            check.external_ids.extend(wanted.external_ids.clone());
+            let vip = wanted.vip.clone();
+            match found {
+                None => self.faults.push(Finding::MissingCheck { vip }),
+                Some((_, found)) if *found != check => self.faults.push(Finding::WrongCheck { vip }),
+                Some(_) => {}
+            }
+            self.checks.push((found, check));
+        }
+    }
+
+    /// Adds the operations, and returns a reference to the row.
+    pub fn write(&self, plan: &mut Plan) -> Atom {
+        let mut checks = Vec::new();
+        for (found, check) in &self.checks {
+            checks.push(match found {
+                None => plan.insert(CHECK, operations::check_columns(check)),
+                Some((uuid, found)) => {
+                    if *found != check {
+                        plan.operations.push(operations::update(CHECK, *uuid, operations::check_columns(check)));
+                    }
+                    Atom::Uuid(*uuid)
+                }
+            });
+        }
+        let Some(stored) = self.stored else {
+            plan.needs_census = true;
+            return plan.insert(BALANCER, operations::balancer_columns(&self.row, checks));
+        };
+        let keeps_checks = checks.len() == stored.checks.len() && checks.iter().all(|check| check.as_uuid().is_some());
+        if !keeps_checks || self.row != *stored.row {
+            plan.operations.push(operations::update(
+                BALANCER,
+                stored.uuid,
+                operations::balancer_columns(&self.row, checks),
+            ));
+        }
+        Atom::Uuid(stored.uuid)
+    }
+}

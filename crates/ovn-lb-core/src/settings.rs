@@ -1,0 +1,72 @@
+//! The operator's choices, and what the release of OVN offers.
+
+/// The operator's choices, and what the live schema offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// Accept `ROUND_ROBIN`, and serve it as `SOURCE_IP_PORT`.
+    pub allow_round_robin: bool,
+    /// Attach load balancers to external networks too.
+    pub attach_to_provider_networks: bool,
+    /// Write rows and make VIP ports in the way that `ovn-bgp-agent` watches for.
+    pub for_bgp_agent: bool,
+    /// What one list may cost.
+    pub limits: Limits,
+    /// Which rows may be written.
+    pub form: Form,
+    /// Until [`follow_schema`](Self::follow_schema) has been called, rows get what they need or have already.
+    pub(crate) offers: Option<Offers>,
+}
+
+/// What not every supported release of OVN has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offers {
+    /// `selection_fields` may hold `ipv6_src` and `ipv6_dst`, as from OVN 25.03.
+    pub ipv6_hashing: bool,
+    /// A QoS rule may set `pkt.mark`, which OVN 23.03 cannot.
+    pub marks: bool,
+}
+
+impl Settings {
+    /// Takes note of what Northbound's schema offers. `allows` says whether a table's column may hold a value.
+    pub fn follow_schema(&mut self, allows: impl Fn(&str, &str, &str) -> bool) {
+        self.offers = Some(Offers {
+            ipv6_hashing: allows("Load_Balancer", "selection_fields", "ipv6_src"),
+            marks: allows("QoS", "action", "mark"),
+        });
+    }
+}
+
+/// Which rows may be written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// All that the features need.
+    #[default]
+    Full,
+    /// Only what the Python provider handles: one row for each protocol, and no helper rows or policies.
+    Plain,
+    /// The same without the ACLs of `allowed_cidrs`, which opens those listeners to everyone.
+    PlainWithoutAcls,
+}
+
+impl Form {
+    pub(crate) fn is_plain(self) -> bool {
+        self != Self::Full
+    }
+}
+
+/// The operator's limits on what one list may cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The entries of one list of backends. Open vSwitch cannot describe more than 681 of IPv6, or 817 of IPv4.
+    pub list_entries: usize,
+    /// The ranges that one listener's `allowed_cidrs` shut out.
+    pub refused_ranges: usize,
+    /// The flows of one listener's `allowed_cidrs`, over all switches that get its rules.
+    pub acl_flows: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { list_entries: 640, refused_ranges: 5000, acl_flows: 50_000 }
+    }
+}

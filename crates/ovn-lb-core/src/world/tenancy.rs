@@ -1,0 +1,157 @@
+//! Who owns what, and who has opened what to whom. OVN's rows do not say, so Neutron and Octavia are asked.
+//!
+//! Planning never waits for these facts. It leaves as it is whatever depends on a missing one, and names the
+//! [`Query`] in its result.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::spec::address::same_family;
+use crate::spec::{LoadBalancer, LoadBalancerId, ProjectId, Protocol, Vip};
+use crate::topic::{About, Query, Topic};
+
+/// A fact that can change is believed for this many of its refresh periods.
+const PERIODS_BELIEVED: u32 = 6;
+/// Facts are forgotten beyond this number, so that those of deleted objects do not pile up.
+const MAX_FACTS: usize = 200_000;
+
+/// The answer to a [`Query`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fact {
+    /// What never changes about a load balancer.
+    LoadBalancer(Box<Home>),
+    /// The router's project.
+    Router(ProjectId),
+    /// See [`NetworkFacts`].
+    Network(NetworkFacts),
+    /// Whether the network is external for all projects.
+    Public(bool),
+    /// See [`SubnetFacts`].
+    Subnet(Box<SubnetFacts>),
+    /// The group's ingress rules that name no other group.
+    SecurityGroup(Vec<IngressRule>),
+    /// The service answered, and did not show the object.
+    Untold,
+}
+
+/// A load balancer's project and VIPs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home {
+    pub(super) project: ProjectId,
+    vips: Vec<Vip>,
+}
+
+/// What matters of a network.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+pub struct NetworkFacts {
+    /// Its owner.
+    #[serde(rename = "project_id")]
+    pub project: ProjectId,
+    /// Whether new ports get port security, which only the network's owner may then switch off.
+    #[serde(rename = "port_security_enabled", default)]
+    pub has_port_security: bool,
+}
+
+/// What matters of a subnet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubnetFacts {
+    /// Its owner.
+    pub project: ProjectId,
+    /// Its `gateway_ip`.
+    pub gateway: Option<IpAddr>,
+    /// The addresses that Neutron gives out.
+    pub allocation_pools: Vec<RangeInclusive<IpAddr>>,
+}
+
+/// A rule of a security group that admits clients by their addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IngressRule {
+    /// The clients. A rule for everyone has the whole range of its IP version.
+    pub clients: IpNet,
+    /// `None` stands for every protocol.
+    pub protocol: Option<Protocol>,
+    /// The port numbers.
+    pub ports: RangeInclusive<u16>,
+}
+
+impl Fact {
+    /// What a spec from Octavia says of its load balancer.
+    pub fn of(spec: &LoadBalancer) -> Self {
+        match &spec.project {
+            Some(project) => {
+                Self::LoadBalancer(Box::new(Home { project: project.clone(), vips: spec.vips().copied().collect() }))
+            }
+            None => Self::Untold,
+        }
+    }
+
+    /// How often it is asked for again while a plan uses it. An owner never changes.
+    fn refresh_period(&self) -> Option<Duration> {
+        match self {
+            Self::LoadBalancer(_) | Self::Router(_) | Self::Network(_) => None,
+            Self::SecurityGroup(_) => Some(Duration::from_secs(10)),
+            Self::Untold => Some(Duration::from_secs(30)),
+            Self::Public(_) | Self::Subnet(_) => Some(Duration::from_secs(60)),
+        }
+    }
+}
+
+impl SubnetFacts {
+    /// Whether the subnet is another project's, and keeps this address for machines that Neutron does not know.
+    pub fn keeps_from(&self, project: &ProjectId, address: IpAddr) -> bool {
+        self.project != *project && !self.allocation_pools.iter().any(|pool| pool.contains(&address))
+    }
+}
+
+impl IngressRule {
+    pub(crate) fn admits_all_of(&self, subnet: IpNet, protocol: Protocol, server: SocketAddr) -> bool {
+        same_family(self.clients.addr(), server.ip())
+            && self.clients.contains(&subnet)
+            && self.protocol.is_none_or(|own| own == protocol)
+            && self.ports.contains(&server.port())
+    }
+}
+
+/// The facts that have been learnt, each with its time on the clock of [`Context::now`](crate::Context::now).
+#[derive(Clone, Debug, Default)]
+pub struct Tenancy(BTreeMap<Query, (Fact, Duration)>);
+
+impl Tenancy {
+    /// Takes an answer. If it is news, returns the topic of the load balancers that need another look.
+    pub fn learn(&mut self, query: Query, fact: Fact, now: Duration) -> Option<Topic> {
+        if self.0.len() >= MAX_FACTS {
+            self.0.clear();
+        }
+        let is_news = self.believed(query, now) != Some(&fact);
+        self.0.insert(query, (fact, now));
+        is_news.then_some(Topic(About::Fact(query)))
+    }
+
+    /// Whether the question has no answer, or one that should be renewed.
+    pub fn is_due(&self, query: Query, now: Duration) -> bool {
+        !self.0.contains_key(&query) || self.renewal(query).is_some_and(|at| at <= now)
+    }
+
+    pub(super) fn renewal(&self, query: Query) -> Option<Duration> {
+        let (fact, learnt) = self.0.get(&query)?;
+        Some(*learnt + fact.refresh_period()?)
+    }
+
+    pub(super) fn believed(&self, query: Query, now: Duration) -> Option<&Fact> {
+        let (fact, learnt) = self.0.get(&query)?;
+        let is_too_old = fact.refresh_period().is_some_and(|period| now > *learnt + period * PERIODS_BELIEVED);
+        (!is_too_old).then_some(fact)
+    }
+
+    /// The VIPs as Octavia has them. The Python provider's rows lack their subnets and network.
+    pub(crate) fn vips_of(&self, id: LoadBalancerId) -> &[Vip] {
+        match self.0.get(&Query::LoadBalancer(id)) {
+            Some((Fact::LoadBalancer(home), _)) => &home.vips,
+            _ => &[],
+        }
+    }
+}
