@@ -77,6 +77,13 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             "have in service. Open vSwitch 3.5 cannot describe a list of more than 681 IPv6 or 817 IPv4 entries.",
         ),
         cfg.IntOpt(
+            "restore_grace_period",
+            default=600,
+            min=0,
+            help="The seconds for which Octavia must contradict a load balancer's rows before the leader rewrites "
+            "them. Until then, Octavia may only be reading a database node that lags.",
+        ),
+        cfg.IntOpt(
             "max_acl_flows",
             default=50000,
             min=1,

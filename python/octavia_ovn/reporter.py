@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socketserver
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -16,6 +17,8 @@ LOG = logging.getLogger(__name__)
 
 # The agent's lease on a request allows for this delay between the greeting and the first write.
 OFFER_SECONDS = 3.0
+# It says so if the database takes longer than this, since a silent reporter is killed with its messages under way.
+DATABASE_SECONDS = 3.0
 FINISH_SECONDS = 5
 POLL_SECONDS = 0.2
 MAX_HEADER_BYTES = 20
@@ -31,14 +34,24 @@ class _Exchange(socketserver.StreamRequestHandler):
     timeout = OFFER_SECONDS
 
     def handle(self) -> None:
+        self._greeting = threading.Lock()
+        timer = threading.Timer(DATABASE_SECONDS, self._decline, ["Octavia's database does not answer"])
+        timer.start()
         with contextlib.ExitStack() as stack:
             try:
                 update = stack.enter_context(self.server.updater())
             except Exception as error:
                 # The error's own text may quote the database's URL.
-                self._send({"ready": False, "cause": f"it cannot use Octavia's database ({type(error).__name__})"})
-            else:
+                self._decline(f"it cannot use Octavia's database ({type(error).__name__})")
+                return
+            finally:
+                timer.cancel()
+            if self._greeting.acquire(blocking=False):
                 self._offer(update)
+
+    def _decline(self, cause: str) -> None:
+        if self._greeting.acquire(blocking=False):
+            self._send({"ready": False, "cause": cause})
 
     def _offer(self, update: Update) -> None:
         expires = time.monotonic() + OFFER_SECONDS

@@ -26,8 +26,25 @@ def updater() -> Iterator[Callable[[Any], Any]]:
         event.listen(octavia.db_session, "do_orm_execute", _load_relations_when_used)
         for repository in (octavia.member_repo, octavia.health_mon_repo, octavia.pool_repo, octavia.listener_repo):
             repository.get = functools.partial(_get_for_quota, repository.model_class)
+        octavia._process_status_update = functools.partial(
+            _in_one_transaction, connection, octavia._process_status_update
+        )
         with contextlib.closing(octavia.db_session):
             yield octavia.update_loadbalancer_status
+
+
+def _in_one_transaction(connection: Any, apply: Callable[..., None], *arguments: Any, **options: Any) -> None:
+    """Octavia commits the release of quota before it deletes the row. A retry in between would release it twice."""
+    whole = connection.begin()
+    try:
+        apply(*arguments, **options)
+    except BaseException:
+        if whole.is_active:
+            whole.rollback()
+        raise
+    # Octavia has rolled back if the object was deleted already.
+    if whole.is_active:
+        whole.commit()
 
 
 def _load_relations_when_used(query: orm.ORMExecuteState) -> None:

@@ -27,7 +27,7 @@ const DRAIN: Duration = Duration::from_secs(3);
 pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), String> {
     let told_to_stop = stop_request(exit_with_stdin).map_err(|error| format!("cannot handle signals: {error}"))?;
     let path = &config.sockets.agent;
-    let server = Server::bind(path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
+    let mut server = Server::bind(path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
     let metrics = match config.agent.metrics_address {
         Some(address) => Some(TcpListener::bind(address).await.map_err(|error| {
             format!("cannot listen on {address}, which [ovn] metrics_host and metrics_port name: {error}")

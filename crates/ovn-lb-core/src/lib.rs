@@ -86,7 +86,7 @@ pub use self::plan::{
     Attachment, AttachmentReason, Chore, Finding, KeptOff, Obstacle, Plan, Planned, Wanted, diff, plan, render,
     transaction,
 };
-pub use self::settings::{Form, Limits, Settings};
+pub use self::settings::{Form, GracePeriod, Limits, Settings};
 pub use self::spec::{
     Algorithm, Check, FloatingIpId, HealthMonitor, HttpCheck, Listener, ListenerId, LoadBalancer, LoadBalancerId,
     Member, MemberAddress, MemberId, MonitorId, NetworkId, Object, Persistence, Pool, PoolId, PortId, Probe, ProjectId,

@@ -1,5 +1,7 @@
 //! The operator's choices, and what the release of OVN offers.
 
+use std::time::Duration;
+
 /// The operator's choices, and what the live schema offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -11,10 +13,22 @@ pub struct Settings {
     pub for_bgp_agent: bool,
     /// What one list may cost.
     pub limits: Limits,
+    /// How long Octavia must contradict rows with a good marker before the leader follows it.
+    pub restore_grace_period: GracePeriod,
     /// Which rows may be written.
     pub form: Form,
     /// Until [`follow_schema`](Self::follow_schema) has been called, rows get what they need or have already.
     pub(crate) offers: Option<Offers>,
+}
+
+/// A time to wait. The default is ten minutes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GracePeriod(pub Duration);
+
+impl Default for GracePeriod {
+    fn default() -> Self {
+        Self(Duration::from_secs(600))
+    }
 }
 
 /// What not every supported release of OVN has.

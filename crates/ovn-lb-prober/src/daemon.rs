@@ -136,9 +136,13 @@ impl Daemon {
         if let Some(record) = record {
             self.northbound.transact(vec![record]).await.map_err(|cause| format!("Northbound: {cause}"))?;
         }
-        // The leader holds this lock and notices its theft. No row changes, so ovn-northd sleeps on.
-        let lock = self.northbound.steal(&name.to_string());
-        let _ = timeout(BEAT, lock.held().wait_for(|held| *held)).await;
+        if self.engine.lock().makes_way() {
+            warn!("no member on another host answers any more, so this prober makes way for another");
+        } else {
+            // The leader holds this lock and notices its theft. No row changes, so ovn-northd sleeps on.
+            let lock = self.northbound.steal(&name.to_string());
+            let _ = timeout(BEAT, lock.held().wait_for(|held| *held)).await;
+        }
         if let Err(cause) = self.watchdog.reassure() {
             warn!("the watchdog has ended; restart the prober: {cause}");
         }
@@ -168,6 +172,8 @@ impl Daemon {
             if parent.is_none() {
                 continue;
             }
+            let alive = self.shared.lock().rows.probers().filter(|(_, is_alive)| *is_alive).count();
+            self.engine.lock().set_standby(alive > 1);
             for &id in &new_orders {
                 let targets = targets(&self.shared.lock().rows, id);
                 self.engine.lock().set(id, targets, self.epoch.elapsed());

@@ -85,6 +85,8 @@ impl Engine {
     }
 
     pub fn clear(&mut self) {
+        self.hearing = Hearing::default();
+        self.hosts_hold_until = Duration::ZERO;
         for id in self.load_balancers.keys().copied().collect::<Vec<_>>() {
             self.set(id, BTreeMap::new(), Duration::ZERO);
         }
@@ -154,6 +156,16 @@ impl Engine {
     /// The load balancers with a new verdict since the last call.
     pub fn take_changed(&mut self) -> BTreeSet<LoadBalancerId> {
         std::mem::take(&mut self.changed)
+    }
+
+    /// Says whether another prober is alive.
+    pub fn set_standby(&mut self, has_standby: bool) {
+        self.hearing.has_standby = has_standby;
+    }
+
+    /// Whether it has stopped hearing other hosts, so that another prober should take over.
+    pub fn makes_way(&self) -> bool {
+        self.hearing.makes_way()
     }
 
     pub fn verdicts(&self, id: LoadBalancerId) -> Vec<(MemberId, Verdict)> {
@@ -251,6 +263,7 @@ impl Engine {
         // An answer at the very start of a first silent probe may be from before the tunnels failed.
         let halfway = probe.as_ref().map_or(now, |probe| (probe.started + now) / 2);
         let silent_since = member.last_silence.unwrap_or(halfway);
+        let was_silent = member.last_silence.is_some();
         member.last_silence = (!is_answered).then_some(now);
         let is_doubted = match &member.target.location {
             Location::Remote(_) if is_answered => {
@@ -260,6 +273,9 @@ impl Engine {
             Location::Remote(host) => self.hearing.doubts(host.as_deref(), silent_since),
             Location::Local | Location::Down => false,
         };
+        if is_doubted && was_silent {
+            self.hearing.note_repeated_doubt();
+        }
         let since = member.unresolved_since.or(probe.map(|probe| probe.started));
         member.unresolved_since = since.filter(|_| matches!(end, End::Unresolved));
         let heard = self.subnets.get(&member.target.link.vlan).map(|subnet| subnet.heard);

@@ -292,6 +292,21 @@ fn a_prober_that_loses_its_tunnels_fails_nobody() {
 }
 
 #[test]
+fn a_prober_that_stops_hearing_its_only_other_host_makes_way_and_the_next_one_judges() {
+    for has_heard in [true, false] {
+        let mut rig = Rig::new();
+        rig.engine.set_standby(true);
+        let mood = if has_heard { Mood::Closed } else { Mood::Hung };
+        let server = rig.add_at(on("east"), Check::Ping, mood, false, Some(Verdict::Passing));
+        rig.run(5);
+        rig.servers[server].mood = Mood::Hung;
+        rig.run(30);
+        let expected = if has_heard { Some(Verdict::Passing) } else { failing("timed out") };
+        assert_eq!((rig.engine.makes_way(), rig.verdict(server)), (has_heard, expected));
+    }
+}
+
+#[test]
 fn another_projects_silent_servers_neither_bring_back_nor_shield_a_hung_member() {
     for (theirs, ours) in [(on("west"), on("east")), (Location::Down, on("east")), (on("west"), Location::Local)] {
         let mut rig = Rig::new();

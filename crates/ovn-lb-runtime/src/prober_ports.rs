@@ -51,6 +51,8 @@ impl ProberPorts {
         }
         let (trunk, mut subports) = self.services.trunks.ensure(&prober.host).await?;
         self.write(self.rows(|rows| rows.record(RowName::Trunk, &trunk))).await?;
+        // One subnet that fails must not starve those after it.
+        let mut outcome = Ok(());
         for subnet in wanted {
             let is_due = match self.rows(|rows| rows.link(subnet)) {
                 Some(Link::Ready(port)) => subports.get(&port.id) != Some(&port.vlan),
@@ -58,9 +60,10 @@ impl ProberPorts {
                 Some(Link::Begun) | None => true,
             };
             if is_due {
-                self.link(trunk.id, &mut subports, subnet).await?;
+                outcome = outcome.and(self.link(trunk.id, &mut subports, subnet).await);
             }
         }
+        outcome?;
         // Left by a Northbound database that was restored from a backup.
         self.rows(|rows| {
             for port in rows.linked_subnets().filter_map(|subnet| rows.link_port(subnet)) {

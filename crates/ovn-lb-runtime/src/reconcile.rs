@@ -188,7 +188,12 @@ fn ended(halt: Halt, replans: &mut Replans) -> Result<Option<Skip>, Setback> {
     }
 }
 
-fn log(Outcome { view, health_changes, .. }: &Outcome) {
+fn log(Outcome { view, health_changes, is_disputed, .. }: &Outcome) {
+    if *is_disputed {
+        warn!(
+            "Octavia contradicts its rows, and may be reading a database that lags; if Octavia is right, run the sync utility"
+        );
+    }
     if view.findings.contains(&Finding::AclsRemoved) {
         warn!("its ACLs had been removed and are back; some releases of Neutron's sync utility do that");
     }

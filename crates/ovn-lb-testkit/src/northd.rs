@@ -19,8 +19,17 @@ impl Cloud {
         let balancers = self.nb.rows("Load_Balancer").flat_map(|(_, balancer)| self.monitors_of(balancer));
         let mut wanted: BTreeMap<_, _> = balancers.map(|row| (identity(&row), row)).collect();
         let mut operations = Vec::new();
-        for (uuid, _) in self.sb.rows(TABLE).filter(|(_, row)| wanted.remove(&identity(row)).is_none()) {
-            operations.push(Operation::Delete { table: TABLE.into(), conditions: vec![Condition::uuid(uuid)] });
+        for (uuid, row) in self.sb.rows(TABLE) {
+            let (table, conditions) = (TABLE.into(), vec![Condition::uuid(uuid)]);
+            match wanted.remove(&identity(row)) {
+                None => operations.push(Operation::Delete { table, conditions }),
+                Some(new) if new["src_ip"] == row["src_ip"] => {}
+                Some(new) => operations.push(Operation::Update {
+                    table,
+                    conditions,
+                    row: [("src_ip".into(), new["src_ip"].clone())].into(),
+                }),
+            }
         }
         operations.extend(wanted.into_values().map(|row| Operation::Insert {
             table: TABLE.into(),

@@ -84,6 +84,7 @@ pub const NORTHBOUND: &[Table] = &[
         &[
             NAME,
             ("type", Text),
+            ("parent_name", Optional("string")),
             ("enabled", Optional("boolean")),
             ("up", Optional("boolean")),
             ("addresses", Texts),

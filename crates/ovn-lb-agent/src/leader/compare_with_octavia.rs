@@ -1,5 +1,5 @@
 //! A new leader compares every load balancer with Octavia, so that nothing that happened before is missed. It does so
-//! again after a restore of Octavia's database.
+//! again after a restore of Octavia's database, and slowly all the time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,17 +18,23 @@ use crate::job::Job;
 
 /// After this long, a round rests as long as it reads, and so takes half of one API worker.
 const AT_FULL_PACE: Duration = Duration::from_secs(300);
+/// The rest after each load balancer in later rounds, which gets through 1,000 in under twenty minutes.
+const SLOW_PACE: Duration = Duration::from_secs(1);
+/// The least time between the starts of two rounds.
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(5);
 
 /// Each run reads one load balancer, which leaves Octavia's API free for tenants.
 #[derive(Default)]
 pub(super) struct CompareWithOctavia {
     round: Option<Round>,
+    last_began: Option<Instant>,
 }
 
 struct Round {
     baseline: Baseline,
     started: Instant,
+    is_routine: bool,
     listed: usize,
     /// The most urgent is the last.
     unread: Vec<Tree>,
@@ -48,17 +54,24 @@ impl Task for CompareWithOctavia {
     async fn run(&mut self, agent: &Agent) -> Result<Next, Setback> {
         if std::mem::take(&mut agent.progress.lock().has_seen_restore) {
             self.round = None;
-        } else if agent.progress.lock().has_compared_all {
-            return Ok(Next::AfterPeriod);
         }
+        let is_routine = agent.progress.lock().has_compared_all;
+        // A new term must not wait for a slow round, whose lists are also older than the term.
+        self.round.take_if(|round| round.is_routine && !is_routine);
         let Some(round) = &mut self.round else {
-            self.round = Some(Round::begin(agent).await?);
+            if is_routine && self.last_began.is_some_and(|at| at.elapsed() < BETWEEN_ROUNDS) {
+                return Ok(Next::AfterPeriod);
+            }
+            self.round = Some(Round::begin(agent, is_routine).await?);
+            self.last_began = Some(Instant::now());
             return Ok(Next::After(Duration::ZERO));
         };
         if let Some(rest) = round.read_next(agent).await {
             return Ok(Next::After(rest));
         }
-        info!("read {} load balancers from Octavia to compare them with OVN", round.listed);
+        if !is_routine {
+            info!("read {} load balancers from Octavia to compare them with OVN", round.listed);
+        }
         self.round = None;
         agent.progress.lock().has_compared_all = true;
         Ok(Next::AfterPeriod)
@@ -70,7 +83,7 @@ impl Task for CompareWithOctavia {
 }
 
 impl Round {
-    async fn begin(Agent { cloud, queue, .. }: &Agent) -> Result<Self, CallError> {
+    async fn begin(Agent { cloud, queue, .. }: &Agent, is_routine: bool) -> Result<Self, CallError> {
         cloud.services.octavia.sees_all_projects().await?;
         let (baseline, started) = (cloud.world.baseline(), Instant::now());
         let mut marked = BTreeSet::new();
@@ -85,7 +98,7 @@ impl Round {
         unread.sort_by_cached_key(|tree| (!marked.contains(&tree.id()), tree.loadbalancer.updated_at.clone()));
         let listed: BTreeSet<_> = unread.iter().map(Tree::id).collect();
         queue.push_all(marked.difference(&listed).map(|id| (*id, Job::Repair(None))));
-        Ok(Self { baseline, started, listed: listed.len(), unread })
+        Ok(Self { baseline, started, is_routine, listed: listed.len(), unread })
     }
 
     /// Returns how long to rest, or `None` if all have been read.
@@ -96,6 +109,9 @@ impl Round {
         let graph = cloud.services.octavia.complete(tree).await.ok();
         self.unread.pop();
         queue.push(id, Job::Repair(graph.map(|graph| Box::new(self.baseline.reading(id, Answer::Graph(graph))))));
+        if self.is_routine {
+            return Some(SLOW_PACE);
+        }
         Some(if self.started.elapsed() > AT_FULL_PACE { asked.elapsed() } else { Duration::ZERO })
     }
 }

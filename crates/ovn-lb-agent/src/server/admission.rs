@@ -64,6 +64,7 @@ impl Admissions {
                 Ok(subnets) => return Ok((id, call, subnets)),
                 Err(Halt::Ask(questions)) => questions,
                 Err(Halt::Refuse(Obstacle::Unsupported(refusal))) => return Err(refusal.into()),
+                Err(Halt::NotLoaded) => return Err(Failure::new("the OVN provider is still starting; try again")),
                 Err(_) => return Err(unknown()),
             };
             for question in questions {

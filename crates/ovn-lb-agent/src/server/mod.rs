@@ -22,13 +22,16 @@ pub use self::session::Session;
 
 /// Octavia opens one for each API call in progress.
 const MAX_CONNECTIONS: usize = 512;
+/// After this long without a connection, it makes sure that its file is still there.
+const CHECK_FILE: Duration = Duration::from_secs(2);
 
 /// The bound socket. Dropping it removes the file.
 pub struct Server {
     listener: UnixListener,
     path: PathBuf,
     owner: u32,
-    _lock: File,
+    inode: u64,
+    lock: File,
 }
 
 impl Server {
@@ -45,14 +48,39 @@ impl Server {
         }
         let listener = UnixListener::bind(path)?;
         std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        Ok(Self { listener, path: path.into(), owner: std::fs::metadata(path)?.uid(), _lock: lock })
+        let file = std::fs::metadata(path)?;
+        Ok(Self { listener, path: path.into(), owner: file.uid(), inode: file.ino(), lock })
+    }
+
+    fn has_its_file(&self) -> bool {
+        std::fs::metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+    }
+
+    /// systemd empties the folder when Octavia's driver agent restarts.
+    fn bind_again_if_gone(&mut self) {
+        if self.has_its_file() {
+            return;
+        }
+        let _ = self.lock.unlock();
+        match Self::bind(&self.path) {
+            Ok(server) => {
+                warn!("{} was removed, and has been made again", self.path.display());
+                // The old one must not take the new file with it, should that have the same number.
+                std::mem::replace(self, server).inode = 0;
+            }
+            Err(error) => warn!("{} was removed, and cannot be made again yet: {error}", self.path.display()),
+        }
     }
 
     /// Accepts connections for ever. Each gets a task in `sessions`, so a slow peer holds nobody up.
-    pub async fn serve(&self, admissions: &Arc<Admissions>, sessions: &TaskTracker) {
+    pub async fn serve(&mut self, admissions: &Arc<Admissions>, sessions: &TaskTracker) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            match self.listener.accept().await {
+            let Ok(accepted) = tokio::time::timeout(CHECK_FILE, self.listener.accept()).await else {
+                self.bind_again_if_gone();
+                continue;
+            };
+            match accepted {
                 Ok((stream, _)) if !self.admits(&stream) => warn!("refused a connection from another user"),
                 Ok((stream, _)) => match places.clone().try_acquire_owned() {
                     Ok(place) => {
@@ -80,6 +108,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
+        if self.has_its_file() {
+            let _ = std::fs::remove_file(&self.path);
+        }
     }
 }

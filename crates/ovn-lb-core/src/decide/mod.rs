@@ -211,7 +211,8 @@ impl Case<'_> {
             return self.applied(call, self.stored.unverified_spec().cloned());
         }
         let Stored::Marked(spec) = &self.stored else { return None };
-        let is_contradicted = call.premises.iter().any(|premise| !premise.holds_for(spec));
+        let is_contradicted =
+            call.premises.iter().any(|premise| !premise.holds_for(spec)) || call.change.has_twin_in(spec);
         if call.change == Change::Failover || self.evidence.is_doubted || is_contradicted {
             return None;
         }
@@ -300,12 +301,13 @@ impl Case<'_> {
         intent
     }
 
-    /// The get socket cannot tell what is being deleted, so its word only restores rows that are of no use.
+    /// The get socket cannot tell what is being deleted, so its word only restores rows that are of no use, or
+    /// that may be from a backup.
     fn rescue(&self, spec: LoadBalancer) -> Decided {
         // A deletion removes the rows, and then the VIP port if that is ours.
         let labels = spec.vip.port.and_then(|port| self.evidence.northbound.port_labels(port));
         let may_be_deleted = self.stored == Stored::Absent && labels.is_none_or(|it| it.vip_of() != Some(self.id));
-        if may_be_deleted || !self.stored.needs_octavia() {
+        if may_be_deleted || !(self.stored.needs_octavia() || self.evidence.is_doubted) {
             return Err(Skip::Pending.into());
         }
         Ok(self.intent(Some(spec), Authority::Repair))

@@ -26,6 +26,8 @@ pub(crate) struct Notes<'a> {
     pub holds: BTreeSet<Uuid>,
     /// Those that keep traffic from a member although no probe will ever come.
     pub releases: BTreeSet<Uuid>,
+    /// Those that may fail only because their chassis still probes from a former address.
+    pub restarts: BTreeSet<Uuid>,
     pub orders: Orders,
     /// What the result depends on.
     pub topics: Vec<About>,
@@ -80,6 +82,7 @@ impl<'a> Assessment<'a> {
             impaired: BTreeSet::new(),
             holds: BTreeSet::new(),
             releases: BTreeSet::new(),
+            restarts: BTreeSet::new(),
             orders: Orders::default(),
             topics: Vec::new(),
             asker: Asker::new(context),

@@ -12,6 +12,7 @@ use super::place::{Mapping, Place};
 use super::standing::{Health, Newcomer};
 use crate::octavia::OperatingStatus;
 use crate::ovn::northbound::port::PortRow;
+use crate::ovn::northbound::probes::LONGEST_INTERRUPTION;
 use crate::ovn::prober_rows::records::Verdict;
 use crate::ovn::southbound::{Backend, ProbeStatus};
 use crate::spec::{Protocol, Timing};
@@ -82,6 +83,9 @@ impl Patient<'_, '_> {
         if matches!(self.prober, ProberNews::Verdict(Verdict::Failing(_))) {
             return Health::Failing;
         }
+        if self.may_be_migrating(notes) {
+            return Health::PassedBefore;
+        }
         if let Some(health) = self.by_its_power(notes).or_else(|| self.by_its_chassis(notes)) {
             return health;
         }
@@ -136,6 +140,40 @@ impl Patient<'_, '_> {
         }
     }
 
+    /// In a live migration a port is down for a while, and OVN then fails its probe. So for a member that was passing,
+    /// neither counts until the migration is over and probes have had their time.
+    fn may_be_migrating(&self, notes: &mut Notes<'_>) -> bool {
+        let Some(port) = self.server().filter(|_| self.history.last_status() == Some(OperatingStatus::Online)) else {
+            return false;
+        };
+        let is_down = port.is_up == Some(false);
+        if port.is_migrating() {
+            return is_down && !self.context.knowledge.chassis.is_dead(self.host(notes));
+        }
+        let Some(since) = port.id.and_then(|id| self.context.northbound.interrupted_at(id)) else { return false };
+        let Timing { interval, timeout, success_count, failure_count } = self.timing;
+        let probes = if is_down { failure_count } else { success_count };
+        let patience = Duration::from_secs(u64::from(probes) * u64::from(interval) + u64::from(timeout));
+        let due = since + patience.min(LONGEST_INTERRUPTION);
+        notes.deadlines.push(due);
+        self.context.now < due && (is_down || self.probe_status(notes) == ProbeStatus::Down)
+    }
+
+    /// Where its server runs, or nothing. A trunk's subport is where its parent is.
+    fn host(&self, notes: &mut Notes<'_>) -> &str {
+        let Some(port) = self.server() else { return "" };
+        notes.topics.extend(port.parent.map(About::Port));
+        let host = port
+            .parent
+            .and_then(|parent| self.context.northbound.port(parent))
+            .map_or(port, |(_, parent)| parent)
+            .host();
+        if !host.is_empty() {
+            notes.topics.push(about_host(host));
+        }
+        host
+    }
+
     fn by_its_power(&self, notes: &mut Notes<'_>) -> Option<Health> {
         if self.server()?.is_up != Some(false) {
             return None;
@@ -148,9 +186,8 @@ impl Patient<'_, '_> {
     }
 
     fn by_its_chassis(&self, notes: &mut Notes<'_>) -> Option<Health> {
-        let host = self.server().map(PortRow::host).filter(|host| !host.is_empty())?;
+        let host = Some(self.host(notes)).filter(|host| !host.is_empty())?;
         let chassis = &self.context.knowledge.chassis;
-        notes.topics.push(about_host(host));
         // Its chassis may be why it failed, and then an old result proves nothing. The prober's results do not go stale
         // with the member's chassis, since it is elsewhere.
         if chassis.is_unknown() && self.history.had_failed() && *self.prober == ProberNews::NotNeeded {
@@ -181,6 +218,7 @@ impl Patient<'_, '_> {
             && self.place.port.is_some_and(|(_, port)| port.can_be_probed() && port.is_up != Some(false));
         match self.probe_row(notes) {
             Some((_, ProbeStatus::Up)) => return Health::Passing,
+            Some((row, ProbeStatus::Down)) if is_mapped_to_itself && self.restarts_probe(row, notes) => {}
             Some((_, ProbeStatus::Down)) if is_mapped_to_itself => return Health::Failing,
             Some((_, ProbeStatus::DownFromBirth(since))) if will_be_probed => return self.held_since(since, notes),
             // Newer OVN starts every row as offline, also one that nothing will probe.
@@ -193,6 +231,16 @@ impl Patient<'_, '_> {
             Mapping::OffLimits(_) => Health::Unprobeable(Duty::OtherProject),
             _ => Health::Unprobeable(Duty::Unprobed),
         }
+    }
+
+    /// A chassis may still probe from a former address, and then fails every member. So the first failure after a
+    /// change of address only has the row made afresh. If Southbound refuses that, the failure counts after all.
+    fn restarts_probe(&self, row: Uuid, notes: &mut Notes<'_>) -> bool {
+        let Some(since) = self.context.knowledge.southbound.failed_with_new_source(row) else { return false };
+        let due = since + Duration::from_secs(10);
+        notes.deadlines.push(due);
+        notes.restarts.insert(row);
+        self.context.now < due
     }
 
     /// A row that began as offline counts as a failure once a healthy member would have passed.

@@ -1,5 +1,6 @@
 //! What a call says about the state before it. Rows that contradict this are older than Octavia, whatever their marker.
 
+use super::change::Change;
 use super::models::{ListenerModel, MemberModel, PoolModel};
 use crate::spec::{HealthMonitor, Listener, ListenerId, LoadBalancer, Member, MemberId, Pool, PoolId};
 
@@ -30,7 +31,11 @@ impl Premise {
         let is_same = |a: &Member, b: &Member| *a == Member { subnet: a.subnet, ..b.clone() };
         let settings = |pool: &Pool| (pool.enabled, pool.algorithm, pool.persistence);
         match self {
-            Self::Listener(id, listener) => spec.listeners.get(id) == Some(listener),
+            Self::Listener(id, listener) => spec.listeners.get(id).is_some_and(|found| {
+                // Octavia does not always send a listener's `allowed_cidrs` along.
+                let sent = if listener.allowed_cidrs.is_empty() { found } else { listener };
+                *found == Listener { allowed_cidrs: sent.allowed_cidrs.clone(), ..listener.clone() }
+            }),
             Self::Pool(id, pool) => spec.pools.get(id).is_some_and(|found| {
                 let mut pairs = pool.members.values().zip(found.members.values());
                 // Octavia does not always send a pool's members along.
@@ -45,6 +50,22 @@ impl Premise {
                     (found.id, found.enabled, found.timing) == (monitor.id, monitor.enabled, monitor.timing)
                 })
             }
+        }
+    }
+}
+
+impl Change {
+    /// Whether the spec has a twin of what is being created. Octavia allows none, so it has lost the older one.
+    pub(crate) fn has_twin_in(&self, spec: &LoadBalancer) -> bool {
+        match self {
+            Self::CreateMember(pool, id, new) => spec.pools.get(pool).is_some_and(|pool| {
+                pool.members.iter().any(|(other, old)| other != id && old.socket() == new.socket())
+            }),
+            Self::CreateListener(id, new) => spec
+                .listeners
+                .iter()
+                .any(|(other, old)| other != id && (old.protocol, old.port) == (new.protocol, new.port)),
+            _ => false,
         }
     }
 }

@@ -27,6 +27,11 @@ pub(crate) fn release(row: Uuid) -> Operation {
     Operation::Update { table: TABLE.into(), conditions, row: [("status".into(), status)].into() }
 }
 
+/// Makes `ovn-northd` write the row afresh. Most releases of OVN go on probing from a former address until then.
+pub(crate) fn restart(row: Uuid) -> Operation {
+    Operation::Delete { table: TABLE.into(), conditions: vec![Condition::uuid(row)] }
+}
+
 /// What OVN probes. Load balancers with the same backend share its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Backend {
@@ -55,6 +60,11 @@ struct ServiceMonitor {
     of_other_type: bool,
     status: ProbeStatus,
     is_held: bool,
+    source: Option<IpAddr>,
+    /// `source` has changed since the row was made.
+    has_new_source: bool,
+    /// When such a row first failed.
+    failed_with_new_source: Option<Duration>,
 }
 
 impl Columns for ServiceMonitor {
@@ -62,6 +72,10 @@ impl Columns for ServiceMonitor {
         match column {
             "logical_port" => self.logical_port = text(diff).parse().ok(),
             "ip" => self.address = text(diff).parse().ok(),
+            "src_ip" => {
+                let former = std::mem::replace(&mut self.source, text(diff).parse().ok());
+                self.has_new_source |= former.is_some();
+            }
             "port" => {
                 let number = diff.atoms().first().and_then(Atom::as_integer);
                 self.port = number.and_then(|number| number.try_into().ok()).unwrap_or_default();
@@ -110,7 +124,7 @@ pub struct Southbound {
 impl Southbound {
     /// The tables and columns to monitor.
     pub fn monitors() -> Vec<Monitor> {
-        vec![Monitor::new(TABLE, &["logical_port", "ip", "port", "protocol", "status", "type"])]
+        vec![Monitor::new(TABLE, &["logical_port", "ip", "port", "protocol", "src_ip", "status", "type"])]
     }
 
     /// Builds the model from a monitor's first reply.
@@ -151,6 +165,9 @@ impl Southbound {
                 if let (true, ProbeStatus::Down, Some(now)) = (is_unproven, row.status, now) {
                     row.status = ProbeStatus::DownFromBirth(now);
                 }
+                if row.has_new_source && row.status == ProbeStatus::Down {
+                    row.failed_with_new_source = row.failed_with_new_source.or(now);
+                }
                 self.rows.insert(uuid, row);
             }
             Ok(())
@@ -160,6 +177,10 @@ impl Southbound {
     /// The addresses whose probes fail.
     pub fn failed_addresses(&self) -> BTreeSet<IpAddr> {
         self.rows.values().filter(|row| row.status == ProbeStatus::Down).filter_map(|row| row.address).collect()
+    }
+
+    pub(crate) fn failed_with_new_source(&self, row: Uuid) -> Option<Duration> {
+        self.rows.get(&row)?.failed_with_new_source
     }
 
     pub(crate) fn status(&self, backend: Backend) -> Option<(Uuid, ProbeStatus)> {

@@ -94,7 +94,11 @@ impl Tally {
 /// One answer proves that they do. So no number of silent servers makes it doubt the silence of another project's.
 #[derive(Clone, Debug, Default)]
 pub struct Hearing {
-    last_answer: Duration,
+    last_answer: Option<Duration>,
+    /// Whether another prober is alive.
+    pub has_standby: bool,
+    /// A member has been silent for two probes in a row, and nobody else has answered meanwhile.
+    is_deaf: bool,
     /// Two at most, which is enough to find one that is not a given member's. An unknown host is `None`.
     hosts: BTreeSet<Option<String>>,
 }
@@ -102,7 +106,23 @@ pub struct Hearing {
 impl Hearing {
     /// A member on another host has answered.
     pub fn note_answer(&mut self, now: Duration) {
-        self.last_answer = now;
+        self.last_answer = Some(now);
+        self.is_deaf = false;
+    }
+
+    /// A member has been silent again, and that silence was doubted.
+    pub fn note_repeated_doubt(&mut self) {
+        self.is_deaf = true;
+    }
+
+    /// Whether another prober should take over. One that has never heard anyone does not pass the work on again: it is
+    /// the second opinion.
+    pub fn makes_way(&self) -> bool {
+        self.is_deaf && self.could_make_way()
+    }
+
+    fn could_make_way(&self) -> bool {
+        self.has_standby && self.last_answer.is_some()
     }
 
     /// Takes the other hosts with a member that could be heard: it has answered before, and its port is not down.
@@ -118,8 +138,9 @@ impl Hearing {
     }
 
     /// Whether the silence of a member on `host` may be the prober's own fault: nobody has answered `since` then,
-    /// although a third host could have.
+    /// although a third host could have, or another prober can try.
     pub fn doubts(&self, host: Option<&str>, since: Duration) -> bool {
-        self.last_answer <= since && self.hosts.iter().any(|other| other.as_deref() != host)
+        let has_third_host = self.hosts.iter().any(|other| other.as_deref() != host);
+        self.last_answer <= Some(since) && (has_third_host || self.could_make_way())
     }
 }

@@ -23,6 +23,10 @@ impl World {
         answers: &mut Answers,
         now: Duration,
     ) -> Result<BTreeSet<SubnetId>, Halt> {
+        // An empty replica would say that no prober runs, and a refusal is final to clients.
+        if !self.is_loaded && call.new_check().is_some() {
+            return Err(Halt::NotLoaded);
+        }
         let refuse = |refusal| Halt::Refuse(Obstacle::Unsupported(refusal));
         if let Some(check) = call.new_check().filter(|_| !self.northbound.prober_rows().has_probers()) {
             return Err(refuse(without_prober(check)));

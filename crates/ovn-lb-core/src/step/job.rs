@@ -21,6 +21,8 @@ pub struct Job<'a> {
     pub(super) leftovers: Leftovers,
     /// What Octavia showed before the job, where that is known.
     pub(super) shown: Option<Shown>,
+    /// Octavia contradicts the rows, and has not been followed.
+    pub(super) is_disputed: bool,
     /// The plan that has been handed out.
     pub(super) attempt: Option<Attempt>,
 }
@@ -92,6 +94,7 @@ impl<'a> Job<'a> {
             locks: Locks::default(),
             leftovers: Leftovers::default(),
             shown: None,
+            is_disputed: false,
             attempt: None,
         }
     }

@@ -1,6 +1,7 @@
 //! The one path that every job takes: [`World::step`], a transaction, [`World::committed`], and a report.
 
 mod admission;
+mod grace;
 mod job;
 mod outcome;
 mod report;
@@ -97,7 +98,9 @@ impl World {
     pub fn may_use_get_socket(&self, job: &Job<'_>, was_refused: bool, now: Duration) -> bool {
         match job.task {
             Task::Reconcile(Cause::Request(_)) => was_refused || job.began.is_some_and(|at| now >= at + API_PATIENCE),
-            Task::Reconcile(Cause::Repair) => decode(&self.northbound, job.id).needs_octavia(),
+            Task::Reconcile(Cause::Repair) => {
+                decode(&self.northbound, job.id).needs_octavia() || self.suspicions.is_doubted(job.id)
+            }
             _ => false,
         }
     }
@@ -106,6 +109,9 @@ impl World {
         let id = job.id;
         self.learn_project(id, &job.answers, now);
         let mut intent = self.intent(job, cause, now)?;
+        if matches!(cause, Cause::Repair) {
+            self.spare_marked_rows(job, &mut intent, now);
+        }
         job.locks.merge(intent.locks.clone());
         job.leftovers.merge(&intent.leftovers);
         if matches!(cause, Cause::Repair | Cause::Sync | Cause::SyncAndPrune) {

@@ -35,6 +35,8 @@ pub struct Outcome {
     pub report: Option<Report>,
     /// What the load balancer is now, and what was wrong.
     pub view: View,
+    /// Octavia contradicts rows with a good marker, and they were left as they are for now.
+    pub is_disputed: bool,
     /// The members that have failed or recovered with this commit.
     pub health_changes: Vec<HealthChange>,
 }
@@ -94,6 +96,7 @@ impl World {
             queries,
             chores,
             chores_come_first,
+            is_disputed: job.is_disputed,
             report,
             health_changes: health_changes(&view),
             view,

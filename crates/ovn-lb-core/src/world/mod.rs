@@ -24,6 +24,7 @@ pub use self::liveness::Liveness;
 pub use self::questions::{Answer, Answers, Baseline, PortAnswers, Question, Questions, Reading, Reply, Source};
 use self::shown::Beliefs;
 pub use self::shown::Shown;
+pub(crate) use self::suspicions::Dispute;
 use self::suspicions::Suspicions;
 pub use self::tenancy::{Fact, Home, IngressRule, NetworkFacts, SubnetFacts, Tenancy};
 use self::wakeups::Term;
@@ -35,6 +36,7 @@ use crate::topic::{Affected, Query};
 
 /// Fetched subnets are forgotten beyond this number, so that deleted ones do not pile up.
 const MAX_SUBNETS: usize = 200_000;
+const ANSWERS_LAST: Duration = Duration::from_secs(600);
 
 /// The state of a controller. Feed it OVN's updates, run [`step`](Self::step) for each job, and start a job for each
 /// of its [`wakeups`](Self::take_wakeups).
@@ -51,6 +53,8 @@ pub struct World {
     /// `None` unless this process leads.
     pub(crate) term: Option<Term>,
     wakeups: Vec<Wakeup>,
+    /// When the answers that can become wrong were last forgotten.
+    swept_at: Duration,
 }
 
 impl World {
@@ -65,6 +69,7 @@ impl World {
             beliefs: Beliefs::default(),
             term: None,
             wakeups: Vec::new(),
+            swept_at: Duration::ZERO,
         }
     }
 
@@ -99,6 +104,7 @@ impl World {
     /// Applies a monitor's notification. Returns for how many load balancers it is a restore from a backup.
     pub fn update_northbound(&mut self, updates: Updates<'_>, now: Duration) -> Result<usize, ReplicaError> {
         let affected = self.northbound.update(updates, now)?;
+        self.sweep_answers(now);
         for &id in affected.edited.iter().filter(|id| !self.northbound.has_provider_rows(**id)) {
             self.suspicions.note_vanished(id, now);
         }
@@ -175,6 +181,7 @@ impl World {
     /// Starts or ends a term. Only the leader follows events and repairs, and a new one looks at every load balancer.
     pub fn set_leading(&mut self, is_leading: bool, now: Duration) {
         self.beliefs = Beliefs::default();
+        self.suspicions.disputes.clear();
         self.term = is_leading.then(Term::default);
         self.wake_all(now);
     }
@@ -202,6 +209,15 @@ impl World {
     /// The jobs that have become necessary since the last call. Any call that takes `now` can add some.
     pub fn take_wakeups(&mut self) -> Vec<Wakeup> {
         std::mem::take(&mut self.wakeups)
+    }
+
+    /// No row shows that a network has become external, or that Neutron was wrong to deny a subnet.
+    fn sweep_answers(&mut self, now: Duration) {
+        if now >= self.swept_at + ANSWERS_LAST {
+            self.swept_at = now;
+            self.knowledge.subnets.retain(|_, subnet| subnet.is_some());
+            self.knowledge.external_networks.retain(|_, is_external| *is_external);
+        }
     }
 
     pub(crate) fn wake(&mut self, id: LoadBalancerId, work: Work, at: Duration) {

@@ -3,10 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::spec::LoadBalancerId;
+use crate::spec::{LoadBalancer, LoadBalancerId};
 
 /// Load balancers whose rows have gone are forgotten beyond this number.
 const MAX_VANISHED: usize = 100_000;
+
+/// Rows with a good marker and Octavia have said the same two different things at every reading since then.
+#[derive(Debug)]
+pub(crate) struct Dispute {
+    pub since: Duration,
+    pub sides: [LoadBalancer; 2],
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Suspicions {
@@ -16,6 +23,7 @@ pub(crate) struct Suspicions {
     vanished: BTreeMap<LoadBalancerId, Duration>,
     /// Those that a comparison has given their first rows. No guard covers a deletion that ran meanwhile.
     pub unconfirmed: BTreeSet<LoadBalancerId>,
+    pub disputes: BTreeMap<LoadBalancerId, Dispute>,
 }
 
 impl Suspicions {
@@ -43,6 +51,7 @@ impl Suspicions {
             self.vanished.clear();
         }
         self.vanished.insert(id, now);
+        self.disputes.remove(&id);
     }
 
     pub fn rows_went_after(&self, id: LoadBalancerId, time: Duration) -> bool {

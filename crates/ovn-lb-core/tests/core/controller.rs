@@ -96,7 +96,7 @@ impl Controller {
         }
     }
 
-    fn run(&mut self, mut job: Job<'_>) -> Result<(), Halt> {
+    pub fn run(&mut self, mut job: Job<'_>) -> Result<(), Halt> {
         let plan = self.plan(&mut job)?;
         self.cloud.nb.transact(&plan.operations()).unwrap();
         self.feed();

@@ -89,6 +89,9 @@ fn a_status_is_true_and_what_can_work_keeps_its_traffic() {
         let watched = world.render(&monitored()).topics;
         world.changes = Affected::default();
         event(&mut world);
+        // A port that has just gone down may be migrating.
+        world.sync();
+        world.now += std::time::Duration::from_secs(9);
         let wanted = world.converge(&monitored());
         assert_eq!((wanted.duties[&FIRST], wanted.statuses[&Object::Member(FIRST)]), (*duty, *status), "{name}");
         assert_eq!((duty.serves(), gets_traffic(&mut world, "10.0.2.11")), (*has_traffic, *has_traffic), "{name}");

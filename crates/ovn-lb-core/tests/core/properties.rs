@@ -61,7 +61,7 @@ fn maintained_indexes_equal_rebuilt_ones() {
             }
         }
         world.sync();
-        world.nb.update(Updates::from_json("{}"), Duration::from_secs(60)).unwrap();
+        world.nb.update(Updates::from_json("{}"), Duration::from_secs(600)).unwrap();
         let (north, south) = (world.nb.clone(), world.knowledge.southbound.clone());
         world.reload();
         assert_eq!(north, world.nb);

@@ -97,6 +97,26 @@ fn play(controller: &mut Controller, command: &str) -> String {
             let agents = (11..20).map(|host| (format!("node{host}"), !hosts.contains(&host.to_string().as_str())));
             controller.world.learn_chassis(agents.collect(), controller.now);
         }
+        ["chassis-of", host, chassis] => {
+            let port = cloud.nb.named("Logical_Switch_Port", &server_port(number(host)).id.to_string())[0].0;
+            cloud.nb.set_key("Logical_Switch_Port", port, "options", "requested-chassis", Some(chassis));
+        }
+        ["probe-source", address] => {
+            cloud.put_port(&Port { cidrs: format!("{address}/24"), ..probe_port(BACK, false) });
+        }
+        ["allow", ranges] => {
+            let old = with(model("listener"), "default_pool_id", json!(POOL));
+            return call(
+                controller,
+                "listener_update",
+                json!({"old": old, "new": {"allowed_cidrs": Vec::from_iter(ranges.split(','))}}),
+            );
+        }
+        ["octavia-loses", "allowed_cidrs"] => listener(controller.spec.as_mut().unwrap()).allowed_cidrs.clear(),
+        ["octavia-loses", host] => {
+            drop(pool(controller.spec.as_mut().unwrap()).members.remove(&MemberId(id(400 + number(host)))))
+        }
+        ["compare"] => controller.run(Job::new(LB, Cause::Repair)).unwrap(),
         ["connect-island"] => cloud.add_interface(id(ROUTER), &port(ISLAND, ROUTER), &[subnet(ISLAND).0]),
         ["floating-ip"] => cloud.put_floating_ip(&floating(10, FRONT, 10)),
         ["edit", column, key, value] => {

@@ -21,6 +21,7 @@ const OVN: Table = &[
     ("attach_to_provider_networks", Some("false")),
     ("maintenance_interval", Some("600")),
     ("max_acl_flows", Some("50000")),
+    ("restore_grace_period", Some("600")),
     ("max_list_entries", Some("640")),
     ("max_refused_ranges", Some("5000")),
     ("metrics_host", Some("127.0.0.1")),

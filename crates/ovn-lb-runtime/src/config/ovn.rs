@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use ovn_lb_core::Settings;
+use ovn_lb_core::{GracePeriod, Settings};
 use ovsdb_proto::{ClientConfig, Remotes, TlsFile, TlsFiles};
 
 use super::error::ConfigError;
@@ -74,6 +74,7 @@ impl AgentConfig {
         settings.allow_round_robin = store.get(OVN, "allow_round_robin")?.boolean()?;
         settings.attach_to_provider_networks = store.get(OVN, "attach_to_provider_networks")?.boolean()?;
         settings.for_bgp_agent = store.get(OVN, "ovn_bgp_agent")?.boolean()?;
+        settings.restore_grace_period = GracePeriod(seconds(store, "restore_grace_period", 0)?);
         let limits = &mut settings.limits;
         for (name, limit) in [
             ("max_acl_flows", &mut limits.acl_flows),

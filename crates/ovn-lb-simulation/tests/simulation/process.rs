@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ovn_lb_core::{LoadBalancerId, Settings};
+use ovn_lb_core::{GracePeriod, LoadBalancerId, Settings};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -47,7 +47,9 @@ pub struct Agent {
 
 impl Process {
     pub fn new(rig: &Rig, name: String, is_agent: bool, alarm: Alarm) -> (Cloud, Arc<Self>) {
-        let world = Arc::new(SharedWorld::new(Settings::default(), alarm));
+        let mut settings = Settings::default();
+        settings.restore_grace_period = GracePeriod(seconds(20));
+        let world = Arc::new(SharedWorld::new(settings, alarm));
         world.edit(|world, _| world.northbound_monitors(|_, _, _| false));
         let this = Arc::new(Self {
             name,

@@ -116,7 +116,7 @@ async fn the_socket_is_private_replaces_a_stale_one_and_is_removed() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("agent.sock");
     drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
-    let server = Server::bind(&path).unwrap();
+    let mut server = Server::bind(&path).unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     drop(server);
     assert!(!path.exists());

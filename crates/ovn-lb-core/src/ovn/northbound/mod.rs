@@ -3,7 +3,7 @@
 pub(crate) mod gate;
 mod housekeeping;
 pub(crate) mod port;
-mod probes;
+pub(crate) mod probes;
 pub(crate) mod query;
 pub(crate) mod rows;
 mod update;
@@ -51,6 +51,8 @@ pub struct Northbound {
     departed: BTreeMap<(PortId, IpAddr, IpAddr), Duration>,
     /// When the chassis will have the ACLs of each load balancer whose port groups have lately gained a port.
     acls_arrive_at: BTreeMap<LoadBalancerId, Duration>,
+    /// When each server's port went down or ended a migration, if that was lately.
+    interrupted: BTreeMap<PortId, Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -141,7 +143,17 @@ impl Northbound {
             Monitor::new(rows::ROUTER, &["name", "ports", "load_balancer", "policies"]),
             Monitor::new(
                 rows::SWITCH_PORT,
-                &["name", "type", "enabled", "up", "addresses", "port_security", "external_ids"],
+                &[
+                    "name",
+                    "type",
+                    "enabled",
+                    "up",
+                    "addresses",
+                    "port_security",
+                    "parent_name",
+                    "options",
+                    "external_ids",
+                ],
             ),
             Monitor::new(rows::ROUTER_PORT, &["name", "networks", "external_ids"]),
             Monitor::new(

@@ -34,6 +34,10 @@ pub(crate) struct PortRow {
     /// The addresses of `port_security`, each with the hash of its entry.
     allowed: Vec<(u64, IpNet)>,
     host: Box<str>,
+    /// The chassis that OVN binds it to. In a live migration, the target follows after a comma.
+    requested_chassis: Box<str>,
+    /// The port whose trunk it is a subport of.
+    pub parent: Option<PortId>,
     network_name: Box<str>,
     cidrs: Box<str>,
     name: Box<str>,
@@ -63,6 +67,8 @@ impl Columns for PortRow {
             }
             "up" => self.is_up = diff.atoms().first().and_then(Atom::as_bool),
             "port_security" => diff.atoms().iter().filter_map(Atom::as_str).for_each(|it| self.toggle_allowed(it)),
+            "parent_name" => self.parent = text(diff).parse().ok(),
+            "options" => merge_keys([("requested-chassis", &mut self.requested_chassis)], diff),
             "external_ids" => merge_keys(
                 [
                     ("neutron:network_name", &mut self.network_name),
@@ -122,9 +128,14 @@ impl PortRow {
         self.kind == PortType::Plain && ["compute:", "trunk:"].iter().any(|it| self.device_owner.starts_with(it))
     }
 
-    /// The host that it is bound to, or nothing.
+    /// The host that it is bound to, or nothing. Neutron's own key can name a former host after a migration.
     pub fn host(&self) -> &str {
-        &self.host
+        self.requested_chassis.split(',').next().filter(|host| !host.is_empty()).unwrap_or(&self.host)
+    }
+
+    /// Whether another chassis is taking it over.
+    pub fn is_migrating(&self) -> bool {
+        self.requested_chassis.contains(',')
     }
 
     /// Whether its switch would answer ARP and neighbour solicitations for it.

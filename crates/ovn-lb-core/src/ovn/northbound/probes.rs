@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::Northbound;
 use super::port::{PortRow, PortType};
@@ -9,6 +10,9 @@ use super::query::rows;
 use crate::ovn::format::keys;
 use crate::ovn::labels::PortLabels;
 use crate::spec::{LoadBalancerId, NetworkId, PortId, Protocol, SubnetId, Timing};
+
+/// The longest that a port's going down is taken for a pause, however slow its monitor is.
+pub(crate) const LONGEST_INTERRUPTION: Duration = Duration::from_secs(60);
 
 /// A load balancer's live check of one backend.
 pub(crate) struct Monitoring<'a> {
@@ -18,6 +22,11 @@ pub(crate) struct Monitoring<'a> {
 }
 
 impl Northbound {
+    /// When the port went down or ended a migration, if that was lately.
+    pub(crate) fn interrupted_at(&self, port: PortId) -> Option<Duration> {
+        self.interrupted.get(&port).copied()
+    }
+
     /// The subnets that have a probe port.
     pub fn probed_subnets(&self) -> BTreeSet<SubnetId> {
         self.by.port_probed_subnet.keys().collect()

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::gate::ACL_DELIVERY;
 use super::gate::GateRow;
 use super::port::{PortRow, PortType};
+use super::probes::LONGEST_INTERRUPTION;
 use super::rows::{BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, RouterPortRow};
 use super::{FLOATING_IP_GRACE, Indexes, Northbound, rows};
 use crate::ovn::format::keys;
@@ -69,6 +70,7 @@ impl Northbound {
         let mut touches = Touches(Some(BTreeSet::new()));
         self.departed.retain(|_, since| now < *since + FLOATING_IP_GRACE);
         self.acls_arrive_at.retain(|_, at| now < *at);
+        self.interrupted.retain(|_, since| now < *since + LONGEST_INTERRUPTION);
         each_row(updates, |table, uuid, update| self.apply(table, uuid, update, now, &mut touches))?;
         Ok(self.resolve(touches.0.unwrap_or_default()))
     }
@@ -81,7 +83,7 @@ impl Northbound {
         now: Duration,
         touches: &mut Touches,
     ) -> Result<(), ReplicaError> {
-        let Self { tables, columns, by, departed, prober, acls_arrive_at } = self;
+        let Self { tables, columns, by, departed, prober, acls_arrive_at, interrupted } = self;
         match table {
             rows::GLOBAL => {
                 update_row(&mut tables.global, uuid, update)?;
@@ -144,9 +146,16 @@ impl Northbound {
                 }
             }
             rows::SWITCH_PORT => {
+                let state = |port: &PortRow| (port.is_up == Some(true), port.is_migrating());
+                let (was_up, was_migrating) = tables.ports.get(&uuid).map(state).unwrap_or_default();
                 update_indexed_row(&mut tables.ports, uuid, update, |row, present| {
                     by.port(uuid, row, present, touches)
                 })?;
+                if let Some(port) = tables.ports.get(&uuid).filter(|port| port.is_a_servers())
+                    && ((was_up && port.is_up == Some(false)) || (was_migrating && !port.is_migrating()))
+                {
+                    interrupted.extend(port.id.map(|id| (id, now)));
+                }
                 for switch in columns.switch_ports.parents.get(uuid).collect::<Vec<_>>() {
                     self.index_localnet(switch, uuid, touches);
                 }

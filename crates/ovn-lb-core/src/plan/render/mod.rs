@@ -66,6 +66,7 @@ pub struct Wanted {
     pub(crate) id: LoadBalancerId,
     pub(crate) holds: BTreeSet<Uuid>,
     pub(crate) releases: BTreeSet<Uuid>,
+    pub(crate) restarts: BTreeSet<Uuid>,
     /// New rows come without `lr_ref`, since `ovn-bgp-agent` notices only an update of it.
     pub(crate) names_routers_later: bool,
     pub(crate) authority: Authority,
@@ -104,10 +105,11 @@ impl Wanted {
     }
 
     /// A transaction for Southbound that keeps traffic from new members until their first probe, and lets it through
-    /// to those that are never probed.
+    /// to those that are never probed. It also restarts probes that may come from a former address.
     pub fn southbound_operations(&self) -> Vec<Operation> {
         let holds = self.holds.iter().copied().map(southbound::hold);
-        holds.chain(self.releases.iter().copied().map(southbound::release)).collect()
+        let releases = self.releases.iter().copied().map(southbound::release);
+        holds.chain(releases).chain(self.restarts.iter().copied().map(southbound::restart)).collect()
     }
 }
 
@@ -196,6 +198,7 @@ pub fn render_under(spec: &LoadBalancer, mandate: &Mandate, context: &Context<'_
         id: spec.id,
         holds: notes.holds,
         releases: notes.releases,
+        restarts: notes.restarts,
         names_routers_later: settings.for_bgp_agent,
         authority: mandate.authority,
         is_provisional: mandate.is_provisional,

@@ -1,0 +1,80 @@
+//! What the leader does when Octavia contradicts rows that have a good marker. Its API may be reading a database node
+//! that lags, and then a repair would undo tenants' requests.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::job::Job;
+use crate::decide::Intent;
+use crate::ovn::{Stored, decode};
+use crate::spec::{LoadBalancer, Probe};
+use crate::world::{Dispute, Work, World};
+
+/// How often Octavia is read again during the grace period.
+const READ_AGAIN: Duration = Duration::from_secs(60);
+
+impl World {
+    /// Keeps the intent to what the rows say, until every reading has agreed for the whole grace period.
+    pub(super) fn spare_marked_rows(&mut self, job: &mut Job<'_>, intent: &mut Intent, now: Duration) {
+        let id = job.id;
+        let earlier = self.suspicions.disputes.remove(&id);
+        let (Stored::Marked(rows), Some(octavia)) = (decode(&self.northbound, id), &mut intent.spec) else { return };
+        let sides = [essence(&rows), essence(octavia)];
+        // A doubt is a sign that Northbound is the one that has gone back in time.
+        if sides[0] == sides[1] || self.suspicions.is_doubted(id) {
+            return;
+        }
+        let since = earlier.filter(|dispute| dispute.sides == sides).map_or(now, |dispute| dispute.since);
+        self.suspicions.disputes.insert(id, Dispute { since, sides });
+        job.is_disputed = true;
+
+        let due = since + self.settings.restore_grace_period.0;
+        if now < due {
+            *octavia = rows;
+            self.wake(id, Work::Repair, due.min(now + READ_AGAIN));
+            return;
+        }
+        job.is_disputed = false;
+        for (listener_id, listener) in &mut octavia.listeners {
+            if let Some(stored) = rows.listeners.get(listener_id) {
+                let narrowed = no_wider(&listener.allowed_cidrs, &stored.allowed_cidrs);
+                job.is_disputed |= narrowed != listener.allowed_cidrs;
+                listener.allowed_cidrs = narrowed;
+            }
+        }
+    }
+}
+
+/// The spec without what rows fill in by themselves, or leave out after a rollback or in an older format.
+fn essence(spec: &LoadBalancer) -> LoadBalancer {
+    let mut essence = LoadBalancer { project: None, additional_vips: BTreeSet::new(), ..spec.clone() };
+    essence.vip.port = None;
+    essence.vip.subnet = None;
+    essence.vip.network = None;
+    for pool in essence.pools.values_mut() {
+        for member in pool.members.values_mut() {
+            member.subnet = None;
+            member.monitor_port = None;
+        }
+        if let Some(monitor) = &mut pool.monitor {
+            monitor.probe = Probe::Connect(pool.protocol);
+            monitor.enabled = true;
+        }
+    }
+    essence
+}
+
+/// The part of `new` that `old` admits too, or `old` if there is none. An empty list admits everyone.
+fn no_wider(new: &BTreeSet<IpNet>, old: &BTreeSet<IpNet>) -> BTreeSet<IpNet> {
+    if old.is_empty() {
+        return new.clone();
+    }
+    let lies_in = |range: &IpNet, list: &BTreeSet<IpNet>| list.iter().any(|other| other.contains(range));
+    let mut common: BTreeSet<_> = new.iter().filter(|range| lies_in(range, old)).copied().collect();
+    if common.len() < new.len() {
+        common.extend(old.iter().filter(|range| lies_in(range, new)));
+    }
+    if common.is_empty() { old.clone() } else { common }
+}
