@@ -67,6 +67,7 @@ MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), 
 MATRIX_FILES = (
     "test_isolation.py",
     "test_fail_closed.py",
+    "test_evidence.py",
     "test_liveness.py",
     "test_topology.py",
     "test_faults.py",

@@ -141,6 +141,6 @@ impl Hearing {
     /// although a third host could have, or another prober can try.
     pub fn doubts(&self, host: Option<&str>, since: Duration) -> bool {
         let has_third_host = self.hosts.iter().any(|other| other.as_deref() != host);
-        self.last_answer <= Some(since) && (has_third_host || self.could_make_way())
+        self.last_answer < Some(since) && (has_third_host || self.could_make_way())
     }
 }

@@ -230,7 +230,8 @@ fn what_cannot_be_served_is_not_read_again_and_again() {
         sleep(seconds(200)).await;
         let reads = rig.lock().rest_reads;
         sleep(seconds(600)).await;
-        assert_eq!(rig.lock().rest_reads, reads);
+        // The comparison that runs every ten minutes.
+        assert_eq!(rig.lock().rest_reads, reads + 1);
         assert_eq!(rig.lock().cloud.nb.rows(TABLE).count(), 1);
     });
 }

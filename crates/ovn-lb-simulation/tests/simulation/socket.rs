@@ -18,7 +18,7 @@ async fn with_server(test: impl AsyncFnOnce(&Rig, &Path)) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("agent.sock");
     let run = async {
-        let (rig, server, sessions) = (Rig::new(0), Server::bind(&path).unwrap(), TaskTracker::new());
+        let (rig, mut server, sessions) = (Rig::new(0), Server::bind(&path).unwrap(), TaskTracker::new());
         rig.start(0);
         let admissions = rig.agent(0).unwrap().admissions;
         tokio::select! {
@@ -116,7 +116,7 @@ async fn the_socket_is_private_replaces_a_stale_one_and_is_removed() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("agent.sock");
     drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
-    let mut server = Server::bind(&path).unwrap();
+    let server = Server::bind(&path).unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     drop(server);
     assert!(!path.exists());
