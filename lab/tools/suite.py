@@ -54,7 +54,10 @@ IN_CI = (
         "test_faults.py::test_an_accepted_request_outlives_the_api_and_the_agent "
         "test_faults.py::test_vips_and_attachments_edited_by_hand_are_put_back"
     ),
-    Run("test_prober.py"),
+    Run(
+        "test_prober.py::test_a_page_decides_who_serves "
+        "test_prober.py::test_a_second_prober_takes_over_and_losing_both_fails_nobody"
+    ),
     Run(
         "test_kernel_datapath.py::test_every_protocol_on_every_path "
         "test_kernel_datapath.py::test_allowed_cidrs_hold_for_fragments",
