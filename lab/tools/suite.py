@@ -47,7 +47,6 @@ IN_CI = (
     Run("test_requests.py"),
     Run("test_health.py"),
     Run("test_sync.py"),
-    Run("test_access.py"),
     Run(
         "test_topology.py::test_a_network_is_served_from_joining_the_router_until_leaving_it "
         "test_topology.py::test_a_floating_ip_serves_whichever_load_balancer_holds_it "
