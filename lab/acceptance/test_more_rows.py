@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import pytest
-from agents import wait_until_idle
+from agents import agent_configured_with, wait_until_idle
 from balancer import Balancer, eventually, who_answers
 from cloud import ApiError, sh
 from operations import RELEASE, Service, destroy, events_held_back, probed, stays, sync, tidy  # noqa: F401
@@ -125,11 +125,12 @@ def test_an_update_cannot_add_security_groups_to_a_vip(cloud, net):
 
 
 def test_a_restore_of_octavia_under_a_running_agent_is_noticed(cloud, net):
-    lb = Service(cloud, net, "10.1.0.10")
-    dump, before = sh("mariadb-dump", "octavia"), lb.vips()
-    time.sleep(1)
-    lb.member(lb.back, "10.1.0.11", net)
-    wait_until_idle()
-    time.sleep(12)
-    subprocess.run(["mariadb", "octavia"], input=dump, text=True, check=True)
-    eventually(lb.vips, before, 30)
+    with agent_configured_with("[ovn]\nrestore_grace_period = 3"):
+        lb = Service(cloud, net, "10.1.0.10")
+        dump, before = sh("mariadb-dump", "octavia"), lb.vips()
+        time.sleep(1)
+        lb.member(lb.back, "10.1.0.11", net)
+        wait_until_idle()
+        time.sleep(12)
+        subprocess.run(["mariadb", "octavia"], input=dump, text=True, check=True)
+        eventually(lb.vips, before, 30)

@@ -54,7 +54,10 @@ impl Seen {
     /// All that differs, in an operator's words.
     pub fn differences(&self) -> Vec<String> {
         let missing = self.missing_probe_ports.iter().map(|subnet| format!("subnet {subnet} has no probe port"));
-        self.view.differences().into_iter().chain(missing).collect()
+        // What is wrong in Octavia comes last.
+        let (mut differences, in_ovn) = (self.view.differences(), self.view.findings.len());
+        differences.splice(in_ovn..in_ovn, missing);
+        differences
     }
 }
 
