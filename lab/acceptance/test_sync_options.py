@@ -37,6 +37,8 @@ def everything(cloud):
 
 def test_a_dry_run_writes_nothing_and_says_what_is_wrong(cloud, site):
     watch(site)
+    # A first probe that ends between two runs would be a difference of its own.
+    eventually(lambda: site.lb.operating(site.member_a, site.member_b), ["ONLINE"] * 2, 60)
     intact = simple(cloud, site.subnet)
     with events_held_back():
         destroy(*site.lb.rows())
