@@ -58,6 +58,12 @@ def leader():
     return int(until(lambda: (it := status()["northbound"])["ok"] and it["detail"], 60, "a leader")[-1])
 
 
+def claimants() -> list[int]:
+    """The members that take themselves for the leader."""
+    states = (sh("ovs-appctl", "-t", f"{FOLDER}/{n}.ctl", "cluster/status", "OVN_Northbound") for n in MEMBERS)
+    return [n for n, state in zip(MEMBERS, states) if "Role: leader" in state]
+
+
 def test_requests_and_events_survive_the_loss_of_the_clusters_leader(cloud):
     servers = form_cluster()
     key = FOLDER / "renewed-privkey.pem"
@@ -92,6 +98,8 @@ def test_requests_and_events_survive_the_loss_of_the_clusters_leader(cloud):
         for future in filling:
             future.result()
         frozen.send_signal(signal.SIGCONT)
+    # Until it hears of its successor, the thawed member answers as the leader, with the rows that it had.
+    until(lambda: len(claimants()) == 1, 60, "the members to agree on a leader")
 
     backends = {f"{address}:80" for address in addresses}
     assert [(lb.unsettled(), lb.vips()) for lb in lbs] == [({}, {f"{lb.vip}:80": backends}) for lb in lbs]
