@@ -4,7 +4,9 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cloud import sh
+
+class DatabaseError(Exception):
+    pass
 
 
 def _client(node: str | None) -> list[str]:
@@ -13,7 +15,10 @@ def _client(node: str | None) -> list[str]:
 
 
 def query(statements: str, node: str | None = None) -> list[list[str]]:
-    return [line.split("\t") for line in sh(*_client(node), "-e", statements).splitlines()]
+    done = subprocess.run([*_client(node), "-e", statements], capture_output=True, text=True)
+    if done.returncode:
+        raise DatabaseError(done.stderr.strip())
+    return [line.split("\t") for line in done.stdout.splitlines()]
 
 
 @contextmanager
@@ -23,5 +28,5 @@ def held(statements: str, node: str | None = None) -> Iterator[None]:
         assert session.stdin and session.stdout
         print(f"{statements}; select 'held';", file=session.stdin, flush=True)
         if "held\n" not in session.stdout:
-            raise RuntimeError(f"the database refused: {statements}")
+            raise DatabaseError(f"the database refused: {statements}")
         yield

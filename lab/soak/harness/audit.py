@@ -1,6 +1,7 @@
 """Looks for what the faults have left behind. Each function returns one line for each finding."""
 
 import json
+import re
 import subprocess
 import time
 from collections import Counter
@@ -9,14 +10,20 @@ from contextlib import suppress
 from typing import TypeVar
 
 from cloud import ApiError, Cloud, Json, as_list, rows
+from database import query
 
 from .bystander import NAME as BYSTANDER
 from .hostile import NAME as HOSTILE
 from .model import Snapshot, expected_vips, select
 from .nodes import NAME as WATCHED
+from .probed import NAME as PROBED
+from .service import NAME as CHANGING
 from .traffic import NAME as UNTOUCHED
 
 T = TypeVar("T")
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+WITH_REAL_SERVERS = (UNTOUCHED, WATCHED, BYSTANDER, PROBED, CHANGING)
+TABLES_WITH_QUOTAS = ("load_balancer", "listener", "pool", "member", "health_monitor")
 
 
 def patiently(look: Callable[[], list[T]], seconds: float) -> list[T]:
@@ -67,7 +74,10 @@ def leaks(cloud: Cloud) -> list[str]:
     findings = []
     counts = Counter((row["name"], _purpose(row)) for row in rows("Load_Balancer"))
     for (name, purpose), count in counts.items():
-        findings += [f"row {name}, {purpose}"] * (count - (name.removesuffix("-excerpt") in live))
+        findings += [f"row {name}, {purpose}"] * (count - any(owner in live for owner in UUID.findall(name)))
+    orders = {f"octavia_prober_orders_{owner.replace('-', '')}" for owner in live}
+    sets = (row["name"] for row in rows("Address_Set"))
+    findings += [f"row {name}" for name in sets if name.startswith("octavia_prober_orders_") and name not in orders]
     for table in ("ACL", "Port_Group", "Logical_Router_Policy", "QoS"):
         owners = (row["external_ids"].get("octavia:loadbalancer") for row in rows(table))
         findings += [f"{table} of {owner}" for owner in owners if owner and owner not in live]
@@ -81,6 +91,20 @@ def leaks(cloud: Cloud) -> list[str]:
             findings.append(f"port {port['id']}, {name}")
         seen.add(name)
     return findings
+
+
+def wrong_quotas() -> list[str]:
+    """One statement reads it all, so that it sees one moment."""
+    counts = (
+        f"""select project_id, '{table}', coalesce(in_use_{table}, 0), (select count(*) from {table} as object
+        where object.project_id = quotas.project_id and provisioning_status != 'DELETED') from quotas"""
+        for table in TABLES_WITH_QUOTAS
+    )
+    return [
+        f"project {project}, {table}: {int(in_use) - int(existing):+} in use beyond those that exist"
+        for project, table, in_use, existing in query(" union all ".join(counts))
+        if in_use != existing
+    ]
 
 
 def sync_findings() -> list[str]:
@@ -97,7 +121,7 @@ def false_alarms() -> list[str]:
     return report["unchecked"] + [
         f"{lb['name']}: {problem['code']}: {problem['message']}"
         for lb, problem in found
-        if lb["name"] in (UNTOUCHED, WATCHED, BYSTANDER) or problem["code"] not in ("no-member", "ineffective-field")
+        if lb["name"] in WITH_REAL_SERVERS or problem["code"] not in ("no-member", "ineffective-field")
     ]
 
 

@@ -5,29 +5,38 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
-from acceptance.agents import Link, agent_configured_with, second_agent
-from cloud import Cloud
+import galera
+from acceptance.agents import LOGS, Link, agent_configured_with, second_agent
+from cloud import Cloud, sh
 
 from . import audit, faults, model
 from .bystander import Bystander
 from .client import Client
+from .deploys import MONITORS, Deploys
+from .farm import Farm
 from .hostile import Hostile
+from .migration import Migrant
 from .nodes import Nodes
 from .pace import Pace
+from .probed import Probed, probers
 from .traffic import Traffic
 
 SHOWN = 20
+# The prober's trunk goes a minute after the last monitor.
+SECONDS_FOR_LAST_PORTS = 150
 
 
 def _targets(text: str) -> list[str]:
     if unknown := set(text.split(",")) - set(faults.TARGETS):
-        raise argparse.ArgumentTypeError(f"no such target: {', '.join(sorted(unknown))}")
+        hint = " without LAB_DATABASE=galera" if unknown <= set(faults.ON_GALERA) else ""
+        raise argparse.ArgumentTypeError(f"no such target{hint}: {', '.join(sorted(unknown))}")
     return text.split(",")
 
 
@@ -49,7 +58,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _storm(
-    arguments: argparse.Namespace, clients: list[Client], nodes: Nodes, link: Link, turn: threading.Lock
+    arguments: argparse.Namespace, clients: list[Client], stage: faults.Stage, turn: threading.Lock
 ) -> tuple[list[str], list[str]]:
     """Returns why the run ended early, if it did, and the false alarms at its quiet points."""
     pace, alarms = Pace(arguments.requests, arguments.faults), []
@@ -59,7 +68,8 @@ def _storm(
             audit.patiently(partial(audit.pending, Cloud()), arguments.patience)
             audit.patiently(audit.sync_findings, arguments.patience)
             alarms.extend(found := audit.false_alarms())
-        print(f"{time.strftime('%T')} quiet point: {len(found)} false alarms", flush=True)
+            quotas = audit.wrong_quotas()
+        print(f"{time.strftime('%T')} quiet point: {len(found)} false alarms, {len(quotas)} wrong quotas", flush=True)
 
     def attempt(work: Callable[[], None]) -> str:
         try:
@@ -70,7 +80,7 @@ def _storm(
         return ""
 
     works = [partial(client.run, pace, arguments.patience) for client in clients]
-    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets, nodes, link, rest))
+    works.append(partial(faults.inject, pace, arguments.seed, arguments.targets, stage, rest))
     with ThreadPoolExecutor(len(works)) as threads:
         try:
             return list(filter(None, threads.map(attempt, works))), alarms
@@ -97,6 +107,7 @@ def _inspect(cloud: Cloud, clients: list[Client], patience: float) -> dict[str, 
         "lost changes": [line for client in clients for line in client.lost] + audit.wrong_rows(snapshots),
         "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), deadline - time.monotonic()),
         "wrongly refused requests": [line for client in clients for line in client.wrongly_refused],
+        "wrong quotas": audit.wrong_quotas(),
         "sync findings": audit.sync_findings(),
         "false alarms": audit.false_alarms(),
     }
@@ -106,34 +117,56 @@ def _tally(outcomes: Counter[str]) -> str:
     return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
 
 
-def main() -> int:
-    arguments, started = _arguments(), time.monotonic()
-    print(f"seed {arguments.seed}", flush=True)
+@contextmanager
+def _two_agents(link: Link) -> Iterator[None]:
+    """The first leads, and reaches Southbound through the link. With Galera, the other is the second host's."""
+    if galera.PRESENT:
+        sh("lab", "kill", "driver-agent2")
+    with agent_configured_with(f"[ovn]\novn_sb_connection = {link.remote}"), ExitStack() as second:
+        if galera.PRESENT:
+            sh("lab", "start", "driver-agent2")
+            second.callback(sh, "lab", "kill", "driver-agent2")
+        else:
+            second.enter_context(second_agent(Path(mkdtemp())))
+        yield
+    if galera.PRESENT:
+        sh("lab", "start", "driver-agent2")
+
+
+def _soak(arguments: argparse.Namespace) -> tuple[dict[str, list[str]], list[str]]:
+    """Returns the findings of each count, and lines about what was done."""
     cloud = Cloud()
+    turn = threading.Lock()  # Whoever holds it keeps all but the clients from sending requests.
     subnets = [*cloud.network("10.1.0.0/24"), *cloud.network("10.2.0.0/24")]
     cloud.router(*subnets)
     traffic = Traffic(cloud, *subnets)
     nodes, link = Nodes(cloud, *subnets), Link(6642)
     clients = [Client(f"soak{n}", arguments.seed, arguments.balancers, subnets) for n in range(arguments.clients)]
+    if galera.PRESENT:
+        for client in clients[1::2]:
+            client.cloud.octavia_url = galera.SECOND_API
     bystander = Bystander(cloud)
     hostile = Hostile(cloud, bystander, arguments.seed)
-    turn = threading.Lock()  # Whoever holds it keeps those two from sending requests.
+    farm = Farm(cloud)
+    probed, deploys = Probed(cloud, farm), Deploys(farm, arguments.seed, turn, arguments.patience)
+    stage = faults.Stage(nodes, link, probed, Migrant(cloud, farm.servers["rover"]), deploys)
 
-    with (
-        agent_configured_with(f"[ovn]\novn_sb_connection = {link.remote}"),
-        second_agent(Path(mkdtemp())),
-        ThreadPoolExecutor(5) as background,
-    ):
-        running = [
-            background.submit(traffic.run),
-            background.submit(bystander.watch_own_traffic),
-            background.submit(bystander.watch_refused_clients, hostile.impostor),
-            background.submit(bystander.edit_the_list, turn),
-            background.submit(hostile.run, turn, bystander.stop),
-        ]
+    watchers = [
+        traffic.run,
+        probed.watch,
+        bystander.watch_own_traffic,
+        partial(bystander.watch_refused_clients, hostile.impostor),
+        partial(bystander.edit_the_list, turn),
+        partial(hostile.run, turn, bystander.stop),
+    ]
+    with _two_agents(link), ThreadPoolExecutor(len(watchers) + len(MONITORS)) as background:
+        running = [background.submit(watcher) for watcher in watchers]
+        deploying = [background.submit(deploys.run, protocol) for protocol in MONITORS]
         try:
-            broke_off, early_alarms = _storm(arguments, clients, nodes, link, turn)
-            print("waiting for recovery", flush=True)
+            broke_off, early_alarms = _storm(arguments, clients, stage, turn)
+            print(f"{time.strftime('%T')} waiting for recovery", flush=True)
+            deploys.stop.set()
+            broke_off += [repr(error) for work in deploying if (error := work.exception())]
             cloud = Cloud()  # The old one's connections died with the services.
             with turn:
                 look = partial(audit.patiently, partial(nodes.false_statuses, cloud), arguments.patience)
@@ -142,28 +175,52 @@ def main() -> int:
                 false_statuses += look()
                 findings = _inspect(cloud, clients, arguments.patience) | {"false statuses": false_statuses}
         finally:
-            traffic.stop.set()
-            bystander.stop.set()
+            for stop in (traffic.stop, bystander.stop, probed.stop, deploys.stop):
+                stop.set()
         for work in running:
             work.result()
     findings["false alarms"] += early_alarms
     findings["failed connections"] = traffic.failures
     findings["disturbed bystanders"] = bystander.changed
     findings["admitted strangers"] = bystander.admitted
+    findings["misjudged members"] = probed.misjudged
+    findings["wrong flows"] = deploys.breaches
+    findings["early ends"] = broke_off
     hostile.delete_labelled_ports()
+    _empty(cloud, findings, arguments.patience)
 
-    # Only an empty cloud shows whether the probes' ports go with their last user.
-    stuck, leaked = findings["stuck objects"], findings["leaked ports or rows"]
-    stuck += [line for line in audit.delete_all(cloud, arguments.patience) if line not in stuck]
-    leaked += [line for line in audit.patiently(partial(audit.leaks, cloud), 30) if line not in leaked]
+    outcomes = sum((client.outcomes for client in clients), Counter())
+    return findings, [
+        f"{traffic.connections + bystander.connections} connections",
+        f"{deploys.judged} open flows judged in {deploys.rounds.total()} rounds: {_tally(deploys.rounds)}",
+        f"{hostile.outcomes.total()} hostile moves: {_tally(hostile.outcomes)}",
+        f"{outcomes.total()} requests: {_tally(outcomes)}",
+    ]
 
-    for what, lines in {"broke off": broke_off, **findings}.items():
+
+def _empty(cloud: Cloud, findings: dict[str, list[str]], patience: float) -> None:
+    """Only an empty cloud shows whether the probes' ports go with their last user."""
+    late = {
+        "stuck objects": audit.delete_all(cloud, patience),
+        "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), SECONDS_FOR_LAST_PORTS),
+        "wrong quotas": audit.wrong_quotas(),
+    }
+    for what, lines in late.items():
+        findings[what] += [line for line in lines if line not in findings[what]]
+
+
+def main() -> int:
+    arguments, started = _arguments(), time.monotonic()
+    print(f"{time.strftime('%T')} seed {arguments.seed}", flush=True)
+    with probers():
+        findings, summary = _soak(arguments)
+    everything = Path(LOGS, "soak-findings.log")
+    everything.write_text("".join(f"{what}: {line}\n" for what, lines in findings.items() for line in lines))
+    for what, lines in findings.items():
         for line in lines[:SHOWN]:
             print(f"{what}: {line}")
-    outcomes = sum((client.outcomes for client in clients), Counter())
-    connections = traffic.connections + bystander.connections
-    print(f"seed {arguments.seed}, {time.monotonic() - started:.0f} s, {connections} connections")
-    print(f"{hostile.outcomes.total()} hostile moves:", _tally(hostile.outcomes))
-    print(f"{outcomes.total()} requests:", _tally(outcomes))
+        if len(lines) > SHOWN:
+            print(f"{what}: the rest is in {everything}")
+    print(f"seed {arguments.seed}, {time.monotonic() - started:.0f} s", *summary, sep="\n")
     print(", ".join(f"{len(lines)} {what}" for what, lines in findings.items()))
-    return int(bool(broke_off) or any(findings.values()))
+    return int(any(findings.values()))

@@ -82,7 +82,7 @@ class Client:
                 self.wrongly_refused.append(f"{change.kind}: {error}")
             slot.stale = True
             self.outcomes[str(status or "unanswered")] += 1
-            print(f"  {slot.name} {change.kind}: {str(error)[-200:]}", flush=True)
+            print(f"  {slot.name} {change.kind}: {' '.join(str(error).split())[-200:]}", flush=True)
             time.sleep(1)  # An outage would otherwise use up the requests.
         else:
             slot.possible, slot.stale = [change.after], change.kind in NEED_READING

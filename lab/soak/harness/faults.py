@@ -6,21 +6,42 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+import galera
 from acceptance.agents import Link
 from cloud import sh, until
 
+from . import cluster
+from .deploys import Deploys
+from .migration import Migrant
 from .nodes import Nodes
 from .pace import Pace
+from .probed import Probed
 
 SERVICES = ("agent", "driver-agent", "octavia", "neutron", "nb", "sb")
-TARGETS = (*SERVICES, "restore", "link", "chassis", "server", "controller")
+MISHAPS = ("restore", "link", "chassis", "server", "controller", "migration", "tunnels", "reports", "quotas")
+ON_GALERA = ("lag", "node")
+TARGETS = (*SERVICES, *MISHAPS, *(ON_GALERA if galera.PRESENT else ()))
+# Mostly the one that everybody uses.
+KILLED_NODES = ("galera1", "galera1", *galera.NODES)
 FAULTS_BETWEEN_RESTS = 10
 NORTHBOUND = Path("/run/lab/nb.db")
 # A few pauses outlast the time for which an agent owns a request.
 PAUSE_SECONDS = (1, 1, 2, 2, 3, 5, 8, 25)
+
+
+@dataclass
+class Stage:
+    """What the faults strike, beside the lab's services."""
+
+    nodes: Nodes
+    link: Link
+    probed: Probed
+    migrant: Migrant
+    deploys: Deploys
 
 
 def _agent_pids() -> list[int]:
@@ -69,7 +90,41 @@ def _cut(link: Link, seconds: float) -> None:
     link.mend()
 
 
-def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link, rest: Callable[[], None]) -> None:
+def _strike(target: str, kill: bool, seconds: float, dice: Random, stage: Stage) -> None:
+    match target:
+        case "restore":
+            with stage.deploys.excused():
+                _restore(seconds)
+        case "link":
+            _cut(stage.link, seconds)
+        case "chassis":
+            stage.nodes.toggle_chassis()
+        case "server":
+            stage.nodes.toggle_power()
+        case "controller":
+            # Without this, which deployments set too, OVN itself drops all traffic until it has its flows back.
+            sh("ovs-vsctl", "set", "Open_vSwitch", ".", "external_ids:ovn-ofctrl-wait-before-clear=4000")
+            _kill(target)
+        case "migration":
+            stage.migrant.migrate(2 + seconds)
+        case "tunnels":
+            # The next prober must hear somebody before another fault strikes it: two that hear nothing agree.
+            stage.probed.lose_tunnels(15 + seconds)
+        case "reports":
+            stage.probed.stall_reports()
+        case "quotas":
+            cluster.lock_quotas(10 + seconds)
+        case "lag":
+            cluster.lag(15 + seconds)
+        case "node":
+            cluster.kill_node(dice.choice(KILLED_NODES), 5 + seconds)
+        case _ if kill:
+            _kill(target)
+        case _:
+            _pause(target, seconds)
+
+
+def inject(pace: Pace, seed: int, targets: list[str], stage: Stage, rest: Callable[[], None]) -> None:
     """Calls `rest` now and then, while no request is sent and no service is away."""
     dice = Random(f"{seed} faults")
     kinds = [(target, kill) for target in targets for kill in (True, False)[: 1 + (target in SERVICES)]]
@@ -87,19 +142,4 @@ def inject(pace: Pace, seed: int, targets: list[str], nodes: Nodes, link: Link, 
         what = f"kill {target}" if kill else f"pause {target} for {seconds} s"
         what = what if target in SERVICES else target
         print(f"{time.strftime('%T')} fault {number}, at request {pace.sent}: {what}", flush=True)
-        if target == "restore":
-            _restore(seconds)
-        elif target == "link":
-            _cut(link, seconds)
-        elif target == "chassis":
-            nodes.toggle_chassis()
-        elif target == "server":
-            nodes.toggle_power()
-        elif target == "controller":
-            # Without this, which deployments set too, OVN itself drops all traffic until it has its flows back.
-            sh("ovs-vsctl", "set", "Open_vSwitch", ".", "external_ids:ovn-ofctrl-wait-before-clear=4000")
-            _kill(target)
-        elif kill:
-            _kill(target)
-        else:
-            _pause(target, seconds)
+        _strike(target, kill, seconds, dice, stage)

@@ -1,12 +1,15 @@
 """Monitored servers on three chassis, which are switched off and die with their node."""
 
-from acceptance.servers import power_off, power_on
+from pathlib import Path
+from tempfile import mkdtemp
+
+from acceptance.servers import Website, power_off, power_on
 from cloud import Cloud, Json, sh
 
 NAME = "watched"
 CHASSIS = ("lab", "east", "west")
-# The second pool is probed on another port than it serves on.
-PORTS = {80: None, 81: 8080}
+# For each listener's port, the type of its monitor and the members' `monitor_port`.
+PORTS = {80: ("TCP", None), 81: ("TCP", 8080), 82: ("HTTP", 8081)}
 
 
 class Nodes:
@@ -15,12 +18,15 @@ class Nodes:
             sh("lab", "chassis", name)
         self._client = cloud.host("observer", front)
         self._servers = {name: cloud.host(name, back, chassis=name).serve().serve(8080) for name in CHASSIS}
+        self._pages = {name: self._page(name) for name in CHASSIS}
         self._is_off = self._is_dead = False
 
         def listener(port: int) -> Json:
-            settings = {"protocol_port": 80, "monitor_port": PORTS[port], "subnet_id": back["id"]}
+            kind, monitor_port = PORTS[port]
+            settings = {"protocol_port": 80, "monitor_port": monitor_port, "subnet_id": back["id"]}
             members = [{"name": name, "address": host.ip, **settings} for name, host in self._servers.items()]
-            monitor = {"type": "TCP", "delay": 3, "timeout": 3, "max_retries": 1, "max_retries_down": 3}
+            monitor = {"type": kind, "delay": 3, "timeout": 3, "max_retries": 1, "max_retries_down": 3}
+            monitor |= {"url_path": "/healthz"} if kind == "HTTP" else {}
             pool = {"name": f"{NAME}-{port}", "protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT"}
             pool |= {"members": members, "healthmonitor": monitor}
             return {"protocol": "TCP", "protocol_port": port, "default_pool": pool}
@@ -28,6 +34,9 @@ class Nodes:
         body = {"name": NAME, "vip_subnet_id": front["id"], "listeners": [listener(port) for port in PORTS]}
         self._lb = cloud.octavia("POST", "loadbalancers", loadbalancer=body)
         cloud.settle(self._lb["id"])
+
+    def _page(self, name: str) -> Website:
+        return Website(self._servers[name], Path(mkdtemp()), 8081)
 
     def toggle_power(self) -> None:
         self._is_off = not self._is_off
@@ -39,8 +48,10 @@ class Nodes:
             sh("lab", "kill", "controller@west")
             server.halt()
             server.halt(8080)
+            self._pages["west"].stop()
         else:
             server.serve().serve(8080)
+            self._pages["west"] = self._page("west")
             sh("lab", "start", "controller@west")
 
     def revive(self) -> None:
