@@ -27,6 +27,9 @@ pub struct ClientConfig {
     pub timeout: Duration,
     /// The longest pause between rounds of connection attempts. Default and upper limit: 4 s.
     pub max_backoff: Duration,
+    /// For how long no member of a cluster may show data as new as has been seen, before the cluster counts as
+    /// restored from a backup and is followed again. Default: 15 s.
+    pub restore_patience: Duration,
     /// The largest message to accept, in bytes. The whole snapshot is one message. Default: 1 GiB.
     pub max_frame: usize,
 }
@@ -42,6 +45,7 @@ impl ClientConfig {
             probe_interval: Some(Duration::from_secs(5)),
             timeout: Duration::from_secs(60),
             max_backoff: Duration::from_secs(4),
+            restore_patience: Duration::from_secs(15),
             max_frame: 1 << 30,
         }
     }

@@ -1,6 +1,7 @@
 //! Decides from the `_Server` database whether a server is fit to use.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -60,10 +61,12 @@ impl Status {
 pub(super) struct Vetting {
     /// By cluster id, because a rebuilt cluster starts counting again.
     highest_index: HashMap<Uuid, i64>,
+    /// When a member first showed older data, if none has been fit since.
+    older_since: Option<Instant>,
 }
 
 impl Vetting {
-    pub(super) fn check(&mut self, status: &Status, config: &ClientConfig) -> Result<(), Fault> {
+    pub(super) fn check(&mut self, status: &Status, config: &ClientConfig, now: Instant) -> Result<(), Fault> {
         let database = &config.database;
         let unfit = |cause| Err(Fault::new(cause));
         if status.0.is_none() {
@@ -75,12 +78,12 @@ impl Vetting {
         match status.text("model") {
             "relay" if config.leader_only => unfit("the server is a relay, not the cluster's leader"),
             "relay" if !status.flag("connected") => unfit("the relay is cut off from its source"),
-            "clustered" => self.check_member(status, config),
+            "clustered" => self.check_member(status, config, now),
             _ => Ok(()),
         }
     }
 
-    fn check_member(&mut self, status: &Status, config: &ClientConfig) -> Result<(), Fault> {
+    fn check_member(&mut self, status: &Status, config: &ClientConfig, now: Instant) -> Result<(), Fault> {
         let cluster = status.get("cid").and_then(Atom::as_uuid).unwrap_or_default();
         if let Some(wanted) = config.remotes.cluster.filter(|&wanted| wanted != cluster) {
             return Err(Fault(format!("the server belongs to cluster {cluster}, not {wanted}")));
@@ -94,9 +97,14 @@ impl Vetting {
         let index = status.get("index").and_then(Atom::as_integer).unwrap_or_default();
         let highest = self.highest_index.entry(cluster).or_insert(index);
         if index < *highest {
-            return Err(Fault::new("the server's data is older than what another member has shown"));
+            // A member that merely lags catches up, or finds that it is cut off.
+            if now.saturating_duration_since(*self.older_since.get_or_insert(now)) < config.restore_patience {
+                return Err(Fault::new("the server's data is older than what another member has shown"));
+            }
+            tracing::warn!(%cluster, "the cluster has gone back to older data, as after a restore; following it");
         }
         *highest = index;
+        self.older_since = None;
         Ok(())
     }
 }
@@ -121,7 +129,7 @@ mod tests {
     #[test]
     fn servers_are_vetted_in_turn() {
         let mut config = ClientConfig::new("D", "tcp:a".parse().unwrap());
-        let mut vetting = Vetting::default();
+        let (mut vetting, now) = (Vetting::default(), Instant::now());
         for (status, leader_only, expected) in [
             (Status::default(), true, "no database"),
             (Status(Some(Default::default())), true, "not yet"),
@@ -137,11 +145,27 @@ mod tests {
             (status("clustered", true, true, 1, 8), true, "older"),
         ] {
             config.leader_only = leader_only;
-            let verdict = format!("{:?}", vetting.check(&status, &config));
+            let verdict = format!("{:?}", vetting.check(&status, &config, now));
             assert!(verdict.contains(expected), "{status:?}: {verdict}");
         }
         config.remotes.cluster = Some(Uuid::from_u128(1));
-        assert!(vetting.check(&status("clustered", true, true, 1, 9), &config).is_ok());
-        assert!(vetting.check(&status("clustered", true, true, 2, 9), &config).is_err());
+        assert!(vetting.check(&status("clustered", true, true, 1, 9), &config, now).is_ok());
+        assert!(vetting.check(&status("clustered", true, true, 2, 9), &config, now).is_err());
+    }
+
+    #[test]
+    fn older_data_is_followed_only_when_nothing_newer_shows_for_a_while() {
+        let (config, mut vetting) = (ClientConfig::new("D", "tcp:a".parse().unwrap()), Vetting::default());
+        let start = Instant::now();
+        for (seconds, index, is_fit) in
+            [(0, 9, true), (1, 5, false), (10, 9, true), (20, 5, false), (34, 5, false), (35, 5, true), (36, 4, false)]
+        {
+            let now = start + std::time::Duration::from_secs(seconds);
+            assert_eq!(
+                vetting.check(&status("clustered", true, true, 1, index), &config, now).is_ok(),
+                is_fit,
+                "{seconds}"
+            );
+        }
     }
 }

@@ -205,7 +205,7 @@ impl<'a> Session<'a> {
 
     fn vet(&mut self, updates: &Json) -> Result<(), Fault> {
         let schema_changed = self.status.apply(Updates::from_json(updates.text()?))?;
-        self.client.vetting.check(&self.status, &self.client.config)?;
+        self.client.vetting.check(&self.status, &self.client.config, now())?;
         if schema_changed && !matches!(self.phase, Phase::Vetting { .. }) {
             return Err(Fault::new("the database's schema has changed"));
         }

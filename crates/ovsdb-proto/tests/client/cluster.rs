@@ -111,6 +111,24 @@ async fn stale_data_is_refused_but_a_rebuilt_cluster_is_not() {
 }
 
 #[tokio::test]
+async fn a_cluster_that_is_restored_under_its_old_id_is_followed_again() {
+    let mut server = Server::cluster(1).remove(0);
+    let mut config = config(&server.remote());
+    config.restore_patience = std::time::Duration::from_millis(500);
+    let (client, items) = spawn(config);
+    ensure(&client, "kept").await;
+    std::fs::copy(server.path("db"), server.path("old")).unwrap();
+    for index in 0..10 {
+        ensure(&client, &index.to_string()).await;
+    }
+    server.kill();
+    std::fs::copy(server.path("old"), server.path("db")).unwrap();
+    server.start(&[]);
+    ensure(&client, "new").await;
+    assert_eq!(items.names(), ["kept", "new"]);
+}
+
+#[tokio::test]
 async fn a_relay_serves_only_on_request() {
     let source = Server::standalone(&[]);
     let mut relay = Server::new();
