@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot follow the {{ $labels.database }} database."
+      - alert: OctaviaOvnServiceUnusable
+        expr: octavia_ovn_service_usable == 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} cannot use {{ $labels.service }}. Run octavia-ovn-agent status there."
       - alert: OctaviaOvnRecoveryOff
         expr: octavia_ovn_leader == 1 and octavia_ovn_recovery_up == 0
         for: 5m
@@ -42,7 +48,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No octavia-ovn-prober runs, so failed members of HTTP, HTTPS, TLS-HELLO and PING monitors get traffic.
+          summary: No octavia-ovn-prober runs, so HTTP, HTTPS, TLS-HELLO and PING monitors take no member out and bring none back.
       - alert: OctaviaOvnProberWithoutPort
         expr: max(octavia_ovn_prober_subnets_without_port) > 0 and max(octavia_ovn_probers) > 0
         for: 10m

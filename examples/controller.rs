@@ -35,7 +35,7 @@ struct FeedSouth(Shared);
 
 impl Replica for FeedNorth {
     fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
-        self.0.lock().northbound_monitors(|table, column, value| schema.allows(table, column, value))
+        self.0.lock().northbound_monitors(schema.version(), |table, column, value| schema.allows(table, column, value))
     }
 
     fn replace(&mut self, snapshot: Updates<'_>) -> Fallible {

@@ -38,7 +38,7 @@ def inside(provider: str) -> None:
     flows = [(client, lb.vip, 80, {"a", "b"}), (client, lb.vip, 81, {"a"}), (visitor, fip, 80, {"a", "b"})]
     for host, address, port, servers in flows:
         reaches(lambda: who_answers(host, address, port), servers)
-    assert len(lb.rows()) == 4
+    assert (len(lb.rows()), set(lb.helpers())) == (2, {"probes", "draining"})
 
     answers, done = [], threading.Event()
 
@@ -50,11 +50,11 @@ def inside(provider: str) -> None:
     sender.start()
     try:
         preview, refused = run(SYNC, "--for-rollback", "--dry-run"), run(SYNC, "--for-rollback")
-        assert (preview.returncode, refused.returncode, len(lb.rows())) == (3, 2, 4), (preview, refused)
+        assert (preview.returncode, refused.returncode, len(lb.rows())) == (3, 2, 2), (preview, refused)
         assert all(word in preview.stdout for word in ("stickiest", "monitor_port", "weight 0")), preview.stdout
         sh("lab", "kill", "driver-agent")
         prepared = run(SYNC, "--for-rollback")
-        assert (prepared.returncode, len(lb.rows())) == (0, 1), prepared
+        assert (prepared.returncode, len(lb.rows()), lb.helpers()) == (0, 1, {}), prepared
         install("reference")
     finally:
         done.set()

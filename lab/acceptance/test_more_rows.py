@@ -85,7 +85,7 @@ def test_a_new_member_gets_no_traffic_before_its_first_probes_pass(cloud, net):
     (monitor,) = cloud.octavia("GET", f"healthmonitors?pool_id={lb.back['id']}")
     lb.change("PUT", f"healthmonitors/{monitor['id']}", healthmonitor={"delay": 4, "max_retries": 5})
     newcomer = lb.member(lb.back, b.ip, net)
-    eventually(lambda: probed(b), "error", 8)
+    eventually(lambda: (probed(b), lb.helpers()), ([], {"probes": {f"{b.ip}:80"}}), 8)
     assert (who_answers(client, lb.vip), lb.operating(newcomer)) == ({"a"}, ["NO_MONITOR"])
     eventually(lambda: lb.operating(newcomer), ["ONLINE"], 40)
     assert who_answers(client, lb.vip) == {"a", "b"}

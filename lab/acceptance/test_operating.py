@@ -99,7 +99,7 @@ def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
     lb.monitor(site.pool, max_retries_down=3)
     site.b.halt()
     fip = cloud.floating_ip(lb.vip_port_id)["floating_ip_address"]
-    eventually(lambda: set(lb.vips()), {f"{lb.vip}:80", f"{fip}:80", "0.0.0.1:1"})
+    eventually(lambda: set(lb.vips()), {f"{lb.vip}:80", f"{fip}:80"})
     eventually(lambda: lb.operating(site.member_a, site.member_b), ["ONLINE", "ERROR"])
 
     code, found = run_json(AGENT, "explain", lb.id)
@@ -109,7 +109,7 @@ def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
     assert [attachment["reason"] for attachment in found["attachments"]] == ["vip", "router"]
 
     with events_held_back():
-        (row,) = (row for row in lb.rows() if "octavia:role" not in row["external_ids"])
+        (row,) = lb.rows()
         set_map(row["_uuid"], "vips", {})
         nbctl("lr-lb-del", f"neutron-{site.router['id']}", row["_uuid"])
         text = run(AGENT, "explain", lb.id).stdout
@@ -117,7 +117,7 @@ def test_explain_tells_why_members_serve_and_what_differs(cloud, site):
         assert f'not attached to router "neutron-{site.router["id"]}"' in text
         _, alone = run_json(AGENT, "explain", lb.id, OS_SERVICE_AUTH__PASSWORD="wrong")
         assert (alone["source"], len(alone["pools"][0]["members"])) == ("ovn", 3)
-        assert set(lb.vips()) == {"0.0.0.1:1"}
+        assert (lb.vips(), lb.helpers()["draining"]) == ({}, {"10.1.0.250:80"})
 
     unknown = run(AGENT, "explain", uuid.uuid4())
     assert (unknown.returncode, "no such" in unknown.stderr) == (1, True)
@@ -203,7 +203,7 @@ def test_round_robin_is_served_only_by_the_operators_choice(cloud):
         pool = lb.pool(lb.listener(), lb_algorithm="ROUND_ROBIN")
     lb.member(pool, "10.1.0.10", subnet)
     (row,) = lb.rows()
-    assert (lb.vips(), len(row["selection_fields"])) == ({f"{lb.vip}:80": {"10.1.0.10:80"}}, 4)
+    assert (lb.vips(), len(row["selection_fields"])) == ({f"{lb.vip}:80": {"10.1.0.10:80"}}, 0)
     assert run(SYNC, "--dry-run", "--loadbalancer", lb.id).returncode == 0
 
 

@@ -26,6 +26,7 @@ const DRAIN: Duration = Duration::from_secs(3);
 /// Runs until SIGTERM or SIGINT, or with `exit_with_stdin` until standard input closes.
 pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), String> {
     let told_to_stop = stop_request(exit_with_stdin).map_err(|error| format!("cannot handle signals: {error}"))?;
+    let mut hangups = signal(SignalKind::hangup()).map_err(|error| format!("cannot handle signals: {error}"))?;
     let path = &config.sockets.agent;
     let mut server = Server::bind(path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
     let metrics = match config.agent.metrics_address {
@@ -41,7 +42,7 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
     let shown = state.clone();
     let admissions = Arc::new(Admissions::new(agent.clone(), move || {
         let shown = shown.clone();
-        Box::pin(async move { serde_json::json!(shown.status_with_report_route().await) })
+        Box::pin(async move { serde_json::json!(shown.fresh_status().await) })
     }));
     let sessions = TaskTracker::new();
     let leaders_duties = Duties {
@@ -57,7 +58,15 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
             becomes(&*agent.cloud.services.northbound, true).await;
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         };
+        let read_credentials = async {
+            while hangups.recv().await.is_some() {
+                config.logins.read_again();
+                state.access.look_again().await;
+            }
+        };
         tokio::join!(
+            read_credentials,
+            state.access.keep_trying(&agent.cloud),
             server.serve(&admissions, &sessions),
             leader::run(&agent, leaders_duties),
             ready,
@@ -90,8 +99,6 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
 
 fn stop_request(exit_with_stdin: bool) -> std::io::Result<impl Future<Output = ()>> {
     let signalled = ovn_lb_runtime::program::stop_signal()?;
-    // Log rotation sends it to all of Octavia's processes. The log file is reopened without it.
-    let _ = signal(SignalKind::hangup())?;
     let (tell_closed, closed) = oneshot::channel();
     if exit_with_stdin {
         std::thread::Builder::new().spawn(|| {

@@ -3,6 +3,7 @@
 //!
 //! This library serves the program and its simulation, and may change in any release. Others should use `ovn-lb-core`.
 
+mod access;
 pub mod agent;
 pub mod cli;
 mod commands;

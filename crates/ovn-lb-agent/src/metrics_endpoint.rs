@@ -91,6 +91,11 @@ fn metrics(state: &State) -> String {
         connected.get_or_create(&[("database", database)]).set(health.ok.into());
     }
     registry.register("connected", "Whether the replica of a database is current", connected);
+    let usable = Family::<[(&str, String); 1], Gauge>::default();
+    for (need, health) in &status.access {
+        usable.get_or_create(&[("service", need.to_string())]).set(health.ok.into());
+    }
+    registry.register("service_usable", "Whether this agent's last trial of a service worked", usable);
     let seconds = |aged: &Option<Aged>| aged.as_ref().map_or(0, |aged| aged.seconds);
     let queue = &status.queue;
     let gauges = [

@@ -10,6 +10,7 @@ use ovn_lb_runtime::services::ReportRoute;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::access::{Access, Need};
 use crate::agent::Agent;
 use crate::leader::{LastRun, finish_stuck_requests, maintenance};
 use crate::prober_status::Probers;
@@ -21,6 +22,9 @@ pub(crate) struct Status {
     pub leader: bool,
     pub northbound: Health,
     pub southbound: Health,
+    /// What else it can use. An earlier release does not send it.
+    #[serde(default)]
+    pub access: BTreeMap<Need, Health>,
     pub queue: QueueStatus,
     /// Only in the answer to the call `status`, since it takes a probe.
     pub reports: Option<ReportRoute>,
@@ -89,16 +93,19 @@ impl From<(LoadBalancerId, Duration)> for Aged {
 
 pub(crate) struct State {
     pub agent: Arc<Agent>,
+    pub access: Access,
     started: Instant,
 }
 
 impl State {
     pub fn new(agent: Arc<Agent>) -> Self {
-        Self { agent, started: Instant::now() }
+        Self { agent, access: Access::default(), started: Instant::now() }
     }
 
-    pub async fn status_with_report_route(&self) -> Status {
-        Status { reports: Some(self.agent.cloud.services.octavia.report_route().await), ..self.status() }
+    /// It takes a few calls.
+    pub async fn fresh_status(&self) -> Status {
+        let (route, ()) = tokio::join!(self.agent.cloud.services.octavia.report_route(), self.access.look_again());
+        Status { reports: Some(route), ..self.status() }
     }
 
     pub fn status(&self) -> Status {
@@ -115,6 +122,7 @@ impl State {
             leader: cloud.world.is_leading(),
             northbound: remote_of(&*cloud.services.northbound).into(),
             southbound: remote_of(&*cloud.services.southbound).into(),
+            access: self.access.needs(),
             queue: QueueStatus {
                 requests: jobs.requests + reports.requests,
                 other_jobs: jobs.others + reports.others,

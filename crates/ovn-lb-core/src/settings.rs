@@ -5,7 +5,7 @@ use std::time::Duration;
 /// The operator's choices, and what the live schema offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// Accept `ROUND_ROBIN`, and serve it as `SOURCE_IP_PORT`.
+    /// Accept `ROUND_ROBIN`, which is served by a hash and not in turn.
     pub allow_round_robin: bool,
     /// Attach load balancers to external networks too.
     pub attach_to_provider_networks: bool,
@@ -38,15 +38,31 @@ pub(crate) struct Offers {
     pub ipv6_hashing: bool,
     /// A QoS rule may set `pkt.mark`, which OVN 23.03 cannot.
     pub marks: bool,
+    /// A backend under a check gets no traffic before its first probe has passed, as after OVN 26.03.
+    pub probes_start_offline: bool,
 }
 
+/// The version of Northbound's schema in OVN 26.03, without its last number.
+const SCHEMA_OF_26_03: [u32; 2] = [7, 18];
+
 impl Settings {
-    /// Takes note of what Northbound's schema offers. `allows` says whether a table's column may hold a value.
-    pub fn follow_schema(&mut self, allows: impl Fn(&str, &str, &str) -> bool) {
+    /// Takes note of Northbound's schema: its `version`, and whether it `allows` a table's column to hold a value.
+    pub fn follow_schema(&mut self, version: &str, allows: impl Fn(&str, &str, &str) -> bool) {
+        let numbers = version.split('.').take(2).map_while(|number| number.parse::<u32>().ok());
         self.offers = Some(Offers {
             ipv6_hashing: allows("Load_Balancer", "selection_fields", "ipv6_src"),
             marks: allows("QoS", "action", "mark"),
+            probes_start_offline: numbers.gt(SCHEMA_OF_26_03),
         });
+    }
+
+    pub(crate) fn probes_start_offline(&self) -> bool {
+        self.offers.is_some_and(|offers| offers.probes_start_offline)
+    }
+
+    /// Without the schema, an OVN that is too old refuses a sticky row. That is better than all clients on one member.
+    pub(crate) fn lacks_ipv6_hashing(&self) -> bool {
+        self.offers.is_some_and(|offers| !offers.ipv6_hashing)
     }
 }
 

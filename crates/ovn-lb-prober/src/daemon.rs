@@ -217,7 +217,6 @@ fn targets(rows: &ProberRows, id: LoadBalancerId) -> BTreeMap<MemberId, Target> 
         let link = (*links.entry(order.subnet).or_insert_with(|| rows.link_port(order.subnet)))?;
         let (address, probing) = (SocketAddr::new(order.address, order.port), pools.get(&order.pool)?.clone());
         let location = match order.host {
-            _ if order.is_down => Location::Down,
             host if host.is_some() && host == own_host => Location::Local,
             host => Location::Remote(host),
         };

@@ -271,7 +271,7 @@ impl Engine {
                 false
             }
             Location::Remote(host) => self.hearing.doubts(host.as_deref(), silent_since),
-            Location::Local | Location::Down => false,
+            Location::Local => false,
         };
         if is_doubted && was_silent {
             self.hearing.note_repeated_doubt();
@@ -279,12 +279,14 @@ impl Engine {
         let since = member.unresolved_since.or(probe.map(|probe| probe.started));
         member.unresolved_since = since.filter(|_| matches!(end, End::Unresolved));
         let heard = self.subnets.get(&member.target.link.vlan).map(|subnet| subnet.heard);
+        let is_sure = member.target.location == Location::Local || self.hearing.has_heard_since(silent_since);
         let answer = match end {
             End::Answered(answer) => answer,
             _ if is_doubted => Response::Doubt,
+            End::Unresolved if heard <= since => Response::Doubt,
+            _ if !is_sure => Response::Unheard,
             End::Silent => Response::Silence("timed out"),
-            End::Unresolved if heard > since => Response::Silence("nobody answers for its address"),
-            End::Unresolved => Response::Doubt,
+            End::Unresolved => Response::Silence("nobody answers for its address"),
         };
         if member.tally.count(answer, member.target.probing.timing, now) {
             self.changed.insert(member.load_balancer);
@@ -297,7 +299,7 @@ impl Engine {
             let expected = self.members.values().filter(|member| member.tally.is_expected_to_answer());
             self.hearing.set_hosts(expected.filter_map(|member| match &member.target.location {
                 Location::Remote(host) => Some(host.as_deref()),
-                Location::Local | Location::Down => None,
+                Location::Local => None,
             }));
             self.hosts_hold_until = now + Duration::from_millis(250);
         }

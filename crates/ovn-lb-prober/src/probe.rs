@@ -32,8 +32,6 @@ pub enum Location {
     Local,
     /// On that host, if Neutron names one.
     Remote(Option<String>),
-    /// Its port is down.
-    Down,
 }
 
 /// What each step of a probe works with.

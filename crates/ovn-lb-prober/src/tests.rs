@@ -301,14 +301,14 @@ fn a_prober_that_stops_hearing_its_only_other_host_makes_way_and_the_next_one_ju
         rig.run(5);
         rig.servers[server].mood = Mood::Hung;
         rig.run(30);
-        let expected = if has_heard { Some(Verdict::Passing) } else { failing("timed out") };
+        let expected = if has_heard { Some(Verdict::Passing) } else { Some(Verdict::Unheard) };
         assert_eq!((rig.engine.makes_way(), rig.verdict(server)), (has_heard, expected));
     }
 }
 
 #[test]
 fn another_projects_silent_servers_neither_bring_back_nor_shield_a_hung_member() {
-    for (theirs, ours) in [(on("west"), on("east")), (Location::Down, on("east")), (on("west"), Location::Local)] {
+    for (theirs, ours) in [(on("west"), on("east")), (on("west"), Location::Local)] {
         let mut rig = Rig::new();
         let mut add = |location: &Location| rig.add_at(location.clone(), Check::Ping, Mood::Closed, false, None);
         let [well, early, late] = [(); 3].map(|()| add(&ours));

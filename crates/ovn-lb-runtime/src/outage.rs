@@ -44,6 +44,11 @@ impl Outage {
         }
     }
 
+    /// Whether the last call failed.
+    pub fn is_failing(&self) -> bool {
+        self.state.lock().since.is_some()
+    }
+
     pub fn worked(&self) {
         let State { since, announced, .. } = std::mem::take(&mut *self.state.lock());
         if let Some(since) = since.filter(|_| !announced.is_empty()) {

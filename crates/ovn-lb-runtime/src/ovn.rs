@@ -32,8 +32,9 @@ impl Replica for NorthboundFeed {
         if self.is_for_fingerprints {
             return Northbound::fingerprint_monitors();
         }
-        self.world
-            .edit(|world, _| world.northbound_monitors(|table, column, value| schema.allows(table, column, value)))
+        self.world.edit(|world, _| {
+            world.northbound_monitors(schema.version(), |table, column, value| schema.allows(table, column, value))
+        })
     }
 
     fn replace(&mut self, snapshot: Updates<'_>) -> Outcome {

@@ -60,6 +60,28 @@ impl Cloud {
         lists.flat_map(|list| list.split(',')).filter_map(monitor).collect()
     }
 
+    /// Whether OVN's probe of this backend keeps traffic from it.
+    pub fn is_offline(&self, protocol: &str, backend: SocketAddr) -> bool {
+        self.sb.rows(TABLE).any(|(_, row)| {
+            (row.text("ip"), row.text("protocol")) == (&backend.ip().to_string(), protocol)
+                && ["offline", "error"].contains(&row.text("status"))
+                && row["port"] == i64::from(backend.port()).into()
+        })
+    }
+
+    /// The entries of one list of `vips` that get new connections, in the order in which Open vSwitch hashes them.
+    pub fn buckets(&self, balancer: &Row, front: &str) -> Vec<SocketAddr> {
+        let (protocol, mappings) = (balancer.text("protocol"), balancer.map("ip_port_mappings"));
+        let has_front = |check| self.nb.row("Load_Balancer_Health_Check", check).unwrap().text("vip") == front;
+        let is_checked = protocol != "sctp" && balancer.uuids("health_check").into_iter().any(has_front);
+        let is_chosen = |entry: &&str| {
+            let is_mapped = mappings.contains_key(entry.rsplit_once(':').unwrap().0);
+            !is_checked || (is_mapped && !self.is_offline(protocol, entry.parse().unwrap()))
+        };
+        let entries = balancer.map("vips")[front].split(',').filter(|entry| !entry.is_empty());
+        entries.filter(is_chosen).map(|it| it.parse().unwrap()).collect()
+    }
+
     /// Records the probes' verdict on every monitored port of this address. Returns how many rows that is.
     pub fn probe(&mut self, address: &str, is_up: bool) -> u64 {
         let (conditions, status) = (vec![Condition::equal("ip", address)], if is_up { "online" } else { "offline" });

@@ -10,6 +10,8 @@ use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates, Uuid};
 use serde::Serialize;
 
 use super::{northd, remedies, status};
+use crate::access::Need;
+use crate::state::Status;
 use ovn_lb_runtime::config::{Config, ConfigError, OvsdbConfig};
 use ovn_lb_runtime::errors::CallError;
 use ovn_lb_runtime::openstack::{NeutronClient, OctaviaClient, Service};
@@ -110,8 +112,6 @@ async fn services(config: &Config) -> Vec<Check> {
     let report = async {
         direct.report(&[]).await.map_err(CallError::from).map(|()| config.sockets.status.display().to_string())
     };
-    let agent =
-        async { status::fetch(&config.sockets.agent).await.map(|status| format!("version {}", status.version)) };
     let northd = async {
         let remedy = "on ovn-northd's hosts, run ovn-appctl -t ovn-northd status: one must be active; else start it, or read its log";
         // It loads whole tables, for which a large cloud needs longer.
@@ -148,15 +148,41 @@ async fn services(config: &Config) -> Vec<Check> {
         Check::of("get-socket", get, driver_agent),
         Check::of("status-socket", report, driver_agent),
         Check::of("reports", route, driver_agent),
-        Check::of(
-            "agent",
-            agent,
-            "start octavia-driver-agent with ovn in [driver_agent] enabled_provider_agents; if it runs so, run this as Octavia's user, or read in its log why the agent does not run"
-        ),
+        status::fetch(&config.sockets.agent),
+    );
+    // What this command cannot use either has its own line.
+    let has_own_line = |need| match need {
+        Need::Keystone => !keystone.ok,
+        Need::Neutron | Need::NeutronAgents => !ports.ok,
+        Need::OctaviaApi => !(rest.ok && role.ok),
+        Need::OctaviaDatabase => !get.ok,
+        Need::SouthboundWrites => !southbound.ok,
+    };
+    let agent = Check::new(
+        "agent",
+        agent.map_err(Failure::from).and_then(|status| running_agent(&status, has_own_line)),
+        "start octavia-driver-agent with ovn in [driver_agent] enabled_provider_agents; if it runs so, run this as Octavia's user, or read in its log why the agent does not run",
     );
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
     let python = Check::new("python-provider", python_provider(), remedy);
     vec![driver, northbound, southbound, northd, keystone, ports, rest, role, get, report, route, agent, python]
+}
+
+fn running_agent(status: &Status, has_own_line: impl Fn(Need) -> bool) -> Result<String, Failure> {
+    let Some((need, health)) = status.access.iter().find(|(need, health)| !health.ok && !has_own_line(**need)) else {
+        return Ok(format!("version {}", status.version));
+    };
+    let remedy = match need {
+        Need::Keystone | Need::Neutron | Need::OctaviaApi => {
+            "send octavia-ovn-agent SIGHUP; if that does not help, it reads other files than this command does"
+        }
+        Need::NeutronAgents => "openstack role add --user USER --project PROJECT admin, for the user of [neutron]",
+        Need::OctaviaDatabase => "restart octavia-driver-agent, and read its log",
+        Need::SouthboundWrites => {
+            "let [ovn] ovn_sb_connection name a port of Southbound that has no role and is not read-only"
+        }
+    };
+    Err(Failure { detail: format!("the running agent cannot use {need}: {}", health.detail), remedy: Some(remedy) })
 }
 
 /// Makes a call, and says where it went and why.

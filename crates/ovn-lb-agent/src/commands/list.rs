@@ -1,13 +1,14 @@
-//! `octavia-ovn-agent list`: every load balancer and its problems, with no call for any one of them.
+//! `octavia-ovn-agent list`: every load balancer and its problems, from lists and rows.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ovn_lb_core::diagnosis::{Code, Problem, missing_listener, unknown_to_octavia};
+use ovn_lb_core::diagnosis::{Code, Problem, disputed, missing_listener, unknown_to_octavia};
 use ovn_lb_core::octavia::Tree;
-use ovn_lb_core::{Fact, LoadBalancerId, OperatingStatus, ProvisioningStatus, Query};
+use ovn_lb_core::{Answers, Fact, LoadBalancerId, Look, OperatingStatus, ProvisioningStatus, Query};
+use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::openstack::OctaviaClient;
 use ovn_lb_runtime::ovn::early_baseline;
@@ -91,6 +92,9 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
                     problems
                         .extend(cloud.world.northbound(|northbound| missing_listener(&tree.loadbalancer, northbound)));
                 }
+                if problems.iter().all(|it| it.code != Code::DiffersFromOctavia) {
+                    problems.extend(dispute(cloud, id).await);
+                }
                 problems.extend(listed_problems(tree));
             }
             None if trees.is_some() && is_steady(id) => *problems = vec![unknown_to_octavia(id)],
@@ -103,6 +107,15 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
     }
     lines.sort_by(|a, b| (&a.project_id, &a.name, a.id).cmp(&(&b.project_id, &b.name, b.id)));
     Ok(List { load_balancers: lines, unchecked, only_problems })
+}
+
+/// Octavia is read only for the few that the leader has marked, since the mark may be a minute old.
+async fn dispute(cloud: &Cloud, id: LoadBalancerId) -> Option<Problem> {
+    if !cloud.world.northbound(|northbound| northbound.is_disputed(id)) {
+        return None;
+    }
+    let seen = cloud.view(id, Look::Octavia { prunes: false }, &mut Answers::default()).await.ok()?.done().ok()?;
+    disputed(id, &seen.view.findings)
 }
 
 impl Line {

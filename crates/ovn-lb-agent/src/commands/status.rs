@@ -1,5 +1,6 @@
 //! `octavia-ovn-agent status`: asks the running agent how it is doing.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::codec::{Framed, LinesCodec};
 
+use crate::access::Need;
 use crate::server::protocol::{MAX_LINE, VERSION};
 use crate::state::{Aged, Health, QueueStatus, Status, TaskStatus};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(8);
 /// A job that has waited this many seconds is not merely in a queue.
 const STALLED: u64 = 120;
 
@@ -38,15 +40,22 @@ impl Verdict {
         let mut faults = Vec::new();
         let mut add = |message, remedy: &str| faults.push(Fault { message, remedy: remedy.into() });
         let check =
-            "octavia-ovn-agent check  # if that passes, restart the agent: it reads its options only at its start";
+            "octavia-ovn-agent check  # if only its line agent fails, restart the agent, which has older options";
         if !status.northbound.ok {
             add("without Northbound, no request can be carried out", check);
         }
         if !status.southbound.ok {
             add("without Southbound, members' statuses are not kept up", check);
         }
+        let mut unmet: BTreeSet<_> = status.access.iter().filter(|(_, it)| !it.ok).map(|(need, _)| *need).collect();
         if status.recovery.as_ref().is_some_and(|recovery| !recovery.ok) {
-            add("without Octavia's API, lost requests stay pending", check);
+            unmet.insert(Need::OctaviaApi);
+        }
+        if !status.southbound.ok {
+            unmet.remove(&Need::SouthboundWrites);
+        }
+        for need in unmet {
+            add(need.consequence(), check);
         }
         if let Some(Aged { loadbalancer, .. }) = status.queue.oldest.as_ref().filter(|job| job.seconds >= STALLED) {
             add(
@@ -96,6 +105,9 @@ impl fmt::Display for Status {
         writeln!(f, "leader       {}", if self.leader { "yes" } else { "no" })?;
         writeln!(f, "northbound   {}", health(&self.northbound, "DISCONNECTED: "))?;
         writeln!(f, "southbound   {}", health(&self.southbound, "DISCONNECTED: "))?;
+        for (need, it) in &self.access {
+            writeln!(f, "access       {need}: {}", health(it, "FAILS: "))?;
+        }
         let age = oldest(&self.queue.oldest);
         writeln!(f, "queue        {requests} requests and {other_jobs} other jobs wait, {running} run{age}")?;
         self.reports.iter().try_for_each(|route| writeln!(f, "reports      {route}"))?;

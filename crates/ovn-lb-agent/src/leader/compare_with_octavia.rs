@@ -18,8 +18,10 @@ use crate::job::Job;
 
 /// After this long, a round rests as long as it reads, and so takes half of one API worker.
 const AT_FULL_PACE: Duration = Duration::from_secs(300);
-/// The rest after each load balancer in later rounds, which gets through 1,000 in under twenty minutes.
-const SLOW_PACE: Duration = Duration::from_secs(1);
+/// The time for each load balancer in later rounds, which gets through 1,000 in under twenty minutes.
+const SLOW_PACE: Duration = Duration::from_millis(1150);
+/// One with many pools takes longer to read, and the rest after it is at least this many times as long.
+const LEAST_REST: u32 = 4;
 /// The least time between the starts of two rounds.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(5);
@@ -110,7 +112,7 @@ impl Round {
         self.unread.pop();
         queue.push(id, Job::Repair(graph.map(|graph| Box::new(self.baseline.reading(id, Answer::Graph(graph))))));
         if self.is_routine {
-            return Some(SLOW_PACE);
+            return Some(SLOW_PACE.saturating_sub(asked.elapsed()).max(asked.elapsed() * LEAST_REST));
         }
         Some(if self.started.elapsed() > AT_FULL_PACE { asked.elapsed() } else { Duration::ZERO })
     }

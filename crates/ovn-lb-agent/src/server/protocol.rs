@@ -93,6 +93,10 @@ impl From<Refusal> for Failure {
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
         match error {
+            // Octavia shows every conflict as an address that is in use.
+            CallError::Refused { kind, .. } if kind == "OverQuota" => {
+                Self::new("the project's quota of ports in Neutron is full, and each VIP needs a port")
+            }
             CallError::Refused { status: 409, message, .. } => Self { kind: Kind::Conflict, message },
             CallError::Refused { status: 400, message, .. } => Self { kind: Kind::Unsupported, message },
             CallError::Refused { message, .. } => Self::new(message),

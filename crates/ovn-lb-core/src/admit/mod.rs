@@ -7,10 +7,15 @@ mod costs;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use crate::member::whereabouts::subnets_behind_routers;
 use crate::octavia::{Change, Refusal};
 use crate::spec::address::is_unicast;
 use crate::spec::{LoadBalancer, Member, MemberId, ProjectId, SubnetId};
+use crate::world::asker::Asker;
 use crate::world::{Context, Question, Source, SubnetFacts};
+
+const ON_NO_SUBNET: &str =
+    "outside the subnets of the VIPs and the project's own on their routers, a member needs a subnet_id";
 
 /// The load balancer before a change, and where that knowledge is from.
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +112,20 @@ fn check_members(change: &Change, base: Base<'_>, context: &Context<'_>) -> Admi
             None if spec.vip.subnet.is_none() => return refused("without a VIP subnet, a member needs a subnet_id"),
             None => match context.vip_subnet_for(spec, address) {
                 Ok(Some(_)) => {}
-                Ok(None) => return refused("outside the subnets of the VIPs, a member needs a subnet_id"),
+                Ok(None) => {
+                    let mut asker = Asker::new(context);
+                    match subnets_behind_routers(spec, address, None, context, &mut asker).map(|found| found.len()) {
+                        Err(question) => return Admission::Ask(question),
+                        Ok(0) if !asker.doubts.queries.is_empty() => {
+                            return Admission::Ask(Question::Owners(asker.doubts.queries));
+                        }
+                        Ok(0) => return refused(ON_NO_SUBNET),
+                        Ok(1) => {}
+                        Ok(_) => {
+                            return refused("several subnets on the VIP's routers hold it, so it needs a subnet_id");
+                        }
+                    }
+                }
                 Err(question) => return Admission::Ask(question),
             },
         }

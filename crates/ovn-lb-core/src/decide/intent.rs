@@ -20,6 +20,8 @@ pub struct Mandate {
     pub prunes: bool,
     /// An event will follow, so a router's closed port can stay so until the ACLs before it are in force.
     pub opens_ports_later: bool,
+    /// Whether Octavia contradicts the spec, if a comparison has just shown that either way.
+    pub is_disputed: Option<bool>,
     /// A member keeps this status until a probe says otherwise. Where it is unknown, that in the rows stands in.
     pub shown: Shown,
 }

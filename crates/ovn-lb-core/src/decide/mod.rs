@@ -3,6 +3,7 @@
 //! What the crate's root does not export from here serves the provider's own programs, and may change in any release.
 
 mod intent;
+mod pending;
 
 pub use self::intent::{Intent, Leftovers, Mandate};
 use crate::octavia::{Applied, Call, Change, Graph, ProvisioningStatus, Refusal};
@@ -322,7 +323,11 @@ impl Case<'_> {
         if graph.progress != progress {
             return Err(Skip::MovedOn.into());
         }
-        let mut intent = Intent { locks: graph.locks(), ..self.awaited(supported(&graph.spec)?) };
+        let mut spec = supported(&graph.spec)?;
+        if let (Stored::Marked(rows), Some(octavia), false) = (&self.stored, &mut spec, self.evidence.is_doubted) {
+            *octavia = pending::applied_to(rows, octavia, graph);
+        }
+        let mut intent = Intent { locks: graph.locks(), ..self.awaited(spec) };
         intent.take_note_of(graph);
         Ok(intent)
     }

@@ -83,7 +83,7 @@ fn udp_persistence(case: &Case<'_>) -> Vec<Problem> {
     });
     let problem = |pool| {
         let message =
-            format!("pool {pool} has a persistence_timeout, under which OVN drops each client's first UDP flow");
+            format!("pool {pool} has a persistence_timeout, under which OVN drops each client's first datagram");
         let remedy = format!(
             "openstack loadbalancer pool unset --session-persistence {pool} && openstack loadbalancer pool set --session-persistence type=SOURCE_IP {pool}"
         );

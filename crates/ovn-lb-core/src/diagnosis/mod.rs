@@ -23,7 +23,7 @@ pub use self::delivery::Delivery;
 pub use self::filters::Filters;
 pub use self::listed::{PENDING_TOO_LONG, missing_listener, problems_in_octavia};
 pub use self::problem::{Code, Problem};
-pub use self::rows::{is_behind, unknown_to_octavia, without_rows};
+pub use self::rows::{disputed, is_behind, unknown_to_octavia, without_rows};
 use crate::member::Duty;
 use crate::ovn::northbound::port::PortRow;
 use crate::ovn::{Northbound, decode};

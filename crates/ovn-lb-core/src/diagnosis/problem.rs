@@ -21,6 +21,7 @@ pub enum Code {
     MemberDown,
     MemberUnrouted,
     MemberIsVip,
+    ForwardedToVip,
     SecurityGroup,
     Hairpin,
     UdpPersistence,

@@ -13,6 +13,7 @@ use crate::spec::{NetworkId, Vip};
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     let Some(home) = case.vip_network else { return Vec::new() };
     let mut problems: Vec<_> = case.spec.vips().filter_map(|vip| answering_port(case, vip)).collect();
+    problems.extend(port_forwardings(case, home));
     for is_ipv4 in [true, false] {
         let Some(vip) = case.spec.vips().find(|vip| vip.address.is_ipv4() == is_ipv4) else { continue };
         let routers = routers_on(case, home, is_ipv4);
@@ -20,6 +21,24 @@ pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
             problems.extend(no_router(case, vip, home));
         } else {
             problems.extend(unrouted_members(case, home, &routers, is_ipv4));
+        }
+    }
+    problems
+}
+
+/// A port forwarding is a load balancer to OVN, which balances a packet only once.
+fn port_forwardings(case: &Case<'_>, home: NetworkId) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for router in case.northbound.interfaces_on(home).map(|link| link.router).collect::<BTreeSet<_>>() {
+        for (front, behind) in case.northbound.port_forwardings_on(router) {
+            let Some(vip) = case.spec.vips().find(|vip| vip.address == behind.ip()) else { continue };
+            let message = format!(
+                "the port forwarding at {front} leads to the VIP {behind}, and OVN balances a packet only once"
+            );
+            let port = vip.port.map_or("VIP_PORT".into(), |port| port.to_string());
+            let remedy =
+                format!("openstack floating ip set --port {port} FLOATING_IP  # after deleting the port forwarding");
+            problems.push(Problem::new(Code::ForwardedToVip, message, remedy));
         }
     }
     problems
@@ -55,8 +74,13 @@ fn no_router(case: &Case<'_>, vip: &Vip, network: NetworkId) -> Option<Problem> 
     let existing = case.routers().find_map(|router| case.router_id(router));
     let router = existing.map_or(format!("lb-{}", case.spec.id), |id| id.to_string());
     let create = if existing.is_none() { format!("openstack router create {router} && ") } else { String::new() };
-    let note =
-        if is_physical { "  # if the network is external, make it the gateway of the members' router" } else { "" };
+    let mut note = format!(
+        "  # or, to leave the subnet's gateway as it is, give the router one port at any address: openstack port create \
+         --network {network} --fixed-ip subnet={subnet} PORT && openstack router add port {router} PORT"
+    );
+    if is_physical {
+        note += "; if the network is external, make it the gateway of the members' router";
+    }
     Some(Problem::new(Code::NoRouter, message, format!("{create}openstack router add subnet {router} {subnet}{note}")))
 }
 

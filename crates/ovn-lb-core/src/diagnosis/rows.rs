@@ -61,6 +61,15 @@ pub(super) fn difference(id: LoadBalancerId, what: &str) -> Problem {
     Problem::new(Code::DiffersFromOctavia, message, remedy).if_it_lasts()
 }
 
+/// The problem of rows that the leader has left as they are, given what a comparison with Octavia finds now.
+pub fn disputed(id: LoadBalancerId, findings: &[Finding]) -> Option<Problem> {
+    let first = findings.iter().find(|finding| moves_traffic(finding)).or(findings.first())?;
+    let message =
+        format!("Octavia contradicts the rows of load balancer {id}, and may read a database that lags: {first}");
+    let remedy = format!("octavia-ovn-db-sync-util --loadbalancer {id}  # once you know that Octavia is right");
+    Some(Problem::new(Code::DiffersFromOctavia, message, remedy))
+}
+
 pub(super) fn displaced(id: LoadBalancerId, rival: PortId) -> Problem {
     let message = format!(
         "the VIP port of load balancer {id} is gone or has moved, and port {rival} has its address, so it gets no rows"

@@ -9,11 +9,12 @@ use super::orders::Orders;
 use super::place::Placer;
 use super::pool::{AssessedPool, Placed};
 use crate::decide::Mandate;
+use crate::octavia::OperatingStatus;
 use crate::ovn::Authority;
 use crate::ovn::format::keys;
 use crate::ovn::format::keys::MemberStatuses;
 use crate::ovn::northbound::query::StoredRow;
-use crate::spec::{LoadBalancer, NetworkId, Object, PoolId, SubnetId};
+use crate::spec::{LoadBalancer, MemberId, NetworkId, Object, PoolId, Protocol, SubnetId};
 use crate::topic::About;
 use crate::world::asker::Asker;
 use crate::world::{Context, Question, Questions};
@@ -41,10 +42,14 @@ pub(crate) struct Subject<'a> {
     pub spec: &'a LoadBalancer,
     pub mandate: &'a Mandate,
     pub context: &'a Context<'a>,
-    /// The rows that serve clients.
+    /// The rows that lead clients to members.
     pub rows: Vec<StoredRow<'a>>,
-    /// The members' statuses in those rows.
+    /// The other rows.
+    pub helpers: Vec<StoredRow<'a>>,
+    /// The members' statuses in those rows, as the Python provider reads them.
     pub stored: MemberStatuses,
+    /// Those of waiting backups that have one.
+    of_backups: MemberStatuses,
     pub vip_network: Option<NetworkId>,
     /// Whether the load balancer as a whole takes connections.
     pub is_open: bool,
@@ -52,8 +57,12 @@ pub(crate) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     fn new(spec: &'a LoadBalancer, mandate: &'a Mandate, context: &'a Context<'a>) -> Self {
-        let mut rows = context.northbound.rows_of(spec.id);
-        rows.retain(StoredRow::is_serving);
+        let (rows, helpers): (Vec<_>, Vec<_>) =
+            context.northbound.rows_of(spec.id).into_iter().partition(|stored| stored.row.role().leads_clients());
+        let of_backups = rows
+            .iter()
+            .flat_map(|it| keys::map_at::<MemberStatuses>(&it.row.external_ids, keys::BACKUP_STATUS))
+            .collect();
         let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
         // Old Python providers go on serving a load balancer that is disabled. Only its adoption may end that.
         let serves_on = mandate.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
@@ -62,10 +71,29 @@ impl<'a> Subject<'a> {
             mandate,
             context,
             rows,
+            helpers,
             stored,
+            of_backups,
             vip_network: context.vip_network(spec),
             is_open: spec.enabled || serves_on,
         }
+    }
+
+    /// Whether the rows may hold more than the Python provider's do, such as helper rows.
+    pub fn is_in_full_form(&self) -> bool {
+        self.mandate.authority != Authority::DerivedOnly && !self.context.settings.form.is_plain()
+    }
+
+    /// The status that the rows last recorded for a member.
+    pub fn recorded(&self, id: MemberId) -> Option<OperatingStatus> {
+        match self.stored.get(&id) {
+            Some(OperatingStatus::Offline) => Some(*self.of_backups.get(&id).unwrap_or(&OperatingStatus::Offline)),
+            other => other.copied(),
+        }
+    }
+
+    pub fn rows_of(&self, protocol: Protocol) -> impl Iterator<Item = &StoredRow<'a>> {
+        self.rows.iter().filter(move |stored| stored.protocol() == protocol)
     }
 }
 

@@ -12,6 +12,8 @@ pub enum Duty {
     StandingIn,
     /// It is a backup that is not needed.
     StandingBy,
+    /// It is a backup that is not needed, and has failed.
+    FailedBackup,
     /// It is disabled.
     Disabled,
     /// Its weight is 0.
@@ -36,6 +38,10 @@ pub enum Duty {
     ChassisDead,
     /// Its chassis is dead or deleted, but it serves, since no other member can.
     LastResort,
+    /// Its probes fail for a reason that may not be its own, and it serves, since no other member can.
+    GivenTheBenefit,
+    /// It had failed when the last prober stopped, and stays out while another member serves.
+    AwaitsProber,
     /// It serves unprobed: its chassis is silent, but so are most.
     ChassisSilent,
     /// It serves unprobed: its monitor needs the prober, which cannot probe it.
@@ -57,6 +63,7 @@ impl Duty {
                 | Self::Unprobed
                 | Self::UnprobedSctp
                 | Self::LastResort
+                | Self::GivenTheBenefit
                 | Self::ChassisSilent
                 | Self::BeyondProber
                 | Self::OtherProject
@@ -67,7 +74,14 @@ impl Duty {
     pub fn has_failed(self) -> bool {
         matches!(
             self,
-            Self::NoPort | Self::Failing | Self::ServerOff | Self::ChassisDead | Self::LastResort | Self::Unusable
+            Self::NoPort
+                | Self::Failing
+                | Self::FailedBackup
+                | Self::ServerOff
+                | Self::ChassisDead
+                | Self::LastResort
+                | Self::GivenTheBenefit
+                | Self::Unusable
         )
     }
 
@@ -77,6 +91,7 @@ impl Duty {
             Self::Serving => "serves",
             Self::StandingIn => "serves as a backup, since no ordinary member can",
             Self::StandingBy => "a backup, and an ordinary member can serve",
+            Self::FailedBackup => "a backup that has failed, and an ordinary member can serve",
             Self::Disabled => "disabled",
             Self::Draining => "weight 0",
             Self::Unreached => "no enabled listener, pool and VIP of its family lead to it",
@@ -89,6 +104,10 @@ impl Duty {
             Self::ServerOff => "its server's port is down",
             Self::ChassisDead => "its chassis is dead or was deleted",
             Self::LastResort => "serves although its chassis is dead or was deleted, since no other member can",
+            Self::GivenTheBenefit => {
+                "serves although its probes fail, since they may be at fault and no other member can"
+            }
+            Self::AwaitsProber => "it had failed when the last prober stopped",
             Self::ChassisSilent => "serves unprobed: its chassis is silent, but so are most",
             Self::BeyondProber => "serves unprobed: the prober cannot probe it",
             Self::OtherProject => {

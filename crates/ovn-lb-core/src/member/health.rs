@@ -31,6 +31,8 @@ pub(super) struct Patient<'a, 'b> {
     pub prober: &'b ProberNews,
     /// Whether OVN's own check of the listener covers it, and so keeps traffic from it when its probes fail.
     pub is_checked_in_place: bool,
+    /// Whether it can be probed while it is not among the backends.
+    pub can_wait_outside: bool,
     pub history: History,
 }
 
@@ -43,7 +45,7 @@ pub(super) struct History {
     pub shown: Option<OperatingStatus>,
     /// Whether the load balancer has been followed, so that any port which is gone now was seen to go.
     pub is_followed: bool,
-    /// Whether it is among the backends.
+    /// Whether it is among the backends that OVN may choose.
     pub is_listed: bool,
     /// Whether `ip_port_mappings` has its address.
     pub is_mapped: bool,
@@ -60,7 +62,9 @@ impl History {
     }
 
     fn last_status(self) -> Option<OperatingStatus> {
-        if self.was_shown_as_gone() { self.stored } else { self.shown.or(self.stored) }
+        // While no prober runs, Octavia shows one that had failed as `NO_MONITOR`.
+        let hides_failure = self.had_failed() && self.shown == Some(OperatingStatus::NoMonitor);
+        if self.was_shown_as_gone() || hides_failure { self.stored } else { self.shown.or(self.stored) }
     }
 
     fn port_was_seen_to_go(self) -> bool {
@@ -93,7 +97,9 @@ impl Patient<'_, '_> {
             ProberNews::NotNeeded => self.by_ovns_probes(notes),
             ProberNews::Verdict(Verdict::Passing) => Health::Passing,
             ProberNews::Verdict(Verdict::Failing(_)) => Health::Failing,
-            ProberNews::Verdict(Verdict::Unreachable) | ProberNews::CannotGo(_) => {
+            ProberNews::Verdict(Verdict::Unheard) => Health::Suspect,
+            ProberNews::NoneRuns if self.history.had_failed() => Health::FailedUnattended,
+            ProberNews::Verdict(Verdict::Unreachable) | ProberNews::CannotGo(_) | ProberNews::NoneRuns => {
                 Health::Unprobeable(Duty::BeyondProber)
             }
             ProberNews::NoVerdictYet => self.without_a_result(false),
@@ -107,6 +113,8 @@ impl Patient<'_, '_> {
         }
         match health {
             Health::ServerOff | Health::ChassisDead => self.probe_status(notes) == ProbeStatus::Down,
+            Health::New(Newcomer::Outside) => false,
+            Health::FailedBefore => self.history.is_listed || !self.can_wait_outside,
             _ => true,
         }
     }
@@ -179,9 +187,7 @@ impl Patient<'_, '_> {
             return None;
         }
         // OVN fails the probe of a port that its chassis lets go, but not of one whose chassis was deleted.
-        let may_forward = self.probe_status(notes) == ProbeStatus::Up
-            || *self.prober == ProberNews::Verdict(Verdict::Passing)
-            || self.context.southbound().is_none();
+        let may_forward = self.probe_status(notes) == ProbeStatus::Up || self.context.southbound().is_none();
         Some(if may_forward { Health::ChassisDead } else { Health::ServerOff })
     }
 
@@ -246,7 +252,10 @@ impl Patient<'_, '_> {
     /// A row that began as offline counts as a failure once a healthy member would have passed.
     fn held_since(&self, since: Duration, notes: &mut Notes<'_>) -> Health {
         let Timing { interval, timeout, success_count, .. } = self.timing;
-        let patience = u64::from(success_count) * u64::from(interval) + u64::from(timeout);
+        let (probes, interval, timeout) = (u64::from(success_count), u64::from(interval), u64::from(timeout));
+        // A UDP probe passes only when it times out, and the pause begins after that.
+        let one_probe = if self.target.0 == Protocol::Udp { interval + timeout } else { interval };
+        let patience = probes.saturating_mul(one_probe).saturating_add(timeout);
         let due = since.saturating_add(Duration::from_secs(patience));
         notes.deadlines.push(due);
         if self.context.now >= due { Health::Failing } else { self.without_a_result(true) }
@@ -257,7 +266,9 @@ impl Patient<'_, '_> {
             Some(OperatingStatus::Error) => Health::FailedBefore,
             _ if is_held && self.is_checked_in_place => Health::New(Newcomer::Held),
             Some(OperatingStatus::Online) => Health::PassedBefore,
-            _ if self.is_checked_in_place || self.history.is_listed => Health::New(Newcomer::Serving),
+            _ if self.history.is_listed || (self.is_checked_in_place && !self.can_wait_outside) => {
+                Health::New(Newcomer::Serving)
+            }
             _ => Health::New(Newcomer::Outside),
         }
     }

@@ -5,11 +5,13 @@
 pub(crate) mod assess;
 mod duty;
 mod health;
+mod judge;
 mod neighbour;
 pub(crate) mod orders;
 pub(crate) mod place;
 pub(crate) mod pool;
 pub(crate) mod roll_up;
 pub(crate) mod standing;
+pub(crate) mod whereabouts;
 
 pub use self::duty::Duty;

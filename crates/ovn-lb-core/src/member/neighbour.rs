@@ -28,10 +28,12 @@ impl<'a> Neighbour<'a> {
         for pool in self.spec.pools.values().filter(|pool| pool.check().is_none()) {
             let Some(monitor) = &pool.monitor else { continue };
             for member in pool.members.values().filter(|member| member.address.ip() == self.address) {
-                let (protocol, number) = pool.probe_target(member);
-                let target = SocketAddr::new(self.address, number);
-                truth = truth.and(self.admits_its_subnet(protocol, target, asker));
-                truth = truth.and(self.disturbs_nobody(protocol, target, monitor.timing.within_limits(), asker));
+                let by_own_check = pool.only_borrows_tcp().then_some((pool.protocol, member.port));
+                for (protocol, number) in by_own_check.into_iter().chain([pool.probe_target(member)]) {
+                    let target = SocketAddr::new(self.address, number);
+                    truth = truth.and(self.admits_its_subnet(protocol, target, asker));
+                    truth = truth.and(self.disturbs_nobody(protocol, target, monitor.timing.within_limits(), asker));
+                }
             }
         }
         truth

@@ -50,6 +50,7 @@ pub(super) enum ProberNews {
     NotNeeded,
     /// With the reason.
     CannotGo(String),
+    NoneRuns,
     NoVerdictYet,
     Verdict(Verdict),
 }
@@ -61,7 +62,7 @@ impl Orders {
         let Some(HealthMonitor { probe: Probe::Check(check), timing, .. }) = &pool.monitor else {
             return ProberNews::NotNeeded;
         };
-        let is_ordered = match (place.subnet, place.port, pool.members.get(&member)) {
+        let news = match (place.subnet, place.port, pool.members.get(&member)) {
             (Some(subnet), Some((_, port)), Some(server)) => {
                 let order = Order {
                     pool: visit.pool_id,
@@ -69,30 +70,30 @@ impl Orders {
                     address: server.address.ip(),
                     port: server.monitor_port.unwrap_or(server.port),
                     host: Some(port.host().to_owned()).filter(|host| !host.is_empty()),
-                    is_down: port.is_up == Some(false),
                 };
-                self.order(member, &order, port, &Probing { check: check.clone(), timing: *timing }, northbound, topics)
+                let probing = Probing { check: check.clone(), timing: *timing };
+                self.order(member, &order, port, &probing, northbound, topics).unwrap_or_else(|| {
+                    let verdict = northbound.prober_rows().verdict(balancer, member);
+                    verdict.map_or(ProberNews::NoVerdictYet, ProberNews::Verdict)
+                })
             }
-            _ if matches!(place.mapping, Mapping::OffLimits(_)) => Err("its port belongs to another project".into()),
-            _ => Err("no port has its address".into()),
-        };
-        let news = match is_ordered {
-            Ok(true) => {
-                northbound.prober_rows().verdict(balancer, member).map_or(ProberNews::NoVerdictYet, ProberNews::Verdict)
+            _ if matches!(place.mapping, Mapping::OffLimits(_)) => {
+                ProberNews::CannotGo("its port belongs to another project".into())
             }
-            Ok(false) => ProberNews::NoVerdictYet,
-            Err(reason) => ProberNews::CannotGo(reason),
+            _ => ProberNews::CannotGo("no port has its address".into()),
         };
         let reason = match &news {
             ProberNews::CannotGo(reason) | ProberNews::Verdict(Verdict::Failing(reason)) => reason,
             ProberNews::Verdict(Verdict::Unreachable) => "nothing answers, and the fault may be the prober's",
+            ProberNews::Verdict(Verdict::Unheard) => "timed out, and no other host answers the prober",
+            ProberNews::NoneRuns => "no octavia-ovn-prober runs",
             _ => return news,
         };
         self.reasons.insert(member, reason.into());
         news
     }
 
-    /// Returns false while the prober waits for its port, and an error where it cannot go.
+    /// Returns why the member is not probed now, if it is not.
     fn order(
         &mut self,
         member: MemberId,
@@ -101,32 +102,38 @@ impl Orders {
         probing: &Probing,
         northbound: &Northbound,
         topics: &mut Vec<About>,
-    ) -> Result<bool, String> {
+    ) -> Option<ProberNews> {
         // A metadata port ends on the prober's own host.
         if port.kind == PortType::Localport || port.vip_of().is_some() || port.is_neutrons() {
-            return Err("its port is no server's".into());
+            return Some(ProberNews::CannotGo("its port is no server's".into()));
         }
         let rows = northbound.prober_rows();
         topics.extend([About::Probers, About::Link(order.subnet)]);
         self.entries.insert(format!("{SUBNET}{}", order.subnet), json(&true));
         let link = match rows.link(order.subnet) {
-            _ if !rows.has_probers() => return Err("no octavia-ovn-prober runs".into()),
+            _ if !rows.has_probers() => return Some(ProberNews::NoneRuns),
             Some(Link::Ready(link)) => link,
-            Some(Link::Refused(why)) => return Err(format!("Neutron refuses the prober a port on its subnet: {why}")),
-            Some(Link::Begun) | None => return Ok(false),
+            Some(Link::Refused(why)) => {
+                return Some(ProberNews::CannotGo(format!("Neutron refuses the prober a port on its subnet: {why}")));
+            }
+            Some(Link::Begun) | None => return Some(ProberNews::NoVerdictYet),
         };
         if !link.address.contains(&order.address) || port.network() != Some(link.network) {
-            return Err("its address is outside its subnet".into());
+            return Some(ProberNews::CannotGo("its address is outside its subnet".into()));
         }
         topics.push(About::Port(link.id));
-        let Some((uuid, _)) = northbound.port(link.id) else { return Ok(false) };
+        let Some((uuid, _)) = northbound.port(link.id) else { return Some(ProberNews::NoVerdictYet) };
 
         self.links.insert(uuid);
         let number = (probing.check != Check::Ping).then_some(order.port);
         self.destinations.entry((link.id, number)).or_default().insert(order.address);
         self.entries.entry(format!("{POOL}{}", order.pool)).or_insert_with(|| json(probing));
+        // Its silence would say nothing. The ACLs stay, since changing them costs `ovn-northd` much more.
+        if port.is_a_servers() && port.is_up == Some(false) {
+            return Some(ProberNews::NoVerdictYet);
+        }
         self.entries.insert(format!("{MEMBER}{member}"), json(order));
-        Ok(true)
+        None
     }
 
     /// Each match is needed both ways: out of the prober's port, which is in no security group, and into the member's.

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use super::assess::Subject;
 use super::neighbour::Neighbour;
+use super::whereabouts::subnets_behind_routers;
+use crate::ovn::Authority;
 use crate::ovn::format::keys;
 use crate::ovn::format::layout::made_up;
 use crate::ovn::northbound::port::{PortRow, PortType};
@@ -57,14 +59,21 @@ pub(crate) struct Placer<'a, 'b> {
     pub asker: &'b mut Asker<'a>,
 }
 
-impl<'a> Placer<'a, '_> {
+impl<'a, 'b> Placer<'a, 'b> {
     pub fn place(&mut self, id: MemberId, member: &Member, pool: &Pool) -> Result<Place<'a>, Question> {
         let Subject { spec, context, .. } = *self.subject;
         let address = member.address.ip();
-        let subnet = match member.subnet {
+        let mut subnet = match member.subnet {
             Some(subnet) => Some(subnet),
             None => context.vip_subnet_for(spec, address)?.or(spec.vip.subnet),
         };
+        // What is found must be written down, or its probe port would count as unused.
+        if self.subject.mandate.authority != Authority::DerivedOnly {
+            let found = subnets_behind_routers(spec, address, subnet, context, self.asker)?;
+            if found.len() == 1 {
+                subnet = found.first().copied();
+            }
+        }
         let network = match subnet {
             Some(subnet) if spec.vips().all(|vip| vip.subnet != Some(subnet)) => context.network_of(subnet)?,
             _ => self.subject.vip_network,
@@ -126,11 +135,8 @@ impl<'a> Placer<'a, '_> {
     }
 
     fn may_probe(&mut self, id: PortId, port: &'a PortRow, address: IpAddr) -> bool {
-        let is_probed = || {
-            let mut targets =
-                self.subject.rows.iter().filter_map(|it| it.row.ip_port_mappings.get(&keys::host(address)));
-            targets.any(|target| keys::mapped_port(target) == Some(id))
-        };
+        let targets = self.stored_targets(address);
+        let is_probed = || targets.clone().any(|target| keys::mapped_port(target) == Some(id));
         let mut truth = self.asker.is_own(self.subject.spec, port.project());
         // While the project is unknown, what is probed stays so in any case.
         if truth == Truth::No || (truth == Truth::Unknown && !is_probed()) {
@@ -141,14 +147,16 @@ impl<'a> Placer<'a, '_> {
         self.asker.settle(truth, is_probed)
     }
 
-    /// An enabled port that is never probed at the member's address. A VIP's lasts as long as the load balancer.
     fn stand_in(&mut self, other_than: Option<PortId>) -> Option<PortId> {
-        let northbound = self.subject.context.northbound;
-        let fits = |row: &&PortRow| !row.disabled && row.id != other_than;
-        let of_vips = self.subject.spec.vips().filter_map(|vip| Some(northbound.port(vip.port?)?.1)).find(fits);
-        let port = of_vips.or_else(|| northbound.ports_on(self.subject.vip_network?).find(fits))?.id?;
+        let port = stand_in(self.subject, other_than)?;
         self.topics.push(About::Port(port));
         Some(port)
+    }
+
+    /// What `ip_port_mappings` has for the address, in any of the load balancer's rows.
+    fn stored_targets(&self, address: IpAddr) -> impl Iterator<Item = &'b String> + Clone + use<'a, 'b> {
+        let rows = self.subject.rows.iter().chain(&self.subject.helpers);
+        rows.filter_map(move |stored| stored.row.ip_port_mappings.get(&keys::host(address)))
     }
 
     fn probe_source(
@@ -172,12 +180,19 @@ impl<'a> Placer<'a, '_> {
 
     /// If Neutron refuses a new probe port, probes go on from the address that they have, while no port takes it.
     fn stored_source(&mut self, network: NetworkId, member: IpAddr) -> Option<IpAddr> {
-        let target =
-            self.subject.rows.iter().find_map(|stored| stored.row.ip_port_mappings.get(&keys::host(member)))?;
-        let source = keys::probe_source(target).filter(|it| same_family(*it, member) && *it != made_up(member))?;
+        let mut sources = self.stored_targets(member).filter_map(|target| keys::probe_source(target));
+        let source = sources.find(|it| same_family(*it, member) && *it != made_up(member))?;
         self.topics.push(About::Address(network, source));
         self.subject.context.northbound.port_at(network, source).is_none().then_some(source)
     }
+}
+
+/// An enabled port that is never probed at a member's address. A VIP's lasts as long as the load balancer.
+pub(crate) fn stand_in(subject: &Subject<'_>, other_than: Option<PortId>) -> Option<PortId> {
+    let northbound = subject.context.northbound;
+    let fits = |row: &&PortRow| !row.disabled && row.id != other_than;
+    let of_vips = subject.spec.vips().filter_map(|vip| Some(northbound.port(vip.port?)?.1)).find(fits);
+    of_vips.or_else(|| northbound.ports_on(subject.vip_network?).find(fits))?.id
 }
 
 fn distance(a: IpAddr, b: IpAddr) -> u128 {

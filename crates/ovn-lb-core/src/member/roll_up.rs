@@ -2,6 +2,7 @@
 
 use super::assess::{Assessment, Subject};
 use super::pool::{AssessedPool, Placed};
+use super::standing::Role;
 use crate::octavia::{OperatingStatus, Statuses};
 use crate::ovn::Authority;
 use crate::spec::Object;
@@ -20,7 +21,7 @@ impl Assessment<'_> {
 
     /// What Octavia must be showing if it was told what the rows store.
     pub fn presumed(&self) -> Statuses {
-        self.roll_up(|placed| as_stored(placed, self.subject.stored.get(&placed.id).copied()))
+        self.roll_up(|placed| as_stored(placed, self.subject.recorded(placed.id)))
     }
 
     fn roll_up(&self, tally: impl Fn(&Placed<'_>) -> Tallied) -> Statuses {
@@ -77,7 +78,8 @@ fn as_stored(placed: &Placed<'_>, stored: Option<OperatingStatus>) -> Tallied {
         return Tallied { status, has_failed: true };
     }
     let status = match stored {
-        Some(status @ (OperatingStatus::Online | OperatingStatus::NoMonitor)) if placed.is_on_duty => status,
+        Some(status @ (OperatingStatus::Online | OperatingStatus::NoMonitor)) if placed.member.could_serve() => status,
+        Some(OperatingStatus::Offline) if placed.role == Role::WaitingBackup => OperatingStatus::NoMonitor,
         // Any other status than today's will do, so that the failure is reported.
         _ if placed.has_failed() => OperatingStatus::Online,
         _ => placed.standing.status,

@@ -12,10 +12,10 @@ pub(crate) enum Role {
     Unusable,
     /// Its weight is 0.
     Draining,
-    /// A backup, while some ordinary member of its pool is enabled, has a weight and has not failed. It is not probed.
-    WaitingBackup,
     /// No enabled listener, pool and VIP of its IP version lead to it.
     Unreached,
+    /// A backup, while some ordinary member of its pool and IP version is enabled, has a weight and has not failed.
+    WaitingBackup,
     /// Any other backup.
     ActingBackup,
     Ordinary,
@@ -38,6 +38,11 @@ pub(crate) enum Health {
     FailedBefore,
     /// Its probes fail. That counts before the state of its chassis does.
     Failing,
+    /// Its probes fail, and the fault may be theirs: the prober hears no other host, or they ask a UDP or SCTP server
+    /// over TCP.
+    Suspect,
+    /// It had failed when the last prober stopped.
+    FailedUnattended,
     /// Its server's port is down.
     ServerOff,
     /// No enabled port has its address.
@@ -53,9 +58,10 @@ pub(crate) enum Health {
 /// How a member that has had no probe stands in OVN at this moment. The table says how it goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Newcomer {
-    /// It is among the backends. Under OVN's own check the agent puts it on hold as soon as another member passes.
+    /// It is among the backends. Under OVN's own check the agent puts it on hold as soon as another member passes,
+    /// unless its pool is sticky.
     Serving,
-    /// It is not among the backends yet. Every member that is just being added begins so, or as `Serving`.
+    /// It is not among the backends yet. Every member that is added to a monitored pool begins so.
     Outside,
     /// It was put on hold while another member passed. Only its first probe ends that.
     Held,
@@ -66,7 +72,7 @@ pub(crate) enum Newcomer {
 pub(crate) struct Others {
     /// One of them is [`Health::Passing`].
     pub one_passes: bool,
-    /// One of them gets new connections, other than by the last-resort row for a dead chassis.
+    /// One of them gets new connections, other than as a last resort.
     pub one_serves: bool,
 }
 
@@ -76,50 +82,71 @@ pub(crate) enum NewConnections {
     No,
 }
 
+/// What becomes of the connections that it has. It is the same for clients inside the cloud and outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OpenConnections {
+    /// All go on.
+    Stay,
+    /// UDP flows move to other members. TCP and SCTP go on for as long as it answers and this row holds.
+    UdpMoves,
+    /// UDP flows move, or end where nothing serves. TCP and SCTP go on for an hour at least, as they do for a member
+    /// that is deleted.
+    Fade,
+}
+
 /// A row of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Standing {
     pub connections: NewConnections,
+    pub open: OpenConnections,
     pub status: OperatingStatus,
     /// What `explain` gives as the reason.
     pub duty: Duty,
 }
 
-/// The first row that fits counts. Health matters only for ordinary members and acting backups.
+/// The first row that fits counts.
 #[rustfmt::skip]
 pub(crate) fn standing(role: Role, health: Health, others: Others) -> Standing {
-    use {Health::*, NewConnections::*, OperatingStatus as Status, Role::*};
+    use {Health::*, NewConnections::*, OpenConnections::*, OperatingStatus as Status, Role::*};
     let serving = if role == ActingBackup { Duty::StandingIn } else { Duty::Serving };
-    let row = |connections, status, duty| Standing { connections, status, duty };
+    let row = |connections, open, status, duty| Standing { connections, open, status, duty };
     match (role, health) {
-        //  role and health                                  new connections, status, reason
-        (Disabled, _)                                     => row(No,  Status::Offline,   Duty::Disabled),
-        (Unusable, _)                                     => row(No,  Status::Error,     Duty::Unusable),
-        (Draining, _)                                     => row(No,  Status::Draining,  Duty::Draining),
-        (WaitingBackup, _)                                => row(No,  Status::NoMonitor, Duty::StandingBy),
-        (Unreached, _)                                    => row(No,  Status::NoMonitor, Duty::Unreached),
+        //  role and health                                  new and open connections, status, reason
+        (Disabled, _)                                     => row(No,  Fade,     Status::Offline,   Duty::Disabled),
+        (Unusable, _)                                     => row(No,  Fade,     Status::Error,     Duty::Unusable),
+        (Draining, _)                                     => row(No,  Stay,     Status::Draining,  Duty::Draining),
+        (Unreached, _)                                    => row(No,  Fade,     Status::NoMonitor, Duty::Unreached),
 
-        (_, Unmonitored)                                  => row(Yes, Status::NoMonitor, serving),
-        (_, Unprobeable(why))                             => row(Yes, Status::NoMonitor, why),
-        (_, Passing | PassedBefore)                       => row(Yes, Status::Online,    serving),
+        (WaitingBackup, Passing | PassedBefore)           => row(No,  Fade,     Status::Online,    Duty::StandingBy),
+        (WaitingBackup, _) if health.has_failed()         => row(No,  Fade,     Status::Error,     Duty::FailedBackup),
+        (WaitingBackup, _)                                => row(No,  Fade,     Status::NoMonitor, Duty::StandingBy),
 
-        (_, New(Newcomer::Held))                          => row(No,  Status::NoMonitor, Duty::Waiting),
-        (_, New(Newcomer::Outside)) if others.one_passes  => row(No,  Status::NoMonitor, Duty::Waiting),
-        (_, New(Newcomer::Outside | Newcomer::Serving))   => row(Yes, Status::NoMonitor, serving),
+        (_, Unmonitored)                                  => row(Yes, Stay,     Status::NoMonitor, serving),
+        (_, Unprobeable(why))                             => row(Yes, Stay,     Status::NoMonitor, why),
+        (_, Passing | PassedBefore)                       => row(Yes, Stay,     Status::Online,    serving),
 
-        (_, Failing | FailedBefore)                       => row(No,  Status::Error,     Duty::Failing),
-        (_, ServerOff)                                    => row(No,  Status::Error,     Duty::ServerOff),
-        (_, NoPort)                                       => row(No,  Status::Error,     Duty::NoPort),
-        (_, PortGone)                                     => row(No,  Status::Offline,   Duty::NoPort),
-        (_, ChassisDead) if others.one_serves             => row(No,  Status::Error,     Duty::ChassisDead),
-        (_, ChassisDead | StillLastResort)                => row(Yes, Status::Error,     Duty::LastResort),
+        (_, New(Newcomer::Held))                          => row(No,  Stay,     Status::NoMonitor, Duty::Waiting),
+        (_, New(Newcomer::Outside)) if others.one_passes  => row(No,  Stay,     Status::NoMonitor, Duty::Waiting),
+        (_, New(Newcomer::Outside | Newcomer::Serving))   => row(Yes, Stay,     Status::NoMonitor, serving),
+
+        (_, Failing | FailedBefore)                       => row(No,  UdpMoves, Status::Error,     Duty::Failing),
+        (_, ServerOff)                                    => row(No,  Fade,     Status::Error,     Duty::ServerOff),
+        (_, NoPort)                                       => row(No,  Fade,     Status::Error,     Duty::NoPort),
+        (_, PortGone)                                     => row(No,  Fade,     Status::Offline,   Duty::NoPort),
+
+        (_, ChassisDead) if others.one_serves             => row(No,  UdpMoves, Status::Error,     Duty::ChassisDead),
+        (_, ChassisDead | StillLastResort)                => row(Yes, Stay,     Status::Error,     Duty::LastResort),
+        (_, Suspect) if others.one_serves                 => row(No,  UdpMoves, Status::Error,     Duty::Failing),
+        (_, Suspect)                                      => row(Yes, Stay,     Status::Error,     Duty::GivenTheBenefit),
+        (_, FailedUnattended) if others.one_serves        => row(No,  UdpMoves, Status::NoMonitor, Duty::AwaitsProber),
+        (_, FailedUnattended)                             => row(Yes, Stay,     Status::NoMonitor, Duty::BeyondProber),
     }
 }
 
 impl Health {
     pub fn has_failed(self) -> bool {
         use Health::*;
-        matches!(self, Failing | FailedBefore | ServerOff | NoPort | PortGone | ChassisDead | StillLastResort)
+        matches!(self, Failing | FailedBefore | Suspect | ServerOff | NoPort | PortGone | ChassisDead | StillLastResort)
     }
 
     /// Whether it waits for a probe, and is not known to have passed an earlier one.

@@ -229,7 +229,8 @@ impl PoolFields {
     fn algorithm(&self) -> Result<Option<Algorithm>, Refusal> {
         match self.lb_algorithm.as_deref() {
             None => Ok(None),
-            Some("SOURCE_IP_PORT" | "ROUND_ROBIN") => Ok(Some(Algorithm::SourceIpPort)),
+            Some("SOURCE_IP_PORT") => Ok(Some(Algorithm::SourceIpPort)),
+            Some("ROUND_ROBIN") => Ok(Some(Algorithm::RoundRobin)),
             Some("SOURCE_IP") => Ok(Some(Algorithm::SourceIp)),
             Some(other) => refuse(format!("the lb_algorithm {other}; use SOURCE_IP_PORT or SOURCE_IP")),
         }

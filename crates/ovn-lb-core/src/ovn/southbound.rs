@@ -179,6 +179,23 @@ impl Southbound {
         self.rows.values().filter(|row| row.status == ProbeStatus::Down).filter_map(|row| row.address).collect()
     }
 
+    /// A transaction that meets a conflict if probes' statuses may be written, and changes nothing in any case. It is
+    /// empty while there is no probe, and so no need.
+    pub fn trial_write(&self) -> Vec<Operation> {
+        let Some((uuid, row)) = self.rows.iter().next() else { return Vec::new() };
+        // The server checks permissions only for a value that changes.
+        let (conditions, status) = (vec![Condition::uuid(*uuid)], if row.is_held { "offline" } else { HELD });
+        let write =
+            Operation::Update { table: TABLE.into(), conditions, row: [("status".into(), status.into())].into() };
+        let impossible = Operation::Wait {
+            table: TABLE.into(),
+            conditions: vec![Condition::uuid(*uuid)],
+            columns: vec!["_uuid".into()],
+            rows: vec![[("_uuid".into(), Uuid::nil().into())].into()],
+        };
+        vec![write, impossible]
+    }
+
     pub(crate) fn failed_with_new_source(&self, row: Uuid) -> Option<Duration> {
         self.rows.get(&row)?.failed_with_new_source
     }

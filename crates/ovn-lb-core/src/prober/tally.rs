@@ -21,6 +21,8 @@ pub enum Response {
     Bad(String),
     /// Nothing came from the member, while the prober's network works.
     Silence(&'static str),
+    /// Nothing came, and there is no other host by which to test the prober's network.
+    Unheard,
     /// Nothing came, and the fault may be the prober's.
     Doubt,
 }
@@ -61,19 +63,23 @@ impl Tally {
         let seen = match answer {
             Response::Good => Verdict::Passing,
             Response::Bad(reason) => Verdict::Failing(reason),
-            Response::Silence(_) if !self.has_answered && now < *self.first_silence.get_or_insert(now) + WARM_UP => {
+            Response::Silence(_) | Response::Unheard
+                if !self.has_answered && now < *self.first_silence.get_or_insert(now) + WARM_UP =>
+            {
                 return false;
             }
             Response::Silence(reason) => Verdict::Failing(reason.into()),
             // It failed on good evidence, and a doubt is none that it has recovered.
-            Response::Doubt if matches!(self.verdict, Some(Verdict::Failing(_))) => return false,
+            Response::Unheard | Response::Doubt if matches!(self.verdict, Some(Verdict::Failing(_))) => return false,
+            Response::Doubt if self.verdict == Some(Verdict::Unheard) => return false,
+            Response::Unheard => Verdict::Unheard,
             Response::Doubt if self.in_doubt_since.is_some_and(|since| now >= since + DOUBT) => Verdict::Unreachable,
             Response::Doubt => return false,
         };
         let needed = match (&self.verdict, &seen) {
             (Some(Verdict::Failing(_)), Verdict::Failing(_)) => (now >= self.changed_at + NEW_REASON).then_some(1),
-            (Some(Verdict::Failing(_)), Verdict::Passing) => Some(timing.success_count),
-            (_, Verdict::Failing(_)) => Some(timing.failure_count),
+            (Some(Verdict::Failing(_) | Verdict::Unheard), Verdict::Passing) => Some(timing.success_count),
+            (_, Verdict::Failing(_) | Verdict::Unheard) => Some(timing.failure_count),
             _ => Some(1),
         };
         let Some(needed) = needed.filter(|_| self.verdict.as_ref() != Some(&seen)) else {
@@ -125,7 +131,7 @@ impl Hearing {
         self.has_standby && self.last_answer.is_some()
     }
 
-    /// Takes the other hosts with a member that could be heard: it has answered before, and its port is not down.
+    /// Takes the other hosts with a member that could be heard: it has answered before.
     pub fn set_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = Option<&'a str>>) {
         let mut distinct = BTreeSet::new();
         for host in hosts {
@@ -141,6 +147,11 @@ impl Hearing {
     /// although a third host could have, or another prober can try.
     pub fn doubts(&self, host: Option<&str>, since: Duration) -> bool {
         let has_third_host = self.hosts.iter().any(|other| other.as_deref() != host);
-        self.last_answer < Some(since) && (has_third_host || self.could_make_way())
+        !self.has_heard_since(since) && (has_third_host || self.could_make_way())
+    }
+
+    /// Whether a member on another host has answered since then.
+    pub fn has_heard_since(&self, since: Duration) -> bool {
+        self.last_answer >= Some(since)
     }
 }

@@ -175,6 +175,8 @@ pub enum Algorithm {
     SourceIpPort,
     /// Addresses alone.
     SourceIp,
+    /// Whatever costs the datapath least. No client is promised a member.
+    RoundRobin,
 }
 
 /// `SOURCE_IP` session persistence.
@@ -229,11 +231,25 @@ impl Pool {
             Some(Probe::Connect(protocol)) => *protocol,
             Some(Probe::Check(_)) | None => self.protocol,
         };
-        match member.monitor_port {
-            Some(port) if of_monitor != Protocol::Sctp => (of_monitor, port),
-            _ if of_monitor == Protocol::Sctp => (Protocol::Sctp, member.port),
-            _ => (self.protocol, member.port),
+        match (of_monitor, member.monitor_port) {
+            (Protocol::Sctp, _) => (Protocol::Sctp, member.port),
+            (_, Some(port)) => (of_monitor, port),
+            (Protocol::Tcp, None) => (Protocol::Tcp, member.port),
+            (Protocol::Udp, None) => (self.protocol, member.port),
         }
+    }
+
+    /// Whether its only tie to TCP is a TCP monitor of the members' own port numbers, at which they may never have
+    /// listened.
+    pub(crate) fn only_borrows_tcp(&self) -> bool {
+        self.protocol != Protocol::Tcp
+            && self.monitor.as_ref().is_some_and(|monitor| monitor.probe == Probe::Connect(Protocol::Tcp))
+            && self.members.values().all(|member| member.monitor_port.is_none())
+    }
+
+    /// Whether a client is meant to meet the same member with each connection.
+    pub(crate) fn is_sticky(&self) -> bool {
+        self.algorithm == Algorithm::SourceIp || self.persistence.is_some()
     }
 
     /// OVN acts only on probes of a backend's own port, so such a pool's failed members are taken out by the caller.
@@ -256,7 +272,7 @@ pub struct Member {
     pub address: MemberAddress,
     /// Its port number.
     pub port: u16,
-    /// Its subnet; `None` stands for the subnet of a VIP.
+    /// Its subnet. Without one it is looked for on those of the VIPs, and then behind the VIP's routers.
     pub subnet: Option<SubnetId>,
     /// The administrative state.
     pub enabled: bool,

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::job::Job;
 use crate::decide::Intent;
 use crate::ovn::{Stored, decode};
-use crate::spec::{LoadBalancer, Probe};
+use crate::spec::{Algorithm, LoadBalancer, Probe};
 use crate::world::{Dispute, Work, World};
 
 /// How often Octavia is read again during the grace period.
@@ -54,6 +54,9 @@ fn essence(spec: &LoadBalancer) -> LoadBalancer {
     essence.vip.subnet = None;
     essence.vip.network = None;
     for pool in essence.pools.values_mut() {
+        if pool.algorithm == Algorithm::RoundRobin {
+            pool.algorithm = Algorithm::SourceIpPort;
+        }
         for member in pool.members.values_mut() {
             member.subnet = None;
             member.monitor_port = None;

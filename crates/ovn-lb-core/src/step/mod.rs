@@ -111,6 +111,7 @@ impl World {
         let mut intent = self.intent(job, cause, now)?;
         if matches!(cause, Cause::Repair) {
             self.spare_marked_rows(job, &mut intent, now);
+            intent.mandate.is_disputed = Some(job.is_disputed);
         }
         job.locks.merge(intent.locks.clone());
         job.leftovers.merge(&intent.leftovers);
@@ -188,6 +189,7 @@ impl World {
             }
             (Cause::Event, _) => {
                 self.beliefs.forget(id);
+                self.knowledge.departures.set(id, &BTreeSet::new(), now);
                 if let Some(term) = &mut self.term {
                     term.index.set(id, &BTreeSet::new());
                 }
@@ -282,6 +284,7 @@ impl World {
     fn watch(&mut self, wanted: &Wanted, now: Duration) {
         let Some(term) = &mut self.term else { return };
         term.index.set(wanted.id, &wanted.topics);
+        self.knowledge.departures.set(wanted.id, &wanted.departed, now);
         if let Some(at) = wanted.expires {
             self.wake(wanted.id, Work::Event, at);
         }

@@ -62,6 +62,10 @@ impl World {
             let before = job.shown.clone().unwrap_or_default();
             let statuses = wanted.map(|wanted| wanted.statuses.clone()).unwrap_or_default();
             let impaired = wanted.map(|wanted| wanted.impaired.clone()).unwrap_or_default();
+            // A recovery has taken only what was pending, so the rest is compared afterwards.
+            if matches!(cause, Cause::Recovery { .. }) {
+                self.wake(id, Work::Repair, now + AFTER_REQUEST);
+            }
             let records = job.locks.success(&before.statuses, &statuses, &impaired);
             return Some(Report {
                 id,

@@ -47,7 +47,13 @@ struct WrongStatus {
 }
 
 impl View {
-    pub(super) fn new(state: Option<(LoadBalancer, Wanted)>, findings: Vec<Finding>, shown: Option<&Shown>) -> Self {
+    pub(super) fn new(
+        state: Option<(LoadBalancer, Wanted)>,
+        mut findings: Vec<Finding>,
+        shown: Option<&Shown>,
+    ) -> Self {
+        // It is the leader's own note, and no repair.
+        findings.retain(|finding| *finding != Finding::Dispute);
         let mut wrong_statuses = Vec::new();
         if let (Some((_, wanted)), Some(shown)) = (&state, shown) {
             for (&object, &wanted) in &wanted.statuses {

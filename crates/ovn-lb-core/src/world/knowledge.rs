@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use ipnet::IpNet;
 
+use super::departures::Departures;
 use super::liveness::Liveness;
 use super::tenancy::Tenancy;
 use crate::ovn::Southbound;
@@ -24,6 +25,8 @@ pub struct Knowledge {
     pub subnets: HashMap<SubnetId, Option<Subnet>>,
     /// Whether each physical network without a gateway on it is external.
     pub external_networks: BTreeMap<NetworkId, bool>,
+    /// How long former backends have been gone.
+    pub departures: Departures,
 }
 
 /// A subnet as Neutron describes it.

@@ -4,6 +4,7 @@
 
 pub(crate) mod asker;
 mod context;
+pub(crate) mod departures;
 mod knowledge;
 pub(crate) mod liveness;
 pub(crate) mod questions;
@@ -19,6 +20,7 @@ use ovsdb_proto::{Monitor, Updates};
 
 pub use self::asker::Doubts;
 pub use self::context::Context;
+pub use self::departures::Departures;
 pub use self::knowledge::{Knowledge, Subnet};
 pub use self::liveness::Liveness;
 pub use self::questions::{Answer, Answers, Baseline, PortAnswers, Question, Questions, Reading, Reply, Source};
@@ -83,9 +85,9 @@ impl World {
         Context { knowledge: &self.knowledge, settings: self.settings, now, ..Context::new(&self.northbound) }
     }
 
-    /// What to monitor in Northbound. `allows` says whether its schema lets a table's column hold a value.
-    pub fn northbound_monitors(&mut self, allows: impl Fn(&str, &str, &str) -> bool) -> Vec<Monitor> {
-        self.settings.follow_schema(allows);
+    /// What to monitor in Northbound. It takes the schema as [`Settings::follow_schema`] does.
+    pub fn northbound_monitors(&mut self, version: &str, allows: impl Fn(&str, &str, &str) -> bool) -> Vec<Monitor> {
+        self.settings.follow_schema(version, allows);
         Northbound::monitors()
     }
 
@@ -182,6 +184,7 @@ impl World {
     pub fn set_leading(&mut self, is_leading: bool, now: Duration) {
         self.beliefs = Beliefs::default();
         self.suspicions.disputes.clear();
+        self.knowledge.departures = Departures::default();
         self.term = is_leading.then(Term::default);
         self.wake_all(now);
     }

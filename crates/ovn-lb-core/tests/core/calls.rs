@@ -133,7 +133,8 @@ fn round_robin_is_served_by_hash_where_it_is_allowed() {
     let mut settings = Settings::default();
     settings.allow_round_robin = true;
     let arguments = json!({"pool": with(model("pool"), "lb_algorithm", json!("ROUND_ROBIN"))}).to_string();
-    assert_eq!(Call::parse("pool_create", &arguments, settings), parse("pool_create", &json!({"pool": model("pool")})));
+    let pool = Pool { algorithm: Algorithm::RoundRobin, ..Pool::new(Protocol::Tcp) };
+    assert_eq!(Call::parse("pool_create", &arguments, settings).unwrap().change, Change::CreatePool(POOL, pool, None));
 }
 
 /// Replaces one value somewhere in the tree.

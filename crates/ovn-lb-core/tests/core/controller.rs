@@ -25,7 +25,7 @@ impl Controller {
         let (mut world, now) = (World::new(Settings::default()), Duration::from_secs(100));
         cloud.nb.take_updates();
         cloud.sb.take_updates();
-        world.northbound_monitors(|_, _, _| true);
+        world.northbound_monitors("7.11.0", |_, _, _| true);
         world.replace_northbound(Northbound::load(Updates::from_json(&cloud.nb.snapshot())).unwrap(), now);
         world.replace_southbound(Southbound::load(Updates::from_json(&cloud.sb.snapshot())).unwrap(), now);
         world.learn_chassis(Vec::new(), now);

@@ -62,7 +62,7 @@ fn each_cause_meets_each_state_of_the_rows() {
         (Cause::Repair, "pending", "Pending Pending Pending Pending Pending Pending"),
         (Cause::Repair, "socket", "Pending Pending Pending octavia octavia Newer"),
         (Cause::Repair, "gone", "remove remove Gone remove remove Gone"),
-        (recovery, "pending", "octavia octavia octavia octavia octavia octavia"),
+        (recovery, "pending", "octavia rows octavia octavia octavia octavia"),
         (recovery, "socket", "RestApi RestApi RestApi RestApi RestApi RestApi"),
         (recovery, "gone", "Gone Gone Gone Gone Gone Gone"),
         (recovery, "graph", "MovedOn MovedOn MovedOn MovedOn MovedOn MovedOn"),
@@ -91,6 +91,32 @@ fn each_cause_meets_each_state_of_the_rows() {
             word(decide(LB, cause, evidence))
         });
         assert_eq!(decisions.collect::<Vec<_>>().join(" "), expected, "{cause:?}, {known}");
+    }
+}
+
+#[test]
+fn a_recovery_takes_only_what_is_pending_from_a_reading_that_may_be_old() {
+    const UPDATE: &str = "PENDING_UPDATE";
+    let rows = edited(monitored(), |spec| listener(spec).allowed_cidrs.extend("10.0.0.0/8".parse::<IpNet>()));
+    let in_octavia = edited(monitored(), |spec| {
+        spec.enabled = false;
+        pool(spec).algorithm = Algorithm::SourceIp;
+        pool(spec).members.values_mut().for_each(|member| member.weight = 5);
+        pool(spec).monitor.as_mut().unwrap().enabled = false;
+    });
+    let cases: [([&str; 5], Edit); 5] = [
+        ([UPDATE, "", "", "", ""], |spec| spec.enabled = false),
+        ([UPDATE, UPDATE, "", "", ""], |spec| listener(spec).allowed_cidrs.clear()),
+        ([UPDATE, UPDATE, UPDATE, "", ""], |spec| pool(spec).algorithm = Algorithm::SourceIp),
+        ([UPDATE, UPDATE, UPDATE, UPDATE, ""], |spec| pool(spec).monitor.as_mut().unwrap().enabled = false),
+        ([UPDATE, UPDATE, UPDATE, "", UPDATE], |spec| server(spec, FIRST).weight = 5),
+    ];
+    for (statuses, edit) in cases {
+        let (mut world, mut graph) = (Stage::with(&rows), crate::graph::graph(statuses, ""));
+        graph.spec = Ok(Some(in_octavia.clone()));
+        let cause = Cause::Recovery { progress: graph.progress };
+        world.carry_out(cause, Some(&Reading::new(world.nb.fingerprint(LB), Answer::Graph(graph)))).unwrap();
+        assert_eq!(world.decode(), Stored::Marked(edited(rows.clone(), edit)), "{statuses:?}");
     }
 }
 

@@ -1,8 +1,8 @@
 //! The fine print of problems. The lab shows that packets really fail for each.
 
 use ovn_lb_core::diagnosis::{self, Code, Delivery, Filters, Surroundings};
-use ovn_lb_testkit::id;
-use ovsdb_proto::Updates;
+use ovn_lb_testkit::{id, row};
+use ovsdb_proto::{Datum, Operation, Updates};
 use serde_json::{Value, json};
 
 use crate::stage::*;
@@ -38,6 +38,18 @@ fn group(world: &Stage, rules: &[&str]) -> Filters {
         id(701).to_string(): {"initial": {"name": "neutron_pg_drop", "ports": ports}},
     }});
     edited(Filters::default(), |filters| filters.update(Updates::from_json(&snapshot.to_string())).unwrap())
+}
+
+#[test]
+fn a_port_forwarding_is_a_problem_only_if_it_leads_to_the_vip() {
+    for (behind, expected) in [("10.0.1.10:80", vec![Code::ForwardedToVip]), ("10.0.2.11:8080", vec![])] {
+        let mut world = Stage::with(&web());
+        let row = row([("name", "pf-floatingip-1-tcp".into()), ("vips", Datum::map([("172.24.4.7:80", behind)]))]);
+        world.write([Operation::Insert { table: TABLE.into(), row, uuid_name: None }]);
+        let forwarding = world.cloud.nb.named(TABLE, "pf-floatingip-1-tcp")[0].0;
+        world.cloud.set_attached(id(ROUTER), forwarding, true);
+        assert_eq!(codes(&mut world, &web(), None, None), expected);
+    }
 }
 
 #[test]

@@ -101,7 +101,7 @@ impl Agent {
         self.world.sync();
         for id in self.specs.keys() {
             for (member, order) in Vec::from_iter(self.world.nb.prober_rows().orders(*id)) {
-                let verdict = match order.is_down || self.down.contains(&order.address.to_string()) {
+                let verdict = match self.down.contains(&order.address.to_string()) {
                     true => prober::Verdict::Failing("503".into()),
                     false => prober::Verdict::Passing,
                 };
@@ -227,6 +227,11 @@ fn any_order_of_events_ends_as_a_fresh_start_does() {
         // So is a failed member that stays in `vips` because OVN has had a probe of it. New probes take that away.
         for agent in [&mut agent, &mut fresh] {
             agent.forget_probes_of_servers_that_are_down();
+        }
+        assert_eq!(agent.world.shares(), fresh.world.shares());
+        for agent in [&mut agent, &mut fresh] {
+            agent.world.forget_history();
+            agent.drain();
         }
         assert_eq!(&agent.world.picture() ^ &fresh.world.picture(), BTreeSet::new());
     });

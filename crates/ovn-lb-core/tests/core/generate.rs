@@ -110,7 +110,7 @@ impl Dice {
             5 | 6 => {
                 let update = PoolUpdate {
                     enabled: Some(!self.one_in(4)),
-                    algorithm: Some(self.of([Algorithm::SourceIp, Algorithm::SourceIpPort])),
+                    algorithm: Some(self.of([Algorithm::SourceIp, Algorithm::SourceIpPort, Algorithm::RoundRobin])),
                     persistence: Some(
                         self.of([None, Some(None), Some(Some(30))]).map(|timeout| Persistence { timeout }),
                     ),

@@ -21,8 +21,8 @@ fn healthy(spec: &LoadBalancer) -> Stage {
 /// As OVN decides it under a check: listed, mapped to an enabled port, and not known to be down.
 fn gets_traffic(world: &mut Stage, address: &str) -> bool {
     world.cloud.run_northd();
-    let monitors: Vec<_> = world.cloud.sb.rows("Service_Monitor").filter(|it| it.1.text("ip") == address).collect();
-    monitors.iter().any(|(_, row)| ["", "online"].contains(&row.text("status")))
+    let is_probed = world.cloud.sb.rows("Service_Monitor").any(|(_, row)| row.text("ip") == address);
+    is_probed && world.buckets("tcp", "10.0.1.10:80").iter().any(|backend| backend.ip().to_string() == address)
 }
 
 #[test]

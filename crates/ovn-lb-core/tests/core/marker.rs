@@ -1,7 +1,7 @@
 //! How far rows are trusted, and the stored format.
 
 use ovn_lb_testkit::{id, row};
-use ovsdb_proto::{Datum, Updates};
+use ovsdb_proto::{Datum, Operation, Updates};
 
 use crate::stage::*;
 
@@ -23,14 +23,18 @@ fn everything() -> LoadBalancer {
 
 /// Clouds hold rows like these. Never edit the file: a new format gets a new version and a file of its own.
 #[test]
-fn rows_of_marker_version_1_stay_readable_and_lack_only_the_refusal_and_the_new_acls() {
+fn rows_of_marker_version_1_stay_readable_and_lack_only_the_new_acls_and_helpers() {
     let northbound = Northbound::load(Updates::from_json(include_str!("marker_v1.json"))).unwrap();
     assert_eq!(decode(&northbound, LB), Stored::Marked(everything()));
     // They are from an OVN that can neither hash IPv6 addresses nor mark packets.
-    let context = edited(Context::new(&northbound), |context| context.settings.follow_schema(|_, _, _| false));
+    let context =
+        edited(Context::new(&northbound), |context| context.settings.follow_schema("7.11.0", |_, _, _| false));
     let plan = diff(&northbound, &render(&everything(), &context).unwrap());
-    assert_eq!(plan.findings(), [Finding::Access]);
-    assert!(!serde_json::to_string(&transaction([&plan])).unwrap().contains(r#"version\":2"#));
+    let missing = |role: &str| Finding::MissingHelper { role: role.into() };
+    assert_eq!(plan.findings(), [missing("ipv6"), missing("probes"), Finding::Access]);
+    let mut updates = transaction([&plan]);
+    updates.retain(|operation| matches!(operation, Operation::Update { .. }));
+    assert!(!serde_json::to_string(&updates).unwrap().contains(r#"version\":2"#));
 }
 
 /// Has two ways of hashing, a `monitor_port` and a draining member.
@@ -46,11 +50,17 @@ pub fn needing_more_rows() -> LoadBalancer {
 
 /// Never edit this file either.
 #[test]
-fn rows_of_marker_version_2_stay_readable_and_need_no_rewrite() {
+fn rows_of_marker_version_2_stay_readable_and_only_their_helpers_change() {
     let northbound = Northbound::load(Updates::from_json(include_str!("marker_v2.json"))).unwrap();
     assert_eq!(decode(&northbound, LB), Stored::Marked(needing_more_rows()));
     let wanted = render(&needing_more_rows(), &Context::new(&northbound)).unwrap();
-    assert_eq!(diff(&northbound, &wanted).findings(), []);
+    let (plan, vip) = (diff(&northbound, &wanted), || "0.0.0.1:1".to_owned());
+    assert_eq!(plan.findings(), [Finding::SurplusCheck { vip: vip() }, Finding::MissingCheck { vip: vip() }]);
+    let renamed = transaction([&plan]).into_iter().filter_map(|operation| match operation {
+        Operation::Update { row, .. } => Some(row["name"].clone()),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(renamed), vec![format!("{LB}-helper").into(); 2]);
 }
 
 fn replace(world: &mut Stage, key: &str, from: &str, to: &str) {
@@ -70,7 +80,7 @@ fn edits_of_intent_are_noticed_and_edits_of_what_is_derived_are_just_put_back() 
         ("references", |world| world.set_key("external_ids", "ls_refs", Some("{}")), "Marked"),
         ("a health result", |world| replace(world, STATUS, "ONLINE", "ERROR"), "Marked"),
         ("a member taken out", |world| replace(world, STATUS, "ONLINE", "OFFLINE"), "Edited"),
-        ("a backup put in", |world| replace(world, STATUS, "OFFLINE", "ONLINE"), "Edited"),
+        ("a backup put in", |world| replace(world, STATUS, "OFFLINE", "NO_MONITOR"), "Edited"),
         ("a member's port", |world| replace(world, &format!("pool_{POOL}"), "8080", "8081"), "Edited"),
         ("a listener", |world| world.set_key("external_ids", &format!("listener_{LISTENER}"), None), "Edited"),
         ("persistence", |world| world.set_key("options", "affinity_timeout", None), "Edited"),

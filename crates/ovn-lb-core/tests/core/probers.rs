@@ -49,8 +49,31 @@ fn verdicts_decide_who_serves_until_the_last_prober_is_gone() {
 
     world.write([RowName::of_chassis("east").delete()]);
     assert_eq!(statuses(&world.converge(&spec)), [NoMonitor, NoMonitor]);
-    assert!(world.entries("vips").concat().contains("10.0.2.12"));
+    assert_eq!(world.entries("vips"), ["10.0.1.10:80=10.0.2.11:8080"]);
     assert_eq!(world.nb.prober_rows().verdict(LB, SECOND), None);
+
+    let alone = edited(spec, |spec| server(spec, FIRST).enabled = false);
+    assert_eq!(world.converge(&alone).statuses[&Object::Member(SECOND)], NoMonitor);
+    assert_eq!(world.entries("vips"), ["10.0.1.10:80=10.0.2.12:8080"]);
+}
+
+#[test]
+fn a_member_whose_silence_may_be_the_probers_fault_serves_if_no_other_can() {
+    let (mut world, spec) = (probed(), http());
+    world.converge(&spec);
+    for (other, serving) in [(Verdict::Passing, "10.0.2.11"), (Verdict::Failing("503".into()), "10.0.2.12")] {
+        world.write([Verdict::write(LB, [(FIRST, &other), (SECOND, &Verdict::Unheard)])]);
+        assert_eq!(statuses(&world.converge(&spec))[1], Error);
+        assert_eq!(world.entries("vips"), [format!("10.0.1.10:80={serving}:8080")]);
+    }
+}
+
+#[test]
+fn a_port_that_is_down_is_not_probed() {
+    let mut world = probed();
+    world.cloud.put_port(&Port { up: Some(false), host: "node12".into(), ..port(BACK, 12) });
+    assert_eq!(world.converge(&http()).duties[&SECOND], Duty::ServerOff);
+    assert!(world.nb.prober_rows().orders(LB).map(|(member, _)| member).eq([FIRST]));
 }
 
 #[test]

@@ -38,11 +38,14 @@ fn a_series_of_requests_gives_the_rows_of_its_last_spec() {
     check(24, steps(30), |steps| {
         let (mut world, mut spec) = (start.clone(), dual_stack());
         steps.into_iter().for_each(|mut dice| request(&mut world, &mut spec, &mut dice));
+        let shares = world.shares();
+        world.forget_history();
+        world.converge(&spec);
         let gradual = world.picture();
         world.commit(&diff_deletion(&world.nb, LB));
         assert_eq!(world.picture(), [].into());
         world.converge(&spec);
-        assert_eq!(gradual, world.picture());
+        assert_eq!((gradual, shares), (world.picture(), world.shares()));
     });
 }
 
@@ -138,6 +141,7 @@ fn any_damage_is_survived_and_one_repair_undoes_it() {
         world.mandate.authority = Authority::Repair;
         world.converge(&spec);
         assert_eq!(world.decode(), Stored::Marked(spec.clone()));
-        assert_eq!(world.entries("vips"), start.entries("vips"));
+        assert_eq!(world.shares(), start.shares());
+        assert!(world.row().map("vips").keys().eq(start.row().map("vips").keys()));
     });
 }

@@ -132,8 +132,9 @@ fn members_are_admitted_if_they_can_be_reached() {
         ("kept by a batch", batch(FIRST, bare(member(BACK, 11))), to_check(&[])),
         ("on the VIP's subnet", batch(THIRD, member(FRONT, 13)), to_check(&[])),
         ("in the VIP's range", create(bare(member(FRONT, 13))), to_check(&[])),
-        ("made null by a batch", nulled, Err("subnet_id")),
-        ("outside it", create(bare(member(BACK, 13))), Err("subnet_id")),
+        ("made null by a batch", nulled, to_check(&[])),
+        ("behind the VIP's router", create(bare(member(BACK, 13))), to_check(&[])),
+        ("on no subnet of that router", create(bare(member(ISLAND, 13))), Err("subnet_id")),
         ("of another family", create(member6(BACK, 13)), Err("IP version")),
     ];
     let mut world = Stage::new();

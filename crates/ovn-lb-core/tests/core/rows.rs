@@ -97,7 +97,7 @@ fn vips_hold_the_serving_members_and_the_others_are_stored_as_offline() {
         (
             "only backups",
             |spec| (server(spec, FIRST).backup, server(spec, SECOND).backup) = (true, true),
-            &[11, 12],
+            &[12, 11],
             &[],
         ),
     ];

@@ -88,6 +88,7 @@ fn play(controller: &mut Controller, command: &str) -> String {
         ["update", old, new] => {
             return call(controller, "member_update", json!({"old": member_model(old), "new": member_model(new)}));
         }
+        ["remove", member] => return call(controller, "member_delete", json!({"member": member_model(member)})),
         ["delete"] => return call(controller, "loadbalancer_delete", json!({"loadbalancer": model("loadbalancer")})),
         ["probe", host, verdict] => assert_ne!(cloud.probe(&format!("10.0.2.{host}"), verdict == "passes"), 0),
         ["server", host, "off"] => cloud.put_port(&Port { up: Some(false), ..server_port(number(host)) }),
@@ -129,6 +130,7 @@ fn play(controller: &mut Controller, command: &str) -> String {
             let statuses = controller.told.iter().map(|(object, status)| format!("{} {status}", name_of(*object)));
             return statuses.collect::<Vec<_>>().join(", ") + "\n";
         }
+        ["disputed"] => return format!("{}\n", controller.world.northbound().is_disputed(LB)),
         ["explain"] => return explain(controller),
         _ => panic!("no such command: {command}"),
     }

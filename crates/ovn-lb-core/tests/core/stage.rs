@@ -4,6 +4,7 @@
 //! gateway on `EXTERNAL`. `ISLAND` has no router.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use ovn_lb_core::admit::*;
@@ -14,8 +15,8 @@ pub use ovn_lb_core::plan::*;
 pub use ovn_lb_core::upkeep::*;
 pub use ovn_lb_core::world::*;
 pub use ovn_lb_core::*;
-use ovn_lb_testkit::{Cloud, Columns, FloatingIp, Port, id};
-use ovsdb_proto::{Row, Updates};
+use ovn_lb_testkit::{Cloud, Columns, FloatingIp, Port, id, row};
+use ovsdb_proto::{Datum, Row, Updates};
 
 pub const FRONT: u64 = 1;
 pub const BACK: u64 = 2;
@@ -205,7 +206,7 @@ impl Stage {
 
     /// Says what Northbound's schema offers.
     pub fn offer(&mut self, ipv6_hashing: bool, marks: bool) {
-        self.settings.follow_schema(|table, _, _| if table == "QoS" { marks } else { ipv6_hashing });
+        self.settings.follow_schema("7.11.0", |table, _, _| if table == "QoS" { marks } else { ipv6_hashing });
     }
 
     pub fn learn(&mut self, query: Query, fact: Fact) {
@@ -420,6 +421,45 @@ impl Stage {
         let mut vips: Vec<_> = self.cloud.nb.rows(CHECKS).map(|(_, check)| check.text("vip")).collect();
         vips.sort_unstable();
         vips
+    }
+
+    /// Who gets the new connections of one protocol and VIP, in the order of their places.
+    pub fn buckets(&mut self, protocol: &str, front: &str) -> Vec<SocketAddr> {
+        self.cloud.run_northd();
+        let mut rows = self.cloud.nb.rows(TABLE).map(|(_, row)| row);
+        let row = rows.find(|row| row.text("protocol") == protocol && row.map("vips").contains_key(front)).unwrap();
+        self.cloud.buckets(row, front)
+    }
+
+    /// Each backend's part of each VIP's new connections, in thousandths.
+    pub fn shares(&self) -> BTreeMap<String, usize> {
+        let mut shares = BTreeMap::new();
+        for (_, row) in self.cloud.nb.rows(TABLE) {
+            for front in
+                row.map("vips").into_keys().filter(|it| !it.starts_with("0.0.0.1") && !it.starts_with("[100::"))
+            {
+                let buckets = self.cloud.buckets(row, front);
+                for backend in &buckets {
+                    let share = 1000 * buckets.iter().filter(|it| *it == backend).count() / buckets.len();
+                    shares.insert(format!("{} {front} {backend}", row.text("protocol")), share);
+                }
+            }
+        }
+        shares
+    }
+
+    /// Removes what rows keep on purpose of earlier states: the order of lists, and what helper rows remember.
+    pub fn forget_history(&mut self) {
+        let rows: Vec<_> = self.cloud.nb.rows(TABLE).map(|(uuid, row)| (uuid, row.text("name").to_owned())).collect();
+        for (uuid, name) in rows {
+            if name.ends_with("-helper") {
+                self.cloud.nb.delete(TABLE, uuid);
+            } else {
+                self.cloud.nb.update(TABLE, uuid, row([("vips", Datum::Map(Vec::new()))]));
+                self.cloud.nb.set_key(TABLE, uuid, "external_ids", "octavia:places", None);
+            }
+        }
+        self.sync();
     }
 
     /// All that Northbound holds for load balancers, without the uuids of their rows.

@@ -13,13 +13,13 @@ type Place = (&'static str, &'static str);
 const AUTHTOKEN: &str = "keystone_authtoken";
 
 /// The interface and the region that the configuration asks for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Preference {
     pub interface: Option<Choice>,
     pub region: Option<Choice>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Choice {
     pub value: String,
     /// Whether it was written for another service, so that this one may have no such endpoint.

@@ -6,6 +6,7 @@ mod error;
 mod files;
 mod ini;
 mod lint;
+mod logins;
 mod options;
 mod ovn;
 pub(crate) mod service;
@@ -18,9 +19,12 @@ mod differential;
 mod tests;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use args::ConfigArgs;
 pub use error::ConfigError;
+pub use logins::LoginSource;
+pub(crate) use logins::Logins;
 pub use ovn::{AgentConfig, OvsdbConfig};
 pub(crate) use service::ServiceConfig;
 
@@ -38,6 +42,8 @@ pub struct Config {
     pub(crate) neutron: Result<ServiceConfig, ConfigError>,
     /// Octavia's API, from `[service_auth]`. A fault here fails the calls to it, not the program.
     pub(crate) octavia: Result<ServiceConfig, ConfigError>,
+    /// Where newer credentials for both come from.
+    pub logins: Arc<LoginSource>,
     /// The Unix sockets on this host.
     pub sockets: Sockets,
     /// Where and how to log.
@@ -88,7 +94,10 @@ impl Config {
     /// Reads the files, the environment and the command line. `program` names the program's own default files.
     pub fn load(args: &ConfigArgs, program: &str) -> Result<Self, ConfigError> {
         let unicode = std::env::vars_os().filter_map(|(k, v)| Some((k.into_string().ok()?, v.into_string().ok()?)));
-        Self::load_with(args, program, unicode.collect())
+        Ok(Self {
+            logins: Arc::new(LoginSource::new(args, program)),
+            ..Self::load_with(args, program, unicode.collect())?
+        })
     }
 
     /// Reads one file's content and nothing else, for tests and fuzzing.
@@ -116,6 +125,7 @@ impl Config {
             southbound: OvsdbConfig::read(store, "sb", "OVN_Southbound")?,
             neutron,
             octavia,
+            logins: Arc::default(),
             sockets: Sockets::read(store)?,
             log: LogConfig::read(store)?,
             agent: AgentConfig::read(store)?,

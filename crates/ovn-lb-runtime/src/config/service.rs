@@ -21,7 +21,7 @@ const SERVICE_AUTH: &str = "service_auth";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How to reach one OpenStack service.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ServiceConfig {
     pub(crate) access: Access,
     pub(crate) tls: Https,
@@ -39,7 +39,7 @@ impl ServiceConfig {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Access {
     /// A service that runs without Keystone.
     Anonymous(Url),
@@ -54,6 +54,13 @@ pub(crate) struct Login {
     pub preference: Preference,
     /// Used in place of the catalog.
     pub endpoint: Option<Url>,
+}
+
+impl PartialEq for Login {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.auth_url, &self.credentials, &self.preference, &self.endpoint)
+            == (&other.auth_url, &other.credentials, &other.preference, &other.endpoint)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,7 +117,7 @@ impl PartialEq for Secret {
 
 impl Eq for Secret {}
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Https {
     pub cafile: Option<PemFile>,
     pub certfile: Option<PemFile>,
@@ -120,7 +127,7 @@ pub(crate) struct Https {
 }
 
 /// A path, and the option that named it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PemFile {
     pub option: String,
     pub path: PathBuf,

@@ -1,6 +1,8 @@
 //! Transport to OpenStack: Neutron's and Octavia's REST APIs behind Keystone, and Octavia's Unix sockets.
 
+mod api;
 mod catalog;
+mod connection;
 mod facts;
 mod http;
 mod keystone;

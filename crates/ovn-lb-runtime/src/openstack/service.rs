@@ -1,21 +1,19 @@
 //! Calls to Neutron's and Octavia's REST APIs.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::catalog::Endpoint;
-use super::http::{Http, Reply, Request, excerpt, versioned};
-use super::keystone::{Keystone, Session};
-use crate::config::service::Access;
-use crate::config::{Config, ConfigError, ServiceConfig};
-use crate::errors::{CallError, Fault, Peer};
+use super::api::Api;
+use super::connection::Connector;
+use super::http::{Request, excerpt};
+use crate::config::Config;
+use crate::errors::CallError;
 use crate::outage::Outage;
 
 const MAX_IN_FLIGHT: usize = 8;
@@ -24,64 +22,6 @@ const OWN_ERRORS: usize = 3;
 const MAX_LIST_ATTEMPTS: usize = 4;
 const MAX_PAGES: usize = 100_000;
 const MAX_LIST_MIB: usize = 1024;
-
-#[derive(Clone, Copy)]
-enum Api {
-    Neutron,
-    Octavia,
-}
-
-impl Api {
-    fn peer(self) -> Peer {
-        match self {
-            Self::Neutron => Peer::Neutron,
-            Self::Octavia => Peer::Octavia,
-        }
-    }
-
-    fn service_type(self) -> &'static str {
-        match self {
-            Self::Neutron => "network",
-            Self::Octavia => "load-balancer",
-        }
-    }
-
-    fn root(self, endpoint: &Url) -> Url {
-        match self {
-            Self::Neutron => versioned(endpoint, "v2.0", &[]),
-            Self::Octavia => versioned(endpoint, "v2", &["v2.0"]),
-        }
-    }
-
-    /// The kind and the message, if the body is an error of this service's own making.
-    fn fault(self, body: &[u8]) -> Option<(String, String)> {
-        let body: Value = serde_json::from_slice(body).ok()?;
-        let (kind, message) = match self {
-            Self::Neutron => {
-                let error = &body["NeutronError"];
-                (error["type"].as_str().unwrap_or(""), error["message"].as_str().or(error.as_str())?)
-            }
-            Self::Octavia => ("", body["faultstring"].as_str()?),
-        };
-        Some((excerpt(kind), excerpt(message)))
-    }
-
-    fn failure(self, request: &Request, reply: &Reply) -> CallError {
-        let status = reply.status.as_u16();
-        let refusal = reply.status.is_client_error() && !matches!(status, 401 | 408 | 429);
-        match self.fault(&reply.body) {
-            Some((kind, message)) if refusal => CallError::Refused { status, kind, message },
-            Some((_, message)) => request.failed(reply.fault(), format!("{}: {message}", reply.describe())),
-            // A proxy that has lost its route says nothing about whether the object exists.
-            None if status == 404 => request.unavailable(format!("{}, but not from {}", reply.describe(), self.peer())),
-            None if refusal => {
-                let message = format!("{} refused {} {}", self.peer(), request.method, request.url.path());
-                CallError::Refused { status, kind: String::new(), message }
-            }
-            None => request.failed(reply.fault(), reply.describe()),
-        }
-    }
-}
 
 /// Turns "not found" into `None`.
 pub(super) fn found<T>(outcome: Result<T, CallError>) -> Result<Option<T>, CallError> {
@@ -102,29 +42,10 @@ pub struct Identity {
     pub reason: String,
 }
 
-enum Sessions {
-    Fixed(Arc<Session>),
-    Keystone(Box<Keystone>),
-}
-
-struct Connection {
-    http: Http,
-    sessions: Sessions,
-}
-
-impl Connection {
-    async fn session(&self, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, CallError> {
-        match &self.sessions {
-            Sessions::Fixed(session) => Ok(session.clone()),
-            Sessions::Keystone(keystone) => keystone.session(&self.http, rejected).await,
-        }
-    }
-}
-
 /// A client for one service. Paths are relative to its versioned root, as in `ports/ID`.
 pub struct Service {
     api: Api,
-    connection: Result<Connection, CallError>,
+    connector: Connector,
     in_flight: Semaphore,
     outage: Outage,
 }
@@ -137,41 +58,25 @@ impl std::fmt::Debug for Service {
 
 impl Service {
     pub fn neutron(config: &Config) -> Self {
-        Self::new(Api::Neutron, config.neutron.clone())
+        Self::new(Api::Neutron, config)
     }
 
     pub fn octavia(config: &Config) -> Self {
-        Self::new(Api::Octavia, config.octavia.clone())
+        Self::new(Api::Octavia, config)
     }
 
-    fn new(api: Api, config: Result<ServiceConfig, ConfigError>) -> Self {
-        let connect = |ServiceConfig { access, tls, timeout }| {
-            let sessions = match access {
-                Access::Anonymous(url) => {
-                    let endpoint = Endpoint::configured(url);
-                    Sessions::Fixed(Arc::new(Session { token: None, endpoint, roles: Vec::new(), project_id: None }))
-                }
-                Access::Keystone(login) => Sessions::Keystone(Box::new(Keystone::new(*login, api.service_type()))),
-            };
-            Connection { http: Http::new(tls, timeout), sessions }
-        };
-        let unusable = |error| CallError::Unavailable {
-            peer: api.peer(),
-            fault: Fault::NotConfigured,
-            message: format!("{}'s API is not configured: {error}", api.peer()),
-        };
-        let outage = Outage::of(format!("{}'s API", api.peer()));
+    fn new(api: Api, config: &Config) -> Self {
         Self {
             api,
-            outage,
-            connection: config.map(connect).map_err(unusable),
+            connector: Connector::new(api, config),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
+            outage: Outage::of(format!("{}'s API", api.peer())),
         }
     }
 
     /// Logs in if need be. The service itself is not called.
     pub async fn identity(&self) -> Result<Identity, CallError> {
-        let session = self.connection.as_ref().map_err(Clone::clone)?.session(None).await?;
+        let (_, session) = self.connector.session(None, self.outage.is_failing()).await?;
         let (endpoint, reason) = (self.api.root(&session.endpoint.url).into(), session.endpoint.reason.clone());
         Ok(Identity { roles: session.roles.clone(), project_id: session.project_id.clone(), endpoint, reason })
     }
@@ -261,7 +166,6 @@ impl Service {
                 self.outage.failed(*peer, error, 1);
             }
         };
-        let connection = self.connection.as_ref().map_err(Clone::clone).inspect_err(down)?;
         // An empty or odd id must not turn a call on one object into a call on another.
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control)) {
             return Err(self.unusable(path, "the path holds an invalid id"));
@@ -269,7 +173,8 @@ impl Service {
         let _permit = self.in_flight.acquire().await;
         let mut rejected = None;
         loop {
-            let session = connection.session(rejected.as_ref()).await.inspect_err(down)?;
+            let (connection, session) =
+                self.connector.session(rejected.as_ref(), self.outage.is_failing()).await.inspect_err(down)?;
             let mut url = self.api.root(&session.endpoint.url);
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.extend(path.split('/'));
@@ -280,9 +185,7 @@ impl Service {
             let request = Request { peer: self.api.peer(), method: method.clone(), url, body };
             let reply = connection.http.send(&request, session.token.as_ref()).await;
             let is_own = reply.as_ref().is_ok_and(|it| it.status.is_success() || self.api.fault(&it.body).is_some());
-            if let Sessions::Keystone(keystone) = &connection.sessions {
-                keystone.note_call(is_own);
-            }
+            connection.note_call(is_own);
             let reply = reply.inspect_err(down)?;
             let outcome = match reply.status {
                 status if status.is_success() => Ok(reply.body),

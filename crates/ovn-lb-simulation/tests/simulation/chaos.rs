@@ -5,6 +5,7 @@ use ovsdb_proto::Datum;
 
 use super::neutron::{IPV6_SUBNET, NEIGHBOURS_ROUTER, NETWORKS, ROUTERS, SHARED_NETWORK, servers, subnet};
 use super::rig::{Rig, Service, State, Step};
+use super::store::Balancer;
 use ovn_lb_sync::options::Options;
 
 const TABLE: &str = "Load_Balancer";
@@ -25,6 +26,10 @@ pub enum Upset {
     Node,
     /// Northbound goes back to what it held some seconds ago.
     Restore,
+    /// Octavia's API reads a database node that lags, for less than the grace period.
+    StaleReads,
+    /// One load balancer goes back, in Octavia, to what it was some seconds ago.
+    OctaviaRestore,
     /// One agent loses Southbound alone.
     LostSouthbound,
     Interface,
@@ -64,6 +69,32 @@ impl State {
         self.edit(|cloud| cloud.restore(backup));
     }
 
+    /// Returns false if it is frozen already.
+    fn freeze_api(&mut self) -> bool {
+        if self.faults.frozen.is_some() {
+            return false;
+        }
+        self.note("Octavia's API reads a node that lags");
+        self.faults.frozen = Some(self.store.clone());
+        true
+    }
+
+    /// An operator stops the API first, so no request is under way.
+    fn restore_in_octavia(&mut self, backup: Balancer) {
+        let is_settled = |it: &Balancer| it.objects.values().all(|entity| !entity.provisioning.is_pending());
+        let (id, is_locked) = (backup.id, self.store.locked.contains(&backup.id));
+        let Some(now) =
+            self.store.balancers.get_mut(&id).filter(|now| is_settled(now) && is_settled(&backup) && !is_locked)
+        else {
+            return;
+        };
+        self.store.quota = self.store.quota + backup.objects.len() - now.objects.len();
+        now.objects = backup.objects;
+        self.note(format_args!("Octavia's {id} is restored"));
+        self.damaged.insert(id.to_string());
+        self.was_octavia_restored = true;
+    }
+
     fn toggle_some_floating_ip(&mut self) {
         let vips = self.ports.values().filter(|port| port.labels.vip_of().is_some());
         let vips = vips.filter(|port| port.fixed_ips[0].subnet_id != subnet(IPV6_SUBNET)).map(|port| port.id);
@@ -87,6 +118,8 @@ impl State {
             (Power, 3),
             (Node, 1),
             (Restore, 1),
+            (StaleReads, 1),
+            (OctaviaRestore, 1),
             (LostSouthbound, 1),
             (Interface, 2),
             (FloatingIp, 2),
@@ -125,6 +158,20 @@ impl Rig {
                 let backup = self.lock().cloud.nb.clone();
                 self.pause(20_000).await;
                 self.lock().restore(&backup);
+            }
+            Upset::StaleReads => {
+                if self.lock().freeze_api() {
+                    self.pause(15_000).await;
+                    self.lock().note("Octavia's API reads current data again");
+                    self.lock().faults.frozen = None;
+                }
+            }
+            Upset::OctaviaRestore => {
+                let backup = self.with(|State { dice, store, .. }| dice.pick(store.balancers.values()).cloned());
+                self.pause(20_000).await;
+                if let Some(backup) = backup {
+                    self.lock().restore_in_octavia(backup);
+                }
             }
             Upset::LostSouthbound => {
                 let Some(agent) = self.agent(host) else { return };

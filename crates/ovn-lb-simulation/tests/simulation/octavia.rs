@@ -20,7 +20,8 @@ impl Process {
         self.rig.pause(100).await;
         let outcome = self.rig.with(|state| {
             let is_answered = !state.is_down(service) && (service == Service::Rest || !state.loses());
-            is_answered.then(|| read(&state.store))
+            let frozen = state.faults.frozen.as_ref().filter(|_| service == Service::Rest);
+            is_answered.then(|| read(frozen.unwrap_or(&state.store)))
         });
         self.rig.pause(100).await;
         outcome.ok_or_else(|| CallError::no_answer(Peer::Octavia, format!("{service:?} does not answer")))

@@ -29,6 +29,25 @@ fn weight(member: &Entity) -> usize {
     parsed(&member.fields["weight"])
 }
 
+fn is_ipv6(member: &Entity) -> bool {
+    text(&member.fields["address"]).contains(':')
+}
+
+fn backend(member: &Entity) -> SocketAddr {
+    socket(text(&member.fields["address"]), &member.fields["protocol_port"])
+}
+
+/// Each backend's part of the new connections. Weights are powers of two here, so the least is their common divisor.
+fn shares(entries: impl Iterator<Item = (SocketAddr, usize)>) -> Shares {
+    let mut shares = Shares::new();
+    entries.for_each(|(backend, count)| *shares.entry(backend).or_default() += count as f64);
+    let least = shares.values().copied().fold(f64::MAX, f64::min);
+    shares.values_mut().for_each(|share| *share /= least);
+    shares
+}
+
+type Shares = BTreeMap<SocketAddr, f64>;
+
 fn is_able(member: &Entity) -> bool {
     member.is_enabled() && weight(member) > 0
 }
@@ -66,15 +85,25 @@ impl Served<'_> {
         let kind = text(&self.monitor?.fields["type"]).to_lowercase();
         let target = match member.fields["monitor_port"].as_u64() {
             Some(port) => (kind.clone(), port),
+            None if kind == "tcp" => (kind.clone(), parsed(&member.fields["protocol_port"])),
             None => (transport(self.pool)?, parsed(&member.fields["protocol_port"])),
         };
         Some(target).filter(|(protocol, _)| protocol != "sctp" && kind != "sctp")
     }
 
-    /// Whether OVN itself keeps traffic from the members that fail their probes.
+    /// Whether OVN itself keeps traffic from the members that fail their probes, and gives it back to them.
     fn is_left_to_ovn(&self) -> bool {
         let is_plain = |it: &Entity| self.target(it).is_some() && it.fields["monitor_port"].is_null();
-        !self.monitor.is_some_and(needs_prober) && self.members.iter().all(|(_, it)| is_plain(it))
+        transport(self.pool).as_deref() == Some("tcp")
+            && !self.monitor.is_some_and(needs_prober)
+            && self.members.iter().all(|(_, it)| is_plain(it))
+    }
+
+    /// Whether a failed probe may only mean that the members never listened on TCP.
+    fn is_asked_in_another_protocol(&self) -> bool {
+        transport(self.pool).as_deref() != Some("tcp")
+            && self.monitor.is_some_and(|monitor| monitor.fields["type"] == "TCP")
+            && self.members.iter().all(|(_, it)| it.fields["monitor_port"].is_null())
     }
 }
 
@@ -98,28 +127,24 @@ impl State {
         served.monitor.is_some() && (is_down || (is_silent && served.target(member).is_some()))
     }
 
-    fn is_offline_in_ovn(&self, served: &Served<'_>, member: &Entity) -> bool {
-        let Some((protocol, port)) = served.target(member) else { return false };
-        self.cloud.sb.rows("Service_Monitor").any(|(_, row)| {
-            (row.text("ip"), row.text("protocol"), row.text("status"))
-                == (text(&member.fields["address"]), &protocol, "offline")
-                && row["port"] == (port as i64).into()
-        })
-    }
-
-    /// The members of one IP version that belong in `vips`.
-    fn listed<'a>(&self, served: &Served<'a>, is_ipv6: bool) -> Vec<&'a Entity> {
-        let family = served.on_duty.iter().copied().filter(|it| text(&it.fields["address"]).contains(':') == is_ipv6);
-        let have_all_failed = family.clone().all(|member| self.fails(served, member));
-        let is_listed = |member: &&Entity| match self.is_offline_in_ovn(served, member) {
-            _ if !self.fails(served, member) => true,
-            _ if served.monitor.is_some_and(needs_prober) => false,
-            true => served.is_left_to_ovn(),
-            false if self.is_off(member) => false,
-            false if self.is_on_dead_node(member) => have_all_failed,
-            false => served.is_left_to_ovn(),
+    /// The members of one IP version that must get new connections.
+    fn serving<'a>(&self, served: &Served<'a>, of_ipv6: bool) -> Vec<&'a Entity> {
+        let family = served.on_duty.iter().copied().filter(|it| is_ipv6(it) == of_ipv6);
+        let well: Vec<_> = family.clone().filter(|member| !self.fails(served, member)).collect();
+        let protocol = transport(served.pool).unwrap();
+        let is_last_resort = |member: &&Entity| {
+            let has_failed_a_probe = served.target(member).is_some_and(|(protocol, port)| {
+                self.cloud.is_offline(&protocol, SocketAddr::new(backend(member).ip(), port as u16))
+            });
+            if served.monitor.is_some_and(needs_prober) || self.is_off(member) || !self.has_port(member) {
+                false
+            } else if served.is_asked_in_another_protocol() {
+                !self.cloud.is_offline(&protocol, backend(member)) || protocol == "sctp"
+            } else {
+                self.is_on_dead_node(member) && !has_failed_a_probe
+            }
         };
-        family.filter(is_listed).collect()
+        if well.is_empty() { family.filter(is_last_resort).collect() } else { well }
     }
 
     fn served<'a>(&self, balancer: &'a Balancer, id: PoolId) -> Served<'a> {
@@ -131,8 +156,10 @@ impl State {
         let able = members.iter().map(|(_, member)| *member).filter(|member| is_able(member));
         let (backups, on_duty): (Vec<_>, Vec<_>) = able.partition(|member| member.fields["backup"] == true);
         let mut served = Served { members, on_duty, pool, monitor };
-        if served.on_duty.iter().all(|member| self.fails(&served, member)) {
-            served.on_duty.extend(backups);
+        for of_ipv6 in [false, true] {
+            if served.on_duty.iter().filter(|it| is_ipv6(it) == of_ipv6).all(|member| self.fails(&served, member)) {
+                served.on_duty.extend(backups.iter().filter(|it| is_ipv6(it) == of_ipv6));
+            }
         }
         served
     }
@@ -146,7 +173,6 @@ impl State {
                 let status = match member {
                     _ if !member.is_enabled() => Offline,
                     _ if weight(member) == 0 => Draining,
-                    _ if !served.on_duty.iter().any(|it| std::ptr::eq(*it, *member)) => NoMonitor,
                     _ if self.fails(&served, member) => Error,
                     _ if served.target(member).is_none() => NoMonitor,
                     _ => Online,
@@ -188,28 +214,27 @@ impl State {
         }
     }
 
-    /// For each protocol and address, the backends, repeated by weight.
-    fn wanted_vips(&self, balancer: &Balancer) -> BTreeMap<(String, SocketAddr), Vec<SocketAddr>> {
+    /// For each protocol and address, who must get new connections, and who else must be listed.
+    fn wanted_vips(&self, balancer: &Balancer) -> BTreeMap<(String, SocketAddr), (Shares, BTreeSet<SocketAddr>)> {
         let (mut fronts, mut wanted) = (Vec::new(), BTreeMap::new());
         for vip in balancer.vips() {
             fronts.push(text(&vip["ip_address"]).to_owned());
             fronts.extend(self.topology.floating.get(&parsed(&vip["port_id"])).map(|it| it.address.clone()));
         }
-        for (_, listener) in
-            balancer.listeners().into_iter().filter(|(_, it)| it.is_enabled() && balancer.own().is_enabled())
-        {
-            let is_open = |pool: &PoolId| balancer.objects[&Object::Pool(*pool)].is_enabled();
-            let served = listener.pool().filter(is_open).map(|pool| self.served(balancer, pool));
+        for (_, listener) in balancer.listeners() {
+            let (protocol, is_open) =
+                (transport(listener).unwrap(), listener.is_enabled() && balancer.own().is_enabled());
+            let is_enabled = |pool: &PoolId| is_open && balancer.objects[&Object::Pool(*pool)].is_enabled();
+            let served = listener.pool().filter(is_enabled).map(|pool| self.served(balancer, pool));
             for front in fronts.iter().map(|address| socket(address, &listener.fields["protocol_port"])) {
-                let backend =
-                    |it: &Entity| (socket(text(&it.fields["address"]), &it.fields["protocol_port"]), weight(it));
-                let mut backends: Vec<_> =
-                    served.iter().flat_map(|it| self.listed(it, front.is_ipv6())).map(backend).collect();
-                backends.sort_unstable();
-                // Weights are powers of two here, so the least is their common divisor.
-                let least = backends.iter().map(|(_, weight)| *weight).min().unwrap_or(1);
-                let repeated = backends.into_iter().flat_map(|(it, weight)| std::iter::repeat_n(it, weight / least));
-                wanted.insert((transport(listener).unwrap(), front), repeated.collect());
+                let serving = served.iter().flat_map(|it| self.serving(it, front.is_ipv6()));
+                let on_duty = served.iter().filter(|it| it.is_left_to_ovn()).flat_map(|it| &it.on_duty);
+                let avoided = on_duty.filter(|it| self.has_port(it) && !self.is_off(it)).map(|it| backend(it));
+                let avoided = avoided.filter(|it| it.is_ipv6() == front.is_ipv6() && self.cloud.is_offline("tcp", *it));
+                if is_open || protocol == "udp" {
+                    let serving = shares(serving.map(|member| (backend(member), weight(member))));
+                    wanted.insert((protocol.clone(), front), (serving, avoided.collect()));
+                }
             }
         }
         wanted
@@ -237,7 +262,6 @@ impl State {
     fn check_rows(&self, balancer: &Balancer, complaints: &mut Complaints) {
         let (id, mut vips) = (balancer.id, BTreeMap::new());
         let mut rows = self.cloud.nb.named("Load_Balancer", &id.to_string());
-        rows.retain(|(_, row)| !row.map("external_ids").contains_key("octavia:role"));
         let in_use = balancer.pools().into_iter().filter(|(pool, _)| !balancer.listeners_of(*pool).is_empty());
         let ways: BTreeSet<_> =
             in_use.map(|(_, it)| (transport(it), it.fields["lb_algorithm"] == "SOURCE_IP")).collect();
@@ -249,18 +273,25 @@ impl State {
             protocols.into_iter().map(count).sum::<usize>().max(1),
         );
         let [must, may] = self.wanted_carriers(balancer);
+        let helpers = self.cloud.nb.named("Load_Balancer", &format!("{id}-helper"));
+        rows.extend(helpers.into_iter().filter(|(_, row)| row.map("external_ids")["octavia:role"] == "ipv6"));
+        let wanted = self.wanted_vips(balancer);
         for (uuid, row) in rows {
             for (front, backends) in row.map("vips") {
-                let mut backends: Vec<SocketAddr> =
+                let key = (row.text("protocol").to_owned(), front.parse().unwrap());
+                let mut listed: BTreeSet<SocketAddr> =
                     backends.split_terminator(',').map(|it| it.parse().unwrap()).collect();
-                backends.sort_unstable();
-                vips.insert((row.text("protocol").to_owned(), front.parse().unwrap()), backends);
+                listed.retain(|backend| wanted.get(&key).is_some_and(|(_, avoided)| avoided.contains(backend)));
+                let serving = shares(self.cloud.buckets(row, front).into_iter().map(|backend| (backend, 1)));
+                if vips.insert(key, (serving, listed)).is_some() {
+                    complaints.0.push(format!("rows of {id}: two have {front}"));
+                }
             }
             let carriers: BTreeSet<_> =
                 self.cloud.carriers(uuid).into_iter().filter(|it| *it != router(NEIGHBOURS_ROUTER)).collect();
             complaints.compare(format_args!("carriers of {id}"), &carriers, &(&must | &(&carriers & &may)));
         }
-        complaints.compare(format_args!("vips of {id}"), vips, self.wanted_vips(balancer));
+        complaints.compare(format_args!("vips of {id}"), vips, wanted);
     }
 
     /// At the end of a request, before any repair can cover up a lost change: the rows have what Octavia has.
@@ -366,7 +397,8 @@ impl Rig {
             state.faults = Faults { unguarded: state.faults.unguarded, ..Faults::default() };
         });
         (0..3).for_each(|host| self.start(host));
-        sleep(seconds(180)).await;
+        // Of one load balancer's restore in Octavia, only the routine comparison learns.
+        sleep(seconds(if self.lock().was_octavia_restored { 800 } else { 180 })).await;
         self.lock().check(false);
         if !self.lock().violations.is_empty() {
             return;

@@ -50,7 +50,7 @@ impl Process {
         let mut settings = Settings::default();
         settings.restore_grace_period = GracePeriod(seconds(20));
         let world = Arc::new(SharedWorld::new(settings, alarm));
-        world.edit(|world, _| world.northbound_monitors(|_, _, _| false));
+        world.edit(|world, _| world.northbound_monitors("7.11.0", |_, _, _| false));
         let this = Arc::new(Self {
             name,
             rig: rig.clone(),

@@ -51,6 +51,8 @@ pub struct Faults {
     pub loss: usize,
     /// The most milliseconds by which a replica lags.
     pub lag: usize,
+    /// What Octavia's REST API reads instead of its database.
+    pub frozen: Option<Store>,
     /// Northbound skips every `wait`.
     pub unguarded: bool,
     /// Kills the next agent to get there.
@@ -89,6 +91,7 @@ pub struct State {
     pub reports: Vec<(Instant, Vec<Record>)>,
     /// The names of the rows that someone has damaged.
     pub damaged: BTreeSet<String>,
+    pub was_octavia_restored: bool,
     pub violations: Vec<String>,
     pub trace: Vec<String>,
     pub cloud_changed: Arc<Notify>,
@@ -168,6 +171,7 @@ impl Rig {
             neutron_writes: 0,
             reports,
             damaged: BTreeSet::new(),
+            was_octavia_restored: false,
             violations,
             trace,
             cloud_changed,

@@ -26,7 +26,7 @@ pub struct Balancer {
     pub request: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Store {
     pub balancers: BTreeMap<LoadBalancerId, Balancer>,
     pub deleted: BTreeSet<LoadBalancerId>,

@@ -1,7 +1,6 @@
 //! From rows back to the spec.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::str::FromStr;
 
 use super::keys;
@@ -128,19 +127,14 @@ pub(crate) fn unlisted_members(northbound: &Northbound, spec: &LoadBalancer) -> 
     let (rows, mut unlisted) = (northbound.rows_of(spec.id), BTreeSet::new());
     for (id, pool) in spec.pools.iter().filter(|(_, pool)| spec.enabled && pool.enabled && pool.monitor.is_some()) {
         if spec.listeners_of(*id).any(|(_, listener)| listener.enabled) {
-            let listed = listed_backends(rows.iter().filter(|row| row.protocol() == pool.protocol));
+            let of_protocol = rows.iter().filter(|row| row.protocol() == pool.protocol);
+            let listed: BTreeSet<_> = of_protocol.flat_map(StoredRow::backends).collect();
             let is_due = |address| is_unicast(address) && spec.has_family_of(address);
             let members = pool.members.iter().filter(|(_, it)| it.enabled && is_due(it.address.ip()));
             unlisted.extend(members.filter(|(_, it)| !listed.contains(&it.socket())).map(|(id, _)| *id));
         }
     }
     unlisted
-}
-
-/// Every backend of these rows.
-pub(crate) fn listed_backends<'a>(rows: impl Iterator<Item = &'a StoredRow<'a>>) -> BTreeSet<SocketAddr> {
-    let lists: BTreeSet<_> = rows.flat_map(|stored| stored.row.vips.values()).collect();
-    lists.into_iter().flat_map(|list| keys::items(list)).filter_map(|backend| backend.parse().ok()).collect()
 }
 
 fn whole(id: LoadBalancerId, rows: &[StoredRow<'_>], readings: &[MarkerState]) -> Result<Option<LoadBalancer>, Damage> {
@@ -242,7 +236,7 @@ fn part(id: LoadBalancerId, stored: &StoredRow<'_>) -> Result<LoadBalancer, Dama
 fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), Damage> {
     let mut unseen: BTreeSet<_> = keys::monitors(&stored.row.external_ids).ok_or_else(|| bad(keys::MONITORS))?;
     let checked_ports = stored.checked_ports();
-    for (_, check) in &stored.checks {
+    for (_, check) in stored.checks.iter().filter(|(_, check)| check.is_a_monitors()) {
         let id = |key| check.external_ids.get(key).map_or("", String::as_str);
         let (Ok(monitor), Ok(pool), Some(timing)) =
             (id(keys::CHECK_MONITOR).parse(), id(keys::CHECK_POOL).parse(), keys::parse_timing(&check.options))

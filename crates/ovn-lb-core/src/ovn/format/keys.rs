@@ -26,14 +26,23 @@ pub const MARKER: &str = "octavia:intent";
 
 /// Outside the marker, so that earlier releases and the Python provider keep it as a stranger's key.
 pub const PROJECT: &str = "octavia:project";
+/// What the probes say of waiting backups, which the Python provider must see as `OFFLINE`.
+pub const BACKUP_STATUS: &str = "octavia:backup_status";
+/// The order that sticky lists return to when their failed members do.
+pub const PLACES: &str = "octavia:places";
+/// The leader has found Octavia to contradict the rows, and has not followed it. It tells `list` where to look.
+pub const DISPUTED: &str = "octavia:disputed";
 /// The addresses of an excerpt.
 pub const ADDRESSES: &str = "octavia:addresses";
 const EXCERPT: &str = "-excerpt";
+/// The Python provider takes the first row of a load balancer's name and protocol for the one that serves.
+const HELPER: &str = "-helper";
 
-/// Only helper rows have it.
+/// Only helper rows have it, and checks that are no monitor's.
 pub const ROLE: &str = "octavia:role";
 
 pub const AFFINITY: &str = "affinity_timeout";
+pub const FLUSH: &str = "ct_flush";
 pub const REJECT: &str = "reject";
 pub const AFTER_BALANCING: &str = "apply-after-lb";
 pub const RESPONDER: &str = "neighbor_responder";
@@ -67,7 +76,7 @@ pub fn role(key: &str) -> KeyRole {
     match key {
         ENABLED | VIP | VIP_PORT | ADDITIONAL_VIPS | ADDITIONAL_PORTS | MONITORS | ROLE => KeyRole::Intent,
         VIP_FLOATING | ADDITIONAL_FLOATING => KeyRole::Derived,
-        MEMBER_STATUS | SWITCHES | ROUTERS => KeyRole::Bookkeeping,
+        MEMBER_STATUS | BACKUP_STATUS | PLACES | SWITCHES | ROUTERS => KeyRole::Bookkeeping,
         MARKER => KeyRole::Marker,
         _ if matches!(Key::parse(key), Some(Ok(_))) => KeyRole::Intent,
         _ => KeyRole::Foreign,
@@ -98,6 +107,15 @@ impl Key {
             Self::Pool(id, enabled) => format!("{POOL}{id}{}", suffix(enabled)),
         }
     }
+}
+
+pub fn helper_name(id: LoadBalancerId) -> String {
+    format!("{id}{HELPER}")
+}
+
+/// The part of a serving or helper row's name that is its load balancer's id.
+pub fn without_helper_suffix(name: &str) -> &str {
+    name.strip_suffix(HELPER).unwrap_or(name)
 }
 
 pub fn excerpt_name(id: LoadBalancerId) -> String {
@@ -178,6 +196,11 @@ pub type MemberStatuses = BTreeMap<MemberId, OperatingStatus>;
 /// `None` if the key is there and malformed.
 pub fn member_statuses(external_ids: &TextMap) -> Option<MemberStatuses> {
     external_ids.get(MEMBER_STATUS).map_or(Some(MemberStatuses::new()), |text| serde_json::from_str(text).ok())
+}
+
+/// The JSON map under a key of ours. One that is malformed counts as empty, and is written afresh.
+pub fn map_at<M: serde::de::DeserializeOwned + Default>(external_ids: &TextMap, key: &str) -> M {
+    external_ids.get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
 /// `None` if the key is there and malformed.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::slots;
 use crate::spec::{Algorithm, ListenerId, LoadBalancer, Pool, PoolId, Protocol};
 
 /// The longest `affinity_timeout` that OVN takes.
@@ -14,10 +15,12 @@ pub enum RowRole {
     /// It leads clients to members.
     #[default]
     Serving,
-    /// It is attached to nothing, and makes OVN probe other ports than the traffic goes to.
+    /// It is attached to nothing, and makes OVN probe what no serving row has it probe.
     Probes,
     /// It keeps members known to the routers, which translate only the replies of backends that they know.
     Draining,
+    /// It has the IPv6 addresses of a sticky serving row, where OVN cannot hash those.
+    Ipv6,
 }
 
 impl RowRole {
@@ -26,11 +29,16 @@ impl RowRole {
             Self::Serving => None,
             Self::Probes => Some("probes"),
             Self::Draining => Some("draining"),
+            Self::Ipv6 => Some("ipv6"),
         }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Probes, Self::Draining].into_iter().find(|role| role.text() == Some(text))
+        [Self::Probes, Self::Draining, Self::Ipv6].into_iter().find(|role| role.text() == Some(text))
+    }
+
+    pub fn leads_clients(self) -> bool {
+        matches!(self, Self::Serving | Self::Ipv6)
     }
 }
 
@@ -45,18 +53,40 @@ pub fn made_up(like: IpAddr) -> IpAddr {
 /// How connections are spread. OVN has one way for each row. The stickiest is the greatest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hashing {
-    pub by_address_alone: bool,
+    pub by: HashedBy,
     pub affinity: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HashedBy {
+    /// See `slots.rs`.
+    Datapath,
+    #[default]
+    AddressesAndPorts,
+    Addresses,
 }
 
 impl Hashing {
     pub fn of(pool: &Pool) -> Self {
         let timeout = pool.persistence.and_then(|persistence| persistence.timeout).filter(|seconds| *seconds > 0);
-        Self {
-            by_address_alone: pool.algorithm == Algorithm::SourceIp || pool.persistence.is_some(),
-            affinity: timeout.map(|seconds| seconds.min(MAX_AFFINITY)),
-        }
+        let by = if pool.is_sticky() {
+            HashedBy::Addresses
+        } else if pool.algorithm == Algorithm::RoundRobin && fits_slots(pool) {
+            HashedBy::Datapath
+        } else {
+            HashedBy::AddressesAndPorts
+        };
+        Self { by, affinity: timeout.map(|seconds| seconds.min(MAX_AFFINITY)) }
     }
+}
+
+/// Whether each list that the pool has while all is well can be fair. Health must not move a listener between rows.
+fn fits_slots(pool: &Pool) -> bool {
+    let mut lists = BTreeMap::<_, Vec<u16>>::new();
+    for member in pool.members.values().filter(|member| member.could_serve()) {
+        lists.entry((member.address.ip().is_ipv4(), member.backup)).or_default().push(member.weight);
+    }
+    lists.values().all(|weights| slots::fair(weights, slots::MOST_SLOTS).is_some())
 }
 
 /// One serving row's share of a load balancer.

@@ -53,6 +53,9 @@ pub struct Marker {
     /// A reader that skips this loses nothing that it could act on, so version 1 may have it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     monitor_protocols: BTreeMap<MonitorId, Protocol>,
+    /// Apart from `algorithms`, so that a reader that does not know it serves these pools as `SOURCE_IP_PORT`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    round_robin: BTreeSet<PoolId>,
     /// From version 2: how many serving rows the protocol has, if several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub siblings: Option<usize>,
@@ -93,8 +96,10 @@ impl Marker {
     }
 
     fn add_pool(&mut self, id: PoolId, pool: &Pool) {
-        if pool.algorithm != Algorithm::default() {
-            self.algorithms.insert(id, pool.algorithm);
+        match pool.algorithm {
+            Algorithm::SourceIpPort => {}
+            Algorithm::SourceIp => drop(self.algorithms.insert(id, pool.algorithm)),
+            Algorithm::RoundRobin => drop(self.round_robin.insert(id)),
         }
         if let Some(persistence) = pool.persistence {
             self.persistence.insert(id, persistence);
@@ -132,6 +137,7 @@ impl Marker {
     pub fn is_needed(&self) -> bool {
         !(self.allowed_cidrs.is_empty()
             && self.algorithms.is_empty()
+            && self.round_robin.is_empty()
             && self.persistence.is_empty()
             && self.weights.is_empty()
             && self.backups.is_empty()
@@ -160,6 +166,9 @@ impl Marker {
         }
         for (id, pool) in &mut part.pools {
             pool.algorithm = self.algorithms.get(id).copied().unwrap_or_default();
+            if self.round_robin.contains(id) {
+                pool.algorithm = Algorithm::RoundRobin;
+            }
             pool.persistence = self.persistence.get(id).copied();
             if let Some(monitor) = &mut pool.monitor {
                 monitor.enabled = !self.disabled_monitors.contains(&monitor.id);

@@ -4,3 +4,4 @@ pub(crate) mod decode;
 pub(crate) mod keys;
 pub(crate) mod layout;
 pub(crate) mod marker;
+pub(crate) mod slots;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -41,7 +41,24 @@ impl StoredRow<'_> {
 
     /// The listener ports that have a live check. OVN does not care whose monitor a check is from.
     pub fn checked_ports(&self) -> BTreeSet<u16> {
-        self.checks.iter().filter_map(|(_, check)| check.vip.rsplit_once(':')?.1.parse().ok()).collect()
+        let of_monitors = self.checks.iter().filter(|(_, check)| check.is_a_monitors());
+        of_monitors.filter_map(|(_, check)| check.vip.rsplit_once(':')?.1.parse().ok()).collect()
+    }
+
+    /// Every backend in `vips`.
+    pub fn backends(&self) -> impl Iterator<Item = SocketAddr> {
+        let lists: BTreeSet<_> = self.row.vips.values().collect();
+        lists.into_iter().flat_map(|list| keys::items(list)).filter_map(|backend| backend.parse().ok())
+    }
+
+    /// Those that OVN may give new connections: under a check, it gives none to an address without a mapping.
+    pub fn reachable_backends(&self) -> impl Iterator<Item = SocketAddr> {
+        let is_checked = |vip: &String| self.checks.iter().any(|(_, check)| check.vip == *vip);
+        let lists: BTreeSet<_> = self.row.vips.iter().map(|(vip, list)| (is_checked(vip), list)).collect();
+        lists.into_iter().flat_map(|(is_checked, list)| {
+            let is_mapped = |backend: &SocketAddr| self.row.ip_port_mappings.contains_key(&keys::host(backend.ip()));
+            keys::items(list).filter_map(|backend| backend.parse().ok()).filter(move |it| !is_checked || is_mapped(it))
+        })
     }
 }
 
@@ -96,9 +113,17 @@ impl Northbound {
         own.peek().is_some() && own.all(|(_, row)| row.project().is_none())
     }
 
+    /// Whether the leader has noted that Octavia contradicts the rows.
+    pub fn is_disputed(&self, id: LoadBalancerId) -> bool {
+        let mut own = rows(&self.tables.balancers, self.by.balancer_id.get(id));
+        own.any(|(_, row)| row.external_ids.contains_key(keys::DISPUTED))
+    }
+
     /// Whether there is anything that the Python provider would leave behind when it deletes the load balancer.
     pub fn has_additions(&self, id: LoadBalancerId) -> bool {
-        self.has_access_rules(id) || self.by.excerpt_balancer.contains(id)
+        self.has_access_rules(id)
+            || self.by.excerpt_balancer.contains(id)
+            || rows(&self.tables.balancers, self.by.balancer_id.get(id)).any(|(_, row)| !row.has_plain_name())
     }
 
     /// Changes whenever the load balancer's rows or checks do, and does not come back when rows are changed back.
@@ -233,6 +258,13 @@ impl Northbound {
 
     pub(crate) fn carriers_of(&self, row: Uuid) -> impl Iterator<Item = Uuid> {
         self.columns.carried.parents.get(row)
+    }
+
+    /// The backends of Neutron's port forwardings on a router, which are `Load_Balancer` rows too, each with its front.
+    pub(crate) fn port_forwardings_on(&self, router: Uuid) -> impl Iterator<Item = (SocketAddr, SocketAddr)> {
+        let carried = rows(&self.tables.balancers, self.columns.carried.children.get(router));
+        let entries = carried.filter(|(_, row)| row.name.starts_with("pf-floatingip-")).flat_map(|(_, row)| &row.vips);
+        entries.filter_map(|(front, backend)| Some((front.parse().ok()?, backend.parse().ok()?)))
     }
 
     pub(crate) fn interfaces_on(&self, network: NetworkId) -> impl Iterator<Item = RouterLink<'_>> {

@@ -63,8 +63,14 @@ impl Columns for BalancerRow {
 impl BalancerRow {
     /// Only the exact text counts, since guards select rows by it.
     pub fn id(&self) -> Option<LoadBalancerId> {
-        let is_exact = |id: &LoadBalancerId| *id.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == self.name;
-        self.name.parse().ok().filter(is_exact)
+        let name = keys::without_helper_suffix(&self.name);
+        let is_exact = |id: &LoadBalancerId| *id.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == *name;
+        name.parse().ok().filter(is_exact)
+    }
+
+    /// Whether it has the load balancer's own name, and so is what the Python provider finds.
+    pub fn has_plain_name(&self) -> bool {
+        keys::without_helper_suffix(&self.name) == self.name
     }
 
     pub fn project(&self) -> Option<&str> {
@@ -101,6 +107,13 @@ pub(crate) struct CheckRow {
     pub vip: String,
     pub options: TextMap,
     pub external_ids: TextMap,
+}
+
+impl CheckRow {
+    /// The others only keep new flows from members that drain.
+    pub fn is_a_monitors(&self) -> bool {
+        !self.external_ids.contains_key(keys::ROLE)
+    }
 }
 
 impl Columns for CheckRow {

@@ -168,9 +168,6 @@ pub struct Order {
     /// Where Neutron has bound its port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// Its port is down, so its silence says nothing about the prober's network.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_down: bool,
 }
 
 /// What the prober makes of a member.
@@ -180,6 +177,8 @@ pub enum Verdict {
     Passing,
     /// With the reason, which never holds a member's own words.
     Failing(String),
+    /// It is silent, and there is no other host by which the prober could test its own network.
+    Unheard,
     /// The fault may be the prober's own.
     Unreachable,
 }

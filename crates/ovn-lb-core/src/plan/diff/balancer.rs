@@ -37,7 +37,9 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
                 let mut children = row.external_ids.keys().filter(|key| Key::parse(key).is_some());
                 stored.row.role() == row.role()
                     && (!needs_protocol || stored.row.protocol == row.protocol)
-                    && (!needs_child || children.any(|key| stored.row.external_ids.contains_key(key)))
+                    && (!needs_child
+                        || children.any(|key| stored.row.external_ids.contains_key(key))
+                        || (!stored.is_serving() && row.vips.keys().any(|vip| stored.row.vips.contains_key(vip))))
             };
             *slot = spare.iter().position(fits).map(|position| spare.remove(position));
         }
@@ -47,7 +49,7 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     plan.note(edits.iter().flat_map(|edit| edit.faults.iter().cloned()));
     spare.into_iter().for_each(|stored| plan.delete_row(stored));
     plan.access(northbound, &wanted.groups, &wanted.gates);
-    let serving = edits.iter().filter(|edit| wanted.needs_excerpts() && edit.role() == RowRole::Serving);
+    let serving = edits.iter().filter(|edit| wanted.needs_excerpts() && edit.role().leads_clients());
     plan.excerpts(northbound, &serving.map(Edit::result).collect::<Vec<_>>(), &wanted.attachments);
     plan.orders(northbound, &wanted.orders);
     for (nat, address) in &wanted.centralise {
@@ -91,7 +93,7 @@ fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
         row: stored.row.clone(),
         checks: stored.checks.iter().map(|(_, check)| (*check).clone()).collect(),
     };
-    let serving = rows.iter().filter(|stored| wanted.needs_excerpts() && stored.is_serving());
+    let serving = rows.iter().filter(|stored| wanted.needs_excerpts() && stored.row.role().leads_clients());
     // Rows that have lost their `allowed_cidrs` could not close a new carrier, so they get none.
     if wanted.groups.is_empty() && northbound.has_access_rules(wanted.id) {
         plan.moves.retain(|it| !it.attach);
@@ -141,7 +143,7 @@ impl Plan {
         let mut present: BTreeSet<Uuid> =
             row.as_uuid().into_iter().flat_map(|row| northbound.carriers_of(row)).collect();
         let carriers = wanted.attachments.iter().filter(|attachment| match role {
-            RowRole::Serving => attachment.only.is_none(),
+            RowRole::Serving | RowRole::Ipv6 => attachment.only.is_none(),
             RowRole::Draining => attachment.has_gateway,
             RowRole::Probes => false,
         });

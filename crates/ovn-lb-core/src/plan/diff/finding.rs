@@ -36,6 +36,9 @@ pub enum Finding {
     Orders,
     Intrudes { carrier: String },
     Excerpts,
+    HelperName { role: String },
+    Flush,
+    Dispute,
 }
 
 /// A value that may be absent, or very long.
@@ -87,6 +90,9 @@ impl fmt::Display for Finding {
             }
             Self::MissingHelper { role } => write!(f, "its helper row for {role} is missing from OVN"),
             Self::SurplusHelper { role } => write!(f, "OVN has a helper row for {role} that it does not need"),
+            Self::HelperName { role } => write!(f, "its helper row for {role} has the name of a row that serves"),
+            Self::Flush => f.write_str("it is not set to move the UDP flows of a member that leaves"),
+            Self::Dispute => f.write_str("the note of whether Octavia contradicts its rows is out of date"),
             Self::Refusal => f.write_str("it is not set to refuse connections while no member serves"),
             Self::ServesWhileDisabled => f.write_str("it is disabled and still serves; a repair ends that traffic"),
             Self::AclsRemoved => f.write_str("its ACLs were removed, so clients outside its allowed CIDRs get in"),

@@ -62,11 +62,13 @@ impl Plan {
             let options = |check: &CheckRow| row([("options", map(&check.options))]);
             guards.extend(stored.checks.iter().map(|(uuid, check)| unchanged(CHECK, *uuid, options(check))));
         }
+        // A helper row that is made twice does no harm, and the leader removes one.
+        let named = rows.iter().filter(|stored| stored.row.has_plain_name());
         let census = Operation::Wait {
             table: BALANCER.into(),
             conditions: vec![Condition::equal("name", id.to_string())],
             columns: vec!["_uuid".into()],
-            rows: rows.iter().map(|stored| row([("_uuid", stored.uuid.into())])).collect(),
+            rows: named.map(|stored| row([("_uuid", stored.uuid.into())])).collect(),
         };
         Self {
             id,

@@ -55,9 +55,14 @@ impl<'a> Edit<'a> {
         let authority = whole.authority;
         let row = stored.map(|stored| stored.row.clone()).unwrap_or_default();
         let mut edit = Self { stored, row, checks: Vec::new(), faults: Vec::new(), blemishes: Vec::new() };
-        edit.columns(&wanted.row, authority);
+        edit.columns(&wanted.row);
+        if authority != Authority::DerivedOnly {
+            edit.hashing(&wanted.row);
+        }
+        edit.options(&wanted.row, authority);
         edit.keys(&wanted.row.external_ids, authority);
         edit.project(&wanted.row, whole);
+        edit.dispute(whole);
         edit.checks(&wanted.checks);
         if stored.is_none() {
             edit.faults = vec![match edit.role().text() {
@@ -98,10 +103,27 @@ impl<'a> Edit<'a> {
         }
     }
 
-    fn columns(&mut self, wanted: &BalancerRow, authority: Authority) {
+    fn dispute(&mut self, whole: &Wanted) {
+        let Some(is_disputed) = whole.is_disputed.or(whole.form.is_plain().then_some(false)) else { return };
+        let was_disputed = self.row.external_ids.remove(keys::DISPUTED).is_some();
+        let is_disputed = is_disputed && self.role() == RowRole::Serving;
+        if is_disputed {
+            self.row.external_ids.insert(keys::DISPUTED.into(), keys::bool_text(true).into());
+        }
+        if is_disputed != was_disputed {
+            self.blemishes.push(Finding::Dispute);
+        }
+    }
+
+    fn columns(&mut self, wanted: &BalancerRow) {
         let Self { row, faults, blemishes, .. } = self;
+        if let Some(role) = wanted.role().text().filter(|_| row.name != wanted.name) {
+            blemishes.push(Finding::HelperName { role: role.into() });
+        }
         row.name.clone_from(&wanted.name);
         if row.protocol != wanted.protocol {
+            // On a row of another protocol, it would reset connections.
+            row.options.remove(keys::FLUSH);
             let found = std::mem::replace(&mut row.protocol, wanted.protocol.clone());
             faults.push(Finding::Protocol { found, wanted: wanted.protocol.clone() });
         }
@@ -110,7 +132,7 @@ impl<'a> Edit<'a> {
             faults.push(Finding::ServesWhileDisabled);
         }
         // The prefix keeps a VIP without backends, which refuses connections, apart from an absent one.
-        let backends = |_: &str, list: &str| format!("to {}", keys::sorted_list(list));
+        let backends = |_: &str, list: &str| format!("to {}", keys::list(keys::items(list)));
         align(
             &mut row.vips,
             &wanted.vips,
@@ -131,23 +153,43 @@ impl<'a> Edit<'a> {
                 faults.push(Finding::Mapping { member, found, wanted });
             },
         );
-        if authority != Authority::DerivedOnly {
-            let mut differs = row.selection_fields != wanted.selection_fields;
-            row.selection_fields.clone_from(&wanted.selection_fields);
-            align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, exact, |_, _, _| differs = true);
-            // An operator's own value for one of the other options stands.
-            for (key, value) in wanted.options.iter() {
-                if row.options.try_insert(key.clone(), value.clone()).is_none() {
-                    blemishes.push(Finding::Refusal);
-                }
-            }
-            blemishes.dedup();
-            if differs && wanted.has_backends() {
-                faults.push(Finding::Hashing);
-            } else if differs {
-                blemishes.push(Finding::Hashing);
-            }
+    }
+
+    fn hashing(&mut self, wanted: &BalancerRow) {
+        let Self { row, faults, blemishes, .. } = self;
+        let has_same_affinity = row.options.get(keys::AFFINITY) == wanted.options.get(keys::AFFINITY);
+        if has_same_affinity && row.selection_fields == wanted.selection_fields {
+            return;
         }
+        let hashes_ports = |row: &BalancerRow| row.selection_fields.iter().any(|field| field == "tp_src");
+        let only_spreads_better =
+            has_same_affinity && hashes_ports(row) && (hashes_ports(wanted) || wanted.selection_fields.is_empty());
+        if only_spreads_better || !wanted.has_backends() {
+            blemishes.push(Finding::Hashing);
+        } else {
+            faults.push(Finding::Hashing);
+        }
+        row.selection_fields.clone_from(&wanted.selection_fields);
+        align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, |_, value| value.into(), |_, _, _| {});
+    }
+
+    /// An operator's own value for one of these options stands.
+    fn options(&mut self, wanted: &BalancerRow, authority: Authority) {
+        let Self { row, faults, blemishes, .. } = self;
+        for (key, value) in wanted.options.iter() {
+            if row.options.contains_key(key) {
+                continue;
+            }
+            match (key.as_str(), authority) {
+                // It acts only on later changes, so the Python provider's rows need it before the request that adopts them.
+                (keys::FLUSH, Authority::DerivedOnly) => faults.push(Finding::Flush),
+                (keys::FLUSH, _) => blemishes.push(Finding::Flush),
+                (_, Authority::DerivedOnly) => continue,
+                _ => blemishes.push(Finding::Refusal),
+            }
+            row.options.insert(key.clone(), value.clone());
+        }
+        blemishes.dedup();
     }
 
     fn keys(&mut self, wanted: &TextMap, authority: Authority) {
@@ -169,7 +211,9 @@ impl<'a> Edit<'a> {
             KeyRole::Bookkeeping if key == keys::MEMBER_STATUS && service_differs => {
                 faults.push(Finding::MemberStatuses)
             }
-            KeyRole::Bookkeeping if key == keys::MEMBER_STATUS => blemishes.push(Finding::MemberStatuses),
+            KeyRole::Bookkeeping if [keys::MEMBER_STATUS, keys::BACKUP_STATUS].contains(&key.as_str()) => {
+                blemishes.push(Finding::MemberStatuses)
+            }
             KeyRole::Bookkeeping => blemishes.push(Finding::Key { key, found, wanted }),
             _ => faults.push(Finding::Key { key, found, wanted }),
         });

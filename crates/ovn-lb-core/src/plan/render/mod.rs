@@ -5,7 +5,10 @@ pub(crate) mod attachments;
 pub(crate) mod clients;
 mod floating;
 mod gates;
+mod hashing;
 mod helpers;
+mod lists;
+mod parking;
 pub(crate) mod row;
 pub(crate) mod trust;
 mod weights;
@@ -20,6 +23,7 @@ use uuid::Uuid;
 
 use self::access::{Access, Limited};
 use self::attachments::{Attachment, Carriers, KeptOff, Site};
+use self::helpers::Helpers;
 use self::row::WantedRow;
 use self::trust::Address;
 use crate::decide::Mandate;
@@ -32,8 +36,9 @@ use crate::ovn::format::marker::Marker;
 use crate::ovn::northbound::gate::{Effect, Gate, Group};
 use crate::ovn::{Authority, southbound};
 use crate::settings::Form;
-use crate::spec::{HealthMonitor, LoadBalancer, LoadBalancerId, MemberId, Object, PortId, Probe};
+use crate::spec::{Algorithm, HealthMonitor, LoadBalancer, LoadBalancerId, MemberId, Object, PortId, Probe, Protocol};
 use crate::topic::{About, Topic};
+use crate::world::departures::Departed;
 use crate::world::{Context, Doubts, Question, Questions};
 
 /// The state that a load balancer should be in. [`diff`](crate::diff()) turns it into operations.
@@ -64,6 +69,7 @@ pub struct Wanted {
     /// The port that holds the VIP's address now. If there is one, the load balancer gets no rows.
     pub displaced_by: Option<PortId>,
     pub(crate) id: LoadBalancerId,
+    pub(crate) departed: BTreeSet<Departed>,
     pub(crate) holds: BTreeSet<Uuid>,
     pub(crate) releases: BTreeSet<Uuid>,
     pub(crate) restarts: BTreeSet<Uuid>,
@@ -71,6 +77,7 @@ pub struct Wanted {
     pub(crate) names_routers_later: bool,
     pub(crate) authority: Authority,
     pub(crate) is_provisional: bool,
+    pub(crate) is_disputed: Option<bool>,
     pub(crate) needs_marker: bool,
     pub(crate) rows: Vec<WantedRow>,
     pub(crate) addresses: Vec<Address>,
@@ -170,18 +177,21 @@ pub fn render_under(spec: &LoadBalancer, mandate: &Mandate, context: &Context<'_
     for share in layout::shares(spec, settings.form.is_plain()) {
         let marker = Marker::of(spec, &share);
         needs_marker |= marker.is_needed();
-        rows.push(renderer.row(&share, is_ours.then_some(&marker), settings));
+        rows.extend(renderer.rows(&share, is_ours.then_some(&marker), &mut topics));
     }
-    if is_ours && !settings.form.is_plain() {
-        rows.extend(helpers::all(&assessment, &attachments));
+    let mut helpers = Helpers::default();
+    if assessment.subject.is_in_full_form() {
+        helpers = Helpers::of(&assessment, &attachments);
     }
+    rows.append(&mut helpers.rows);
 
     let (statuses, presumed) = (assessment.statuses(), assessment.presumed());
     let duties = assessment.members().map(|placed| (placed.id, placed.standing.duty)).collect();
     let mut notes = assessment.notes;
     topics.extend(spec.vips().filter_map(|vip| vip.port).map(About::Port));
     topics.extend(notes.topics.into_iter().chain(notes.asker.topics));
-    let deadlines = notes.deadlines.into_iter().chain(notes.asker.deadline).chain(gate_deadlines);
+    let deadlines =
+        notes.deadlines.into_iter().chain(notes.asker.deadline).chain(gate_deadlines).chain(helpers.deadlines);
     Ok(Wanted {
         statuses,
         presumed,
@@ -196,12 +206,14 @@ pub fn render_under(spec: &LoadBalancer, mandate: &Mandate, context: &Context<'_
         impaired: notes.impaired,
         displaced_by: None,
         id: spec.id,
+        departed: helpers.departed,
         holds: notes.holds,
         releases: notes.releases,
         restarts: notes.restarts,
         names_routers_later: settings.for_bgp_agent,
         authority: mandate.authority,
         is_provisional: mandate.is_provisional,
+        is_disputed: mandate.is_disputed,
         needs_marker,
         rows,
         addresses: site.addresses,
@@ -220,10 +232,17 @@ fn for_python(spec: &LoadBalancer) -> LoadBalancer {
         for member in pool.members.values_mut() {
             member.monitor_port = None;
         }
+        // It would not keep the list at a length that the datapath's hash spreads fairly.
+        if pool.algorithm == Algorithm::RoundRobin {
+            pool.algorithm = Algorithm::SourceIpPort;
+        }
         // OVN's own probe would ask something else, and could fail members that work.
         if let Some(monitor @ HealthMonitor { probe: Probe::Check(_), .. }) = &mut pool.monitor {
             monitor.probe = Probe::Connect(pool.protocol);
             monitor.enabled = false;
+        }
+        if let Some(monitor @ HealthMonitor { probe: Probe::Connect(Protocol::Tcp), .. }) = &mut pool.monitor {
+            monitor.probe = Probe::Connect(pool.protocol);
         }
     }
     spec

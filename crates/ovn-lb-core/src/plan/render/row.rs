@@ -5,18 +5,21 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::attachments::Attachment;
 use super::floating::Floating;
-use super::weights;
+use super::hashing;
+use super::lists::{Candidate, Lineup, Presence};
+use super::parking::Parking;
 use crate::member::assess::Assessment;
 use crate::member::pool::{AssessedPool, Placed};
+use crate::octavia::OperatingStatus;
 use crate::ovn::format::keys;
 use crate::ovn::format::keys::Key;
-use crate::ovn::format::layout::Share;
+use crate::ovn::format::layout::{HashedBy, Share};
 use crate::ovn::format::marker::Marker;
 use crate::ovn::northbound::rows::{BalancerRow, CheckRow};
 use crate::ovn::replica::TextMap;
-use crate::settings::{Limits, Settings};
 use crate::spec::address::{is_unicast, same_family};
-use crate::spec::{HealthMonitor, LoadBalancer, PoolId};
+use crate::spec::{HealthMonitor, LoadBalancer, PoolId, Protocol};
+use crate::topic::About;
 
 /// Holds our own keys and options only.
 #[derive(Clone, Debug)]
@@ -32,65 +35,138 @@ pub(super) struct Renderer<'a> {
     pub attachments: &'a [Attachment],
 }
 
-type Pools<'a> = BTreeMap<PoolId, &'a AssessedPool<'a>>;
+pub(super) type Pools<'a> = BTreeMap<PoolId, &'a AssessedPool<'a>>;
+
+/// For each VIP, its list.
+type Lists = BTreeMap<String, String>;
 
 impl Renderer<'_> {
-    /// Without a marker, the row stays as the Python provider would write it.
-    pub fn row(&self, share: &Share, marker: Option<&Marker>, settings: Settings) -> WantedRow {
+    /// The share's serving row, and any helper row that leads clients too. Without a marker, the row stays as the
+    /// Python provider would write it.
+    pub fn rows(&self, share: &Share, marker: Option<&Marker>, topics: &mut Vec<About>) -> Vec<WantedRow> {
+        let subject = &self.assessment.subject;
         let pools = self.assessment.pools.iter().filter(|(id, _)| share.pools.contains(id));
         let pools: Pools<'_> = pools.map(|(id, assessed)| (*id, assessed)).collect();
         let addresses = self.floating.addresses();
-        let affinity = share.hashing.affinity.map(|seconds| (keys::AFFINITY.into(), seconds.to_string()));
-        let mut row = BalancerRow {
+        let parking = Parking::of(subject, share.protocol, &pools);
+        topics.extend(parking.stand_in_ports().map(About::Port));
+
+        let row = BalancerRow {
             name: self.spec.id.to_string(),
             protocol: share.protocol.map(|protocol| protocol.to_string()).unwrap_or_default(),
-            vips: self.vips(share, &pools, &addresses, settings.limits),
             ip_port_mappings: mappings(pools.values().flat_map(|assessed| &assessed.members)),
             external_ids: self.external_ids(share, &pools),
-            options: affinity.into_iter().collect(),
-            selection_fields: selection_fields(share.hashing.by_address_alone, self.hashes_ipv6(settings)),
+            ..BalancerRow::default()
         };
-        let checks: Vec<_> = pools.iter().flat_map(|(id, assessed)| checks(*id, assessed, &addresses)).collect();
-        match marker {
-            Some(marker) => {
-                if let Some(project) = self.spec.project.as_ref().filter(|_| !settings.form.is_plain()) {
-                    row.external_ids.insert(keys::PROJECT.into(), project.as_str().into());
-                }
-                row.options.insert(keys::REJECT.into(), "true".into());
-                row.external_ids.insert(keys::MARKER.into(), marker.seal(&row, checks.iter()));
-            }
-            None => row.vips.retain(|_, backends| !backends.is_empty()),
+        let checks = pools.iter().flat_map(|(id, assessed)| checks(*id, assessed, &addresses)).collect();
+        let mut wanted = WantedRow { row, checks };
+        parking.adjust(&mut wanted.row.ip_port_mappings);
+        self.add_vips(&mut wanted, share, &pools, &parking);
+        // Switching it off flushes every flow, so a rollback leaves it as it is.
+        if share.protocol == Some(Protocol::Udp) && !subject.context.settings.form.is_plain() {
+            wanted.row.options.insert(keys::FLUSH.into(), "true".into());
         }
-        WantedRow { row, checks }
-    }
+        let Some(marker) = marker else {
+            wanted.row.vips.retain(|_, backends| !backends.is_empty());
+            return vec![wanted];
+        };
 
-    /// Without the schema, an OVN that is too old refuses the row. That is better than all clients on one member.
-    fn hashes_ipv6(&self, settings: Settings) -> bool {
-        if let Some(offers) = settings.offers {
-            return offers.ipv6_hashing;
+        wanted.row.options.insert(keys::REJECT.into(), "true".into());
+        let for_ipv6 = hashing::apply(&mut wanted, share.hashing, subject);
+        if let Some(project) = self.spec.project.as_ref().filter(|_| subject.is_in_full_form()) {
+            wanted.row.external_ids.insert(keys::PROJECT.into(), project.as_str().into());
         }
-        let mut fields = self.assessment.subject.rows.iter().flat_map(|stored| &stored.row.selection_fields);
-        self.spec.vips().any(|vip| vip.address.is_ipv6()) || fields.any(|field| field == "ipv6_src")
+        wanted.row.external_ids.insert(keys::MARKER.into(), marker.seal(&wanted.row, wanted.checks.iter()));
+        [wanted].into_iter().chain(for_ipv6).collect()
     }
 
     /// A key without backends refuses new connections at once, and keeps the old ones going.
-    fn vips(&self, share: &Share, pools: &Pools<'_>, addresses: &BTreeSet<IpAddr>, limits: Limits) -> TextMap {
-        let mut vips = TextMap::new();
-        let listeners = share.listeners.iter().filter_map(|id| self.spec.listeners.get(id));
-        for listener in listeners.filter(|listener| listener.enabled && self.assessment.subject.is_open) {
-            let pool = listener.default_pool.and_then(|id| pools.get(&id)).filter(|assessed| assessed.pool.enabled);
-            for &address in addresses.iter().filter(|address| is_unicast(**address)) {
-                let backends = pool.map(|assessed| backends(assessed, address, limits)).unwrap_or_default();
-                vips.insert(SocketAddr::new(address, listener.port).to_string(), backends);
+    fn add_vips(&self, wanted: &mut WantedRow, share: &Share, pools: &Pools<'_>, parking: &Parking) {
+        let subject = &self.assessment.subject;
+        let addresses: Vec<_> = self.floating.addresses().into_iter().filter(|it| is_unicast(*it)).collect();
+        let mut places = Lists::new();
+        for listener in share.listeners.iter().filter_map(|id| self.spec.listeners.get(id)) {
+            let is_open = listener.enabled && subject.is_open;
+            // OVN would track a UDP flow to an address without a key as one that is not to be balanced, for good.
+            if !is_open && !(listener.protocol == Protocol::Udp && subject.is_in_full_form()) {
+                continue;
+            }
+            let pool = listener.default_pool.and_then(|id| pools.get_key_value(&id));
+            for vip in addresses.iter().map(|address| SocketAddr::new(*address, listener.port)) {
+                let mut list = String::new();
+                if let Some((id, assessed)) = pool.filter(|(_, assessed)| is_open && assessed.pool.enabled) {
+                    list = self.list(vip, share.hashing.by, assessed, parking.parked_in(*id), &mut places);
+                    wanted.checks.extend(parking.check(*id, vip));
+                }
+                wanted.row.vips.insert(vip.to_string(), list);
             }
         }
-        vips
+        if !places.is_empty() {
+            wanted.row.external_ids.insert(keys::PLACES.into(), keys::json(&places));
+        }
+    }
+
+    /// The backends of one VIP. `places` gets the order to which they return, if that is another.
+    fn list(
+        &self,
+        vip: SocketAddr,
+        hashed_by: HashedBy,
+        assessed: &AssessedPool<'_>,
+        parked: &[SocketAddr],
+        places: &mut Lists,
+    ) -> String {
+        let (subject, key) = (&self.assessment.subject, vip.to_string());
+        let rows = || subject.rows_of(assessed.pool.protocol).map(|stored| stored.row);
+        let members = assessed.members.iter().filter(|placed| same_family(placed.member.address.ip(), vip.ip()));
+        let candidates: Vec<_> = members.filter_map(|placed| self.candidate(placed)).collect();
+        let stored = rows().find_map(|row| row.vips.get(&key)).map(|list| keys::items(list).collect());
+        let limit = subject.context.settings.limits.list_entries;
+        let lineup = Lineup { candidates: &candidates, stored: stored.unwrap_or_default(), limit };
+
+        let stored_places;
+        let mut entries = match hashed_by {
+            HashedBy::Datapath => lineup.for_slots(),
+            HashedBy::Addresses if subject.is_in_full_form() => {
+                stored_places =
+                    rows().find_map(|row| keys::map_at::<Lists>(&row.external_ids, keys::PLACES).remove(&key));
+                let sticky = lineup.sticky(stored_places.as_deref().map(|list| keys::items(list).collect()));
+                if sticky.places != sticky.entries {
+                    places.insert(key, sticky.places.join(","));
+                }
+                sticky.entries
+            }
+            HashedBy::Addresses | HashedBy::AddressesAndPorts => lineup.plain(),
+        };
+        let parked = parked.iter().filter(|backend| same_family(backend.ip(), vip.ip()));
+        let parked: Vec<_> = parked.take(limit.saturating_sub(entries.len())).map(SocketAddr::to_string).collect();
+        entries.extend(parked.iter().map(String::as_str));
+        entries.join(",")
+    }
+
+    fn candidate(&self, placed: &Placed<'_>) -> Option<Candidate> {
+        let presence = if placed.serves() {
+            Presence::Serving
+        } else if placed.is_backend() {
+            Presence::Avoided
+        } else if placed.is_on_duty {
+            Presence::Absent
+        } else {
+            return None;
+        };
+        let had_failed = self.assessment.subject.recorded(placed.id) == Some(OperatingStatus::Error);
+        Some(Candidate {
+            backend: placed.member.socket().to_string(),
+            weight: placed.member.weight,
+            presence,
+            had_failed,
+        })
     }
 
     fn external_ids(&self, share: &Share, pools: &Pools<'_>) -> TextMap {
         let Self { spec, assessment, floating, attachments } = self;
         let members = || pools.values().flat_map(|assessed| &assessed.members);
         let statuses: keys::MemberStatuses = members().map(|placed| (placed.id, placed.stored_status())).collect();
+        let of_backups: keys::MemberStatuses = members().filter_map(|it| Some((it.id, it.backup_status()?))).collect();
         let monitors: Vec<_> = pools.values().filter_map(|assessed| Some(assessed.pool.monitor.as_ref()?.id)).collect();
         let mut switches = BTreeMap::<_, usize>::new();
         for network in
@@ -113,6 +189,7 @@ impl Renderer<'_> {
             (keys::ADDITIONAL_PORTS, keys::list(additional().filter_map(|vip| vip.port))),
             (keys::ADDITIONAL_FLOATING, keys::list(other_floating)),
             (keys::MEMBER_STATUS, if statuses.is_empty() { String::new() } else { keys::json(&statuses) }),
+            (keys::BACKUP_STATUS, if of_backups.is_empty() { String::new() } else { keys::json(&of_backups) }),
             (keys::MONITORS, if monitors.is_empty() { String::new() } else { keys::json(&monitors) }),
             (keys::SWITCHES, keys::json(&switches)),
             (keys::ROUTERS, keys::list(routers.map(|router| &router.name))),
@@ -128,14 +205,6 @@ impl Renderer<'_> {
         }
         ids
     }
-}
-
-fn backends(assessed: &AssessedPool<'_>, vip: IpAddr, limits: Limits) -> String {
-    let serving = assessed.members.iter().filter(|placed| placed.is_backend()).map(|placed| &placed.member);
-    let serving = serving.filter(|member| same_family(member.address.ip(), vip));
-    let repeats = weights::repeats(serving.clone().map(|member| member.weight), limits.list_entries);
-    let backends = serving.map(|member| member.socket());
-    keys::list(backends.zip(repeats).flat_map(|(backend, count)| (0..count).map(move |_| backend)))
 }
 
 pub(super) fn mappings<'a>(members: impl Iterator<Item = &'a Placed<'a>>) -> TextMap {
@@ -155,7 +224,7 @@ fn checks(id: PoolId, assessed: &AssessedPool<'_>, addresses: &BTreeSet<IpAddr>)
     ports.flat_map(|port| addresses.iter().map(move |address| check(id, monitor, *address, port))).collect()
 }
 
-pub(super) fn check(pool: PoolId, monitor: &HealthMonitor, address: IpAddr, port: Option<u16>) -> CheckRow {
+fn check(pool: PoolId, monitor: &HealthMonitor, address: IpAddr, port: Option<u16>) -> CheckRow {
     let ids = [
         (keys::CHECK_MONITOR, monitor.id.to_string()),
         (keys::CHECK_POOL, pool.to_string()),
@@ -166,14 +235,4 @@ pub(super) fn check(pool: PoolId, monitor: &HealthMonitor, address: IpAddr, port
         options: keys::timing_options(monitor.timing.within_limits()),
         external_ids: ids.into_iter().map(|(key, value)| (key.into(), value)).collect(),
     }
-}
-
-/// Sorted, as the model keeps them.
-fn selection_fields(is_sticky: bool, hashes_ipv6: bool) -> Vec<String> {
-    let fields: &[&str] = match (is_sticky, hashes_ipv6) {
-        (false, _) => &["ip_dst", "ip_src", "tp_dst", "tp_src"],
-        (true, false) => &["ip_dst", "ip_src"],
-        (true, true) => &["ip_dst", "ip_src", "ipv6_dst", "ipv6_src"],
-    };
-    fields.iter().map(|&field| field.into()).collect()
 }

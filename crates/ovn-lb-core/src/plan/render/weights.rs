@@ -3,7 +3,7 @@
 /// The length to which the backends of one VIP are scaled down, when weights would make it longer.
 ///
 /// Rounding moves each member's number of repeats by less than one, and no member gets fewer than one.
-const SCALED_LENGTH: u64 = 512;
+pub(super) const SCALED_LENGTH: u64 = 512;
 
 /// How often to list each member. The list exceeds `limit` only if the members do, and then has each of them once.
 pub(super) fn repeats(weights: impl Iterator<Item = u16>, limit: usize) -> Vec<u64> {
@@ -26,7 +26,7 @@ pub(super) fn repeats(weights: impl Iterator<Item = u16>, limit: usize) -> Vec<u
     }
 }
 
-fn reduce(weights: Vec<u64>) -> Vec<u64> {
+pub(super) fn reduce(weights: Vec<u64>) -> Vec<u64> {
     fn gcd(a: u64, b: u64) -> u64 {
         if b == 0 { a } else { gcd(b, a % b) }
     }
