@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 from cloud import ApiError, Cloud, Json, as_list, rows
-from database import query
 
 from .bystander import NAME as BYSTANDER
 from .hostile import NAME as HOSTILE
@@ -23,7 +22,6 @@ from .traffic import NAME as UNTOUCHED
 T = TypeVar("T")
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 WITH_REAL_SERVERS = (UNTOUCHED, WATCHED, BYSTANDER, PROBED, CHANGING)
-TABLES_WITH_QUOTAS = ("load_balancer", "listener", "pool", "member", "health_monitor")
 
 
 def patiently(look: Callable[[], list[T]], seconds: float) -> list[T]:
@@ -91,20 +89,6 @@ def leaks(cloud: Cloud) -> list[str]:
             findings.append(f"port {port['id']}, {name}")
         seen.add(name)
     return findings
-
-
-def wrong_quotas() -> list[str]:
-    """One statement reads it all, so that it sees one moment."""
-    counts = (
-        f"""select project_id, '{table}', coalesce(in_use_{table}, 0), (select count(*) from {table} as object
-        where object.project_id = quotas.project_id and provisioning_status != 'DELETED') from quotas"""
-        for table in TABLES_WITH_QUOTAS
-    )
-    return [
-        f"project {project}, {table}: {int(in_use) - int(existing):+} in use beyond those that exist"
-        for project, table, in_use, existing in query(" union all ".join(counts))
-        if in_use != existing
-    ]
 
 
 def sync_findings() -> list[str]:

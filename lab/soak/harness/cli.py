@@ -16,7 +16,7 @@ import galera
 from acceptance.agents import LOGS, Link, agent_configured_with, second_agent
 from cloud import Cloud, sh
 
-from . import audit, faults, model
+from . import audit, faults, model, quotas
 from .bystander import Bystander
 from .client import Client
 from .deploys import MONITORS, Deploys
@@ -68,8 +68,9 @@ def _storm(
             audit.patiently(partial(audit.pending, Cloud()), arguments.patience)
             audit.patiently(audit.sync_findings, arguments.patience)
             alarms.extend(found := audit.false_alarms())
-            quotas = audit.wrong_quotas()
-        print(f"{time.strftime('%T')} quiet point: {len(found)} false alarms, {len(quotas)} wrong quotas", flush=True)
+            quotas.correct(clients)
+            off = quotas.wrong()
+        print(f"{time.strftime('%T')} quiet point: {len(found)} false alarms, {len(off)} wrong quotas", flush=True)
 
     def attempt(work: Callable[[], None]) -> str:
         try:
@@ -101,13 +102,14 @@ def _inspect(cloud: Cloud, clients: list[Client], patience: float) -> dict[str, 
     for client in clients:
         for slot in client.slots:
             client.compare(slot, snapshots[slot.name])
+    quotas.correct(clients)
     return {
         "stuck objects": stuck,
         # No waiting here: ACTIVE promises that the rows are in place.
         "lost changes": [line for client in clients for line in client.lost] + audit.wrong_rows(snapshots),
         "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), deadline - time.monotonic()),
         "wrongly refused requests": [line for client in clients for line in client.wrongly_refused],
-        "wrong quotas": audit.wrong_quotas(),
+        "wrong quotas": quotas.wrong(),
         "sync findings": audit.sync_findings(),
         "false alarms": audit.false_alarms(),
     }
@@ -203,7 +205,7 @@ def _empty(cloud: Cloud, findings: dict[str, list[str]], patience: float) -> Non
     late = {
         "stuck objects": audit.delete_all(cloud, patience),
         "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), SECONDS_FOR_LAST_PORTS),
-        "wrong quotas": audit.wrong_quotas(),
+        "wrong quotas": quotas.wrong(),
     }
     for what, lines in late.items():
         findings[what] += [line for line in lines if line not in findings[what]]

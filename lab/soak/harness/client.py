@@ -26,6 +26,8 @@ class Slot:
     """Two after a request whose outcome is unknown."""
     ids: dict[str, str] = field(default_factory=dict)
     stale: bool = False
+    replaced: int = 0
+    """Members that a batch has replaced with others, if the last of `possible` came true."""
 
 
 class Client:
@@ -35,6 +37,8 @@ class Client:
         self.outcomes: Counter[str] = Counter()
         self.lost: list[str] = []
         self.wrongly_refused: list[str] = []
+        self.uncounted: list[int] = []
+        """The members that each batch has replaced: see `quotas.correct`."""
 
     def run(self, pace: Pace, patience: float) -> None:
         deadline = time.monotonic() + patience
@@ -55,7 +59,9 @@ class Client:
             names = sorted(name for name in {*wanted, *snapshot.model} if wanted.get(name) != snapshot.model.get(name))
             details = (f"{name} is {snapshot.model.get(name)}, not {wanted.get(name)}" for name in names)
             self.lost.append(f"{slot.name} in Octavia: {'; '.join(details)}")
-        slot.possible, slot.ids, slot.stale = [snapshot.model], snapshot.ids, False
+        if slot.replaced and snapshot.model == slot.possible[-1]:
+            self.uncounted.append(slot.replaced)
+        slot.possible, slot.ids, slot.stale, slot.replaced = [snapshot.model], snapshot.ids, False, 0
 
     def _is_ready(self, slot: Slot) -> bool:
         try:
@@ -72,12 +78,15 @@ class Client:
         return True
 
     def _send(self, slot: Slot, change: Change) -> None:
+        before, after = slot.possible[0].keys(), change.after.keys()
+        replaced = min(len(before - after), len(after - before))
         try:
             reply = self.cloud.octavia(change.method, change.path, **change.body)
         except (ApiError, RequestException) as error:
             status = error.status if isinstance(error, ApiError) else None
             if status is None or (status >= 500 and status != 501):
                 slot.possible.append(change.after)
+                slot.replaced = replaced
             elif status == 501:
                 self.wrongly_refused.append(f"{change.kind}: {error}")
             slot.stale = True
@@ -86,6 +95,7 @@ class Client:
             time.sleep(1)  # An outage would otherwise use up the requests.
         else:
             slot.possible, slot.stale = [change.after], change.kind in NEED_READING
+            self.uncounted += [replaced] if replaced else []
             if change.method == "POST":
                 slot.ids[reply["name"]] = reply["id"]
             self.outcomes["accepted"] += 1
