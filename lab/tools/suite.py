@@ -70,6 +70,8 @@ MATRIX_FILES = (
     "test_isolation.py",
     "test_fail_closed.py",
     "test_evidence.py",
+    "test_connections.py",
+    "test_members.py",
     "test_liveness.py",
     "test_topology.py",
     "test_faults.py",
@@ -93,8 +95,9 @@ ALSO_IN_ALL = (
     Run("test_health.py", Cloud("2026.2", "bookworm")),
     *(
         Run(file, Cloud("2026.2", "sid"))
-        for file in ("test_isolation.py", "test_fail_closed.py", "test_changed_cidrs.py")
+        for file in ("test_isolation.py", "test_fail_closed.py", "test_changed_cidrs.py", "test_connections.py")
     ),
+    Run("test_connections.py", KERNEL),
     Run(TEMPEST),
 )
 

@@ -189,6 +189,10 @@ impl Case<'_> {
         let base = match answer {
             Answer::Gone => None,
             Answer::Spec(spec) => Some(supported(spec)?),
+            // The API reads a database node that has not seen this very request yet.
+            Answer::Graph(graph) if is_failover && !graph.is_being_updated() => {
+                return Err(Decision::NeedsOctavia(Source::GetSocket));
+            }
             Answer::Graph(graph) => supported(&graph.spec)?,
             Answer::Exists => return Err(Decision::NeedsOctavia(source)),
         };

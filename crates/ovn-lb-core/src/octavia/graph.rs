@@ -77,6 +77,11 @@ impl Graph {
         self.provisioning.values().any(|status| status.is_pending())
     }
 
+    /// Whether the load balancer itself is `PENDING_UPDATE`.
+    pub(crate) fn is_being_updated(&self) -> bool {
+        self.provisioning.get(&Object::LoadBalancer(self.id)) == Some(&ProvisioningStatus::PendingUpdate)
+    }
+
     /// What the unfinished requests have locked.
     pub fn locks(&self) -> Locks {
         let mut locks = Locks { deleted: self.deleted.clone(), ..Locks::default() };

@@ -239,8 +239,7 @@ impl Pool {
         }
     }
 
-    /// Whether its only tie to TCP is a TCP monitor of the members' own port numbers, at which they may never have
-    /// listened.
+    /// Whether a TCP monitor asks UDP or SCTP members at their own port numbers, where they may never have listened.
     pub(crate) fn only_borrows_tcp(&self) -> bool {
         self.protocol != Protocol::Tcp
             && self.monitor.as_ref().is_some_and(|monitor| monitor.probe == Probe::Connect(Protocol::Tcp))

@@ -25,6 +25,8 @@ pub enum Loss {
     AllowedCidrs(ListenerId),
     /// This monitor has a type that the Python provider refuses.
     MonitorType(MonitorId),
+    /// This TCP monitor watches a pool of another protocol.
+    MonitorProtocol(MonitorId),
     /// Listeners or pools have the protocol `HTTPS`.
     Https,
     /// This member's server or chassis is down.
@@ -59,6 +61,8 @@ pub fn losses_in_rollback(graph: &Graph, wanted: &Wanted) -> Vec<Loss> {
             losses.push(Loss::MonitorType(monitor.id));
         }
     }
+    let borrowing = spec.pools.values().filter(|pool| pool.only_borrows_tcp());
+    losses.extend(borrowing.filter_map(|pool| Some(Loss::MonitorProtocol(pool.monitor.as_ref()?.id))));
     if graph.has_https {
         losses.push(Loss::Https);
     }
@@ -91,6 +95,7 @@ impl fmt::Display for Loss {
                 write!(f, "the allowed_cidrs of the listener {id} do not cover new floating IPs and networks")
             }
             Self::MonitorType(id) => write!(f, "the health monitor {id} takes no member out"),
+            Self::MonitorProtocol(id) => write!(f, "the health monitor {id} probes with its pool's protocol, not TCP"),
             Self::Https => f.write_str("its HTTPS listeners and pools go on serving, but cannot be changed"),
             Self::MemberDown(id) => {
                 write!(f, "the member {id} is down now, and may stay out until its pool is next changed")

@@ -75,6 +75,9 @@ impl State {
             return false;
         }
         self.note("Octavia's API reads a node that lags");
+        // Nothing tells a failover or a recovery that the pending request which it reads is an old one.
+        let pending = self.store.balancers.values().filter(|it| it.own().provisioning.is_pending());
+        self.damaged.extend(pending.map(|it| it.id.to_string()));
         self.faults.frozen = Some(self.store.clone());
         true
     }
@@ -148,6 +151,8 @@ impl Rig {
                 let time = state.dice.millis(most);
                 state.take_down(service, time);
             }),
+            // The sync utility is the operator's word that Octavia is right.
+            Upset::Sync if self.lock().faults.frozen.is_some() => {}
             Upset::Sync => drop(self.sync(Options { prune: host == 0, ..Options::default() }).await),
             Upset::Damage => self.lock().damage().unwrap_or_default(),
             Upset::Health => self.lock().toggle_health(server),
