@@ -153,7 +153,7 @@ def _soak(arguments: argparse.Namespace) -> tuple[dict[str, list[str]], list[str
     probed, deploys = Probed(cloud, farm), Deploys(farm, arguments.seed, turn, arguments.patience)
     stage = faults.Stage(nodes, link, probed, Migrant(cloud, farm.servers["rover"]), deploys)
 
-    watchers = [
+    watchers: list[Callable[[], None]] = [
         traffic.run,
         probed.watch,
         bystander.watch_own_traffic,

@@ -33,7 +33,7 @@ class Flow(socket.socket):
         except OSError as error:
             self._fail(str(error))
 
-    def listen(self) -> None:
+    def hear(self) -> None:
         try:
             answers = self.recv(65536).decode().splitlines()
         except OSError as error:
@@ -63,7 +63,7 @@ def main() -> None:
         ready = select.select([sys.stdin, *alive], [], [], max(0, due - time.monotonic()))[0]
         for flow in alive:
             if flow in ready:
-                flow.listen()
+                flow.hear()
         if sys.stdin in ready:
             if not (line := sys.stdin.readline()):
                 return
