@@ -17,7 +17,9 @@ impl Reply {
         loop {
             let mut headers = [httparse::EMPTY_HEADER; 32];
             let mut head = httparse::Response::new(&mut headers);
-            let outcome = head.parse(&self.unread);
+            let mut parser = httparse::ParserConfig::default();
+            parser.allow_multiple_spaces_in_response_status_delimiters(true);
+            let outcome = parser.parse_response(&mut head, &self.unread);
             match (head.code, outcome) {
                 // An interim reply, such as 103 Early Hints, comes before the one that counts.
                 (Some(100 | 102..=199), Ok(httparse::Status::Complete(size))) => drop(self.unread.drain(..size)),

@@ -348,8 +348,17 @@ fn a_tenants_text_adds_no_line_to_the_request() {
 }
 
 #[test]
+fn a_method_that_takes_a_body_says_that_it_has_none() {
+    let request =
+        |method: &str| HttpCheck { method: method.into(), ..HttpCheck::default() }.request(([10, 0, 0, 1], 80).into());
+    assert_eq!(request("POST"), "POST / HTTP/1.0\r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(request("HEAD"), "HEAD / HTTP/1.0\r\n\r\n");
+}
+
+#[test]
 fn the_status_is_found_however_the_reply_is_cut() {
-    let cases: [(&[u8], _); 5] = [
+    let cases: [(&[u8], _); 6] = [
+        (b"HTTP/1.1  200  OK\r\n", Ok(Some(200))),
         (b"HTTP/1.0 204\r\n", Ok(Some(204))),
         (b"HTTP/1.1 200 OK\r\nbad header\r\n\r\n", Ok(Some(200))),
         (b"HTTP/1.1 103 Hints\r\nLink: x\r\n\r\nHTTP/1.1 503 No\r\n", Ok(Some(503))),

@@ -144,12 +144,15 @@ impl HttpCheck {
     /// The request to one member. No field can add a line or a word to it.
     pub fn request(&self, member: SocketAddr) -> String {
         let (method, path) = (Word(&self.method), Word(&self.path));
+        // Some servers refuse these methods without it.
+        let length =
+            if ["POST", "PUT", "PATCH"].contains(&self.method.as_str()) { "Content-Length: 0\r\n" } else { "" };
         if !self.is_http_1_1 {
-            return format!("{method} {path} HTTP/1.0\r\n\r\n");
+            return format!("{method} {path} HTTP/1.0\r\n{length}\r\n");
         }
         // HTTP/1.1 obliges a server to refuse a request without a host.
         let host = self.domain_name.clone().unwrap_or_else(|| member.to_string());
-        format!("{method} {path} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n\r\n", Word(&host))
+        format!("{method} {path} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n{length}\r\n", Word(&host))
     }
 }
 
