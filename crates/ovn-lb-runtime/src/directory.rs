@@ -123,7 +123,12 @@ impl Directory {
         let mut has_listed = false;
         if ids.len() > FEW {
             has_listed = true;
-            self.list_all(&mut ids).await;
+            // Without an answer, each of them would have all listed again within seconds.
+            if self.list_all(&mut ids).await && ids.len() > FEW {
+                let unknown = ids.into_iter().map(|id| (Query::LoadBalancer(id), Fact::Untold));
+                self.world.edit(|world, now| world.learn_owners(unknown, now));
+                return Ok(());
+            }
         }
         for id in ids.clone().into_iter().take(FEW) {
             let fact = match self.octavia.spec(id).await {
@@ -145,8 +150,8 @@ impl Directory {
         Ok(())
     }
 
-    /// Learns of every load balancer, and takes those that it finds out of `missing`.
-    async fn list_all(&self, missing: &mut BTreeSet<LoadBalancerId>) {
+    /// Learns of every load balancer, and takes those that it finds out of `missing`. Returns whether Octavia answered.
+    async fn list_all(&self, missing: &mut BTreeSet<LoadBalancerId>) -> bool {
         match self.octavia.bare_specs().await {
             Ok(specs) => {
                 for spec in &specs {
@@ -155,8 +160,12 @@ impl Directory {
                 self.world.edit(|world, now| {
                     world.learn_owners(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))), now)
                 });
+                true
             }
-            Err(cause) => debug!("cannot list the load balancers' projects: {cause}"),
+            Err(cause) => {
+                debug!("cannot list the load balancers' projects: {cause}");
+                false
+            }
         }
     }
 }

@@ -16,6 +16,8 @@ use crate::topic::{About, Query, Topic};
 
 /// A fact that can change is believed for this many of its refresh periods.
 const PERIODS_BELIEVED: u32 = 6;
+/// The longest pause between two questions about an object that its service does not show.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1200);
 /// Facts are forgotten beyond this number, so that those of deleted objects do not pile up.
 const MAX_FACTS: usize = 200_000;
 
@@ -88,16 +90,6 @@ impl Fact {
             None => Self::Untold,
         }
     }
-
-    /// How often it is asked for again while a plan uses it. An owner never changes.
-    fn refresh_period(&self) -> Option<Duration> {
-        match self {
-            Self::LoadBalancer(_) | Self::Router(_) | Self::Network(_) => None,
-            Self::SecurityGroup(_) => Some(Duration::from_secs(10)),
-            Self::Untold => Some(Duration::from_secs(30)),
-            Self::Public(_) | Self::Subnet(_) => Some(Duration::from_secs(60)),
-        }
-    }
 }
 
 impl SubnetFacts {
@@ -116,9 +108,32 @@ impl IngressRule {
     }
 }
 
+#[derive(Clone, Debug)]
+struct Learnt {
+    fact: Fact,
+    at: Duration,
+    /// Since when every answer has been this one.
+    since: Duration,
+}
+
+impl Learnt {
+    /// How often it is asked for again while a plan uses it. An owner never changes.
+    fn refresh_period(&self) -> Option<Duration> {
+        match self.fact {
+            Fact::LoadBalancer(_) | Fact::Router(_) | Fact::Network(_) => None,
+            Fact::SecurityGroup(_) => Some(Duration::from_secs(10)),
+            Fact::Public(_) | Fact::Subnet(_) => Some(Duration::from_secs(60)),
+            // A slow replica soon catches up. Rows that were left behind in OVN stay unknown for good.
+            Fact::Untold => {
+                Some((self.at.saturating_sub(self.since) * 3).clamp(Duration::from_secs(30), LONGEST_PAUSE))
+            }
+        }
+    }
+}
+
 /// The facts that have been learnt, each with its time on the clock of [`Context::now`](crate::Context::now).
 #[derive(Clone, Debug, Default)]
-pub struct Tenancy(BTreeMap<Query, (Fact, Duration)>);
+pub struct Tenancy(BTreeMap<Query, Learnt>);
 
 impl Tenancy {
     /// Takes an answer. If it is news, returns the topic of the load balancers that need another look.
@@ -127,7 +142,8 @@ impl Tenancy {
             self.0.clear();
         }
         let is_news = self.believed(query, now) != Some(&fact);
-        self.0.insert(query, (fact, now));
+        let since = self.0.get(&query).filter(|_| !is_news).map_or(now, |earlier| earlier.since);
+        self.0.insert(query, Learnt { fact, at: now, since });
         is_news.then_some(Topic(About::Fact(query)))
     }
 
@@ -137,20 +153,20 @@ impl Tenancy {
     }
 
     pub(super) fn renewal(&self, query: Query) -> Option<Duration> {
-        let (fact, learnt) = self.0.get(&query)?;
-        Some(*learnt + fact.refresh_period()?)
+        let learnt = self.0.get(&query)?;
+        Some(learnt.at + learnt.refresh_period()?)
     }
 
     pub(super) fn believed(&self, query: Query, now: Duration) -> Option<&Fact> {
-        let (fact, learnt) = self.0.get(&query)?;
-        let is_too_old = fact.refresh_period().is_some_and(|period| now > *learnt + period * PERIODS_BELIEVED);
-        (!is_too_old).then_some(fact)
+        let learnt = self.0.get(&query)?;
+        let is_too_old = learnt.refresh_period().is_some_and(|period| now > learnt.at + period * PERIODS_BELIEVED);
+        (!is_too_old).then_some(&learnt.fact)
     }
 
     /// The VIPs as Octavia has them. The Python provider's rows lack their subnets and network.
     pub(crate) fn vips_of(&self, id: LoadBalancerId) -> &[Vip] {
         match self.0.get(&Query::LoadBalancer(id)) {
-            Some((Fact::LoadBalancer(home), _)) => &home.vips,
+            Some(Learnt { fact: Fact::LoadBalancer(home), .. }) => &home.vips,
             _ => &[],
         }
     }
