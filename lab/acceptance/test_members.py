@@ -81,6 +81,7 @@ def test_a_port_forwarding_to_a_vip_is_named(cloud, net):
     fip = cloud.floating_ip(None)
     rule = {"internal_port_id": lb.vip_port_id, "internal_ip_address": lb.vip, "internal_port": 80}
     rule |= {"protocol": "tcp", "external_port": 80}
-    cloud.neutron("POST", f"floatingips/{fip['id']}/port_forwardings", port_forwarding=rule)
+    made = cloud.neutron("POST", f"floatingips/{fip['id']}/port_forwardings", port_forwarding=rule)
     assert (who_answers(visitor, fip["floating_ip_address"]), problems(lb)) == ({"-"}, ["forwarded-to-vip"])
-    cloud.neutron("DELETE", f"floatingips/{fip['id']}")
+    cloud.neutron("DELETE", f"floatingips/{fip['id']}/port_forwardings/{made['id']}")
+    assert problems(lb) == []

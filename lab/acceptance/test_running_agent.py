@@ -2,6 +2,7 @@
 
 import signal
 import uuid
+from pathlib import Path
 
 import pytest
 from balancer import Balancer, eventually
@@ -90,8 +91,12 @@ def test_a_southbound_that_is_read_only_is_named(cloud, net):
 
 
 def test_a_full_quota_of_ports_is_not_called_an_address_in_use(cloud, tenant):
+    """It leaves Neutron with quotas, so it comes last."""
+    with outage("neutron"):
+        conf = Path("/etc/neutron/neutron.conf")
+        conf.write_text(conf.read_text().replace("driver_null.DbQuotaDriverNull", "driver_nolock.DbQuotaNoLockDriver"))
     (subnet,) = tenant.network("10.1.0.0/24")
     cloud.neutron("PUT", f"quotas/{tenant.project_id}", quota={"port": 0, "force": True})
     with pytest.raises(ApiError, match="quota of ports") as refusal:
         Balancer(tenant, subnet)
-    assert "409" not in str(refusal.value).split()[0] and "in use" not in str(refusal.value)
+    assert (refusal.value.status, "in use" in str(refusal.value)) == (500, False)

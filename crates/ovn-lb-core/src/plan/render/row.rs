@@ -88,7 +88,8 @@ impl Renderer<'_> {
         for listener in share.listeners.iter().filter_map(|id| self.spec.listeners.get(id)) {
             let is_open = listener.enabled && subject.is_open;
             // OVN would track a UDP flow to an address without a key as one that is not to be balanced, for good.
-            if !is_open && !(listener.protocol == Protocol::Udp && subject.is_in_full_form()) {
+            let needs_key_anyway = listener.protocol == Protocol::Udp && subject.is_in_full_form();
+            if !is_open && !needs_key_anyway {
                 continue;
             }
             let pool = listener.default_pool.and_then(|id| pools.get_key_value(&id));
