@@ -30,3 +30,23 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Over a quarter of all members have failed. Look for a cause that they share, such as a host or a network.
+  - interval: 1m
+    input_series:
+      - {series: 'octavia_ovn_meter_reporting{host="east"}', values: 1x10 0x10}
+      - {series: 'octavia_ovn_meter_reporting{host="west"}', values: 1x20}
+      - {series: 'octavia_ovn_meter_overruns_total{host="west"}', values: 4x10 5x10}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: OctaviaOvnMeterSilent}
+      - {eval_time: 10m, alertname: OctaviaOvnMeterOverrun}
+      - eval_time: 20m
+        alertname: OctaviaOvnMeterSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, host: east}
+            exp_annotations:
+              summary: The meter on east does not report, so the statistics may miss traffic there.
+      - eval_time: 20m
+        alertname: OctaviaOvnMeterOverrun
+        exp_alerts:
+          - exp_labels: {severity: warning, host: west}
+            exp_annotations:
+              summary: The meter on west has lost events, so the statistics miss short connections there.

@@ -48,13 +48,24 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No octavia-ovn-prober runs, so HTTP, HTTPS, TLS-HELLO and PING monitors take no member out and bring none back.
+          summary: No octavia-ovn-prober runs, so the monitors that need it take no member out and bring none back.
       - alert: OctaviaOvnProberWithoutPort
         expr: max(octavia_ovn_prober_subnets_without_port) > 0 and max(octavia_ovn_probers) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The prober has no port on {{ $value }} subnets. The leader's log says why."
+      - alert: OctaviaOvnMeterSilent
+        expr: max by (host) (octavia_ovn_meter_reporting) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The meter on {{ $labels.host }} does not report, so the statistics may miss traffic there."
+      - alert: OctaviaOvnMeterOverrun
+        expr: max by (host) (increase(octavia_ovn_meter_overruns_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The meter on {{ $labels.host }} has lost events, so the statistics miss short connections there."
       - alert: OctaviaOvnRequestsFailing
         expr: increase(octavia_ovn_requests_total{result=~"failed|given_up"}[15m]) > 3
         labels: {severity: warning}

@@ -10,7 +10,9 @@ use std::error::Error;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ovn_lb_core::{Answers, Call, Cause, Halt, Job, Northbound, Question, Reply, Settings, Southbound, Target, World};
+use ovn_lb_core::{
+    Answers, Call, Cause, Deferred, Halt, Job, Northbound, Question, Reply, Settings, Southbound, Target, World,
+};
 use ovsdb_proto::{Client, ClientConfig, ConnectionState, Monitor, Replica, Schema, TransactError, Updates};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -105,6 +107,13 @@ impl Controller {
             let Some(outcome) = self.world.lock().committed(job, now()) else { continue };
             if let Err(cause) = self.south.transact(outcome.southbound).await {
                 eprintln!("new members are not held back: {cause}");
+            }
+            for Deferred { after, operations } in outcome.deferred {
+                let south = self.south.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(after).await;
+                    south.transact(operations).await
+                });
             }
             outcome.chores.iter().for_each(|chore| eprintln!("left to do in Neutron: {chore:?}"));
             if let Some(report) = outcome.report {

@@ -10,7 +10,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from cloud import Cloud, Host, Json, sh, until
+from cloud import KERNEL_DATAPATH, Cloud, Host, Json, sh, until
+
+sys.path.insert(0, str(Path(__file__).resolve().parent / "acceptance"))
+
+from meters import meters
+from probers import DATABASES
 
 VIP = "10.1.0.10"
 CONNECTIONS = 30
@@ -102,11 +107,23 @@ class Demo:
         if problems():
             sys.exit("A load balancer that answers has a problem")
 
+    def statistics(self) -> None:
+        def counted() -> int:
+            return self.cloud.octavia("GET", f"loadbalancers/{self.balancer()['id']}/stats")["total_connections"]
+
+        step("With a meter on each chassis, Octavia's statistics count the traffic")
+        print("$ octavia-ovn-meter &", flush=True)
+        with meters("lab"):
+            self.traffic(self.servers[:-1])
+            until(lambda: counted() >= CONNECTIONS, 60, "the connections to be counted")
+            show("openstack loadbalancer stats show web")
+            show("octavia-ovn-agent list --sort traffic")
+
     def http_monitor(self) -> None:
         step("With the prober, an HTTP monitor asks each server for a page")
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         print("$ octavia-ovn-prober &", flush=True)
-        subprocess.Popen(["octavia-ovn-prober"], **quiet)
+        subprocess.Popen(["lab", "on", "lab", "octavia-ovn-prober"], env=os.environ | DATABASES, **quiet)
         until(lambda: json.loads(sh("octavia-ovn-agent", "status", "--format=json"))["probers"], what="the prober")
         self.servers[-1].serve()
         pages = [Path(tempfile.mkdtemp(), "healthz") for _ in self.servers]
@@ -149,6 +166,8 @@ class Demo:
 if __name__ == "__main__":
     demo = Demo()
     demo.run()
+    if KERNEL_DATAPATH and shutil.which("octavia-ovn-meter"):
+        demo.statistics()
     if shutil.which("octavia-ovn-prober"):
         demo.http_monitor()
     if "--keep" in sys.argv:

@@ -90,7 +90,7 @@ def test_what_stands_in_the_way_of_moving_another_providers_load_balancers(cloud
         create("guarded", populated(site.subnet, closed.ip))
         web = populated(site.subnet, site.a.ip, protocol="HTTP", connection_limit=100)
         web["default_pool"] |= {"lb_algorithm": "LEAST_CONNECTIONS", "session_persistence": {"type": "HTTP_COOKIE"}}
-        web["default_pool"]["members"][0]["monitor_address"] = "10.1.0.9"
+        web["default_pool"]["members"][0]["monitor_address"] = "224.0.0.9"
         create("web", web)
         before = sh("ovn-nbctl", "list", "Load_Balancer")
         code, report = run_json(AGENT, "list", "--movable")

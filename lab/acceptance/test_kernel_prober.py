@@ -44,7 +44,8 @@ def farm(cloud):
         ("HTTPS", 6_000, "ONLINE"),
         ("HTTPS", 28_000, "ONLINE"),
         ("TLS-HELLO", 28_000, "ONLINE"),
-        ("HTTPS", 40_000, "ERROR"),  # A probe takes at most 32 KiB.
+        ("HTTPS", 66_000, "ONLINE"),
+        ("HTTPS", 104_000, "ERROR"),  # OpenSSL takes a chain of at most 100 KiB, also for HAProxy.
     ],
 )
 def test_verdicts_in_both_families_on_both_chassis(cloud, farm, tmp_path, kind, size, status):

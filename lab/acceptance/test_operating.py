@@ -144,7 +144,8 @@ def test_metrics_probes_and_a_rotated_json_log(cloud, tmp_path):
         eventually(lambda: done in get("metrics").text, True)
         offered = set(re.findall(r"^octavia_ovn_\w+", get("metrics").text, re.MULTILINE))
         alerts = Path(__file__).parents[2] / "deploy" / "alerts.yml"
-        assert set(re.findall(r"octavia_ovn_\w+", alerts.read_text())) <= offered
+        # A cloud without meters has none of their metrics. test_metering.py holds those against the alerts.
+        assert set(re.findall(r"octavia_ovn_(?!meter_)\w+", alerts.read_text())) <= offered
         assert (get("healthz").status_code, get("readyz").status_code) == (200, 200)
         with outage("nb"):
             eventually(lambda: (get("healthz").status_code, get("readyz").status_code), (200, 503))

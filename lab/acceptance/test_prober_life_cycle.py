@@ -62,6 +62,7 @@ def test_another_projects_server_is_not_probed(cloud, tenant):
         lb.monitor(lb.back, **HTTP)
         stays(lambda: lb.operating(*lb.members), ["NO_MONITOR"], 8)
         assert not [acl for acl in rows("ACL") if theirs.ip in acl["match"] and "inport" in acl["match"]]
+        assert not [row for row in rows("Address_Set") if row["name"] in prober_rows() and theirs.ip in str(row)]
         lb.delete()
 
 

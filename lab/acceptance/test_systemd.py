@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from agents import CONF, status
+from agents import CONF, agent_configured_with, status
 from balancer import eventually, who_answers
 from cloud import KERNEL_DATAPATH, sh
+from meters import KEY
 from operations import Service, outage
 from servers import Website
 
 pytestmark = pytest.mark.skipif(not KERNEL_DATAPATH, reason="needs LAB_DATAPATH=kernel")
 DEPLOY = Path(__file__).parents[2] / "deploy"
-AGENT, PROBER = "octavia-ovn-agent", "octavia-ovn-prober"
+AGENT, PROBER, METER = "octavia-ovn-agent", "octavia-ovn-prober", "octavia-ovn-meter"
 HTTP = {"type": "HTTP", "url_path": "/healthz", "delay": 5, "timeout": 4}
 
 
@@ -45,7 +46,8 @@ def taps():
 @pytest.fixture(scope="module", autouse=True)
 def systemd():
     sh("guest", str(Path(__file__).parents[1] / "guest" / "systemd"))
-    guest(f"cp {DEPLOY}/*.service /run/units/; cp {shutil.which(AGENT)} {shutil.which(PROBER)} /usr/local/bin/")
+    programs = " ".join(map(shutil.which, (AGENT, PROBER, METER)))
+    guest(f"cp {DEPLOY}/*.service /run/units/; cp {programs} /usr/local/bin/")
     guest(r"printf '[ovn]\novn_nb_connection = tcp:198.51.100.1:6641\n' >/etc/octavia/ovn-prober.conf")
 
 
@@ -56,7 +58,6 @@ def hosts(cloud):
     return subnet, cloud.host("client", subnet), cloud.host("a", subnet).serve()
 
 
-@pytest.mark.xfail(reason="the group root may not write to db.sock", raises=AssertionError, strict=True)
 def test_the_probers_unit_starts_as_shipped():
     """`db.sock` has the mode that it has under Debian's and Ubuntu's own unit."""
     assert guest("stat -c '%a %U:%G' /run/openvswitch/db.sock") == "750 root:root"
@@ -64,9 +65,8 @@ def test_the_probers_unit_starts_as_shipped():
         eventually(lambda: len(status()["probers"]), 1, 30)
 
 
-def test_the_prober_works_in_its_sandbox_once_it_may_open_the_socket(cloud, hosts, tmp_path):
+def test_the_prober_works_in_its_sandbox(cloud, hosts, tmp_path):
     subnet, _, a = hosts
-    guest("chmod g+w /run/openvswitch/db.sock")
     page, lb = Website(a, tmp_path, tls=True), Service(cloud, subnet)
     member = lb.member(lb.back, a.ip, subnet, monitor_port=8080)
     with running(PROBER):
@@ -82,6 +82,28 @@ def test_the_prober_works_in_its_sandbox_once_it_may_open_the_socket(cloud, host
         eventually(lambda: lb.operating(member), ["ONLINE"], 90)
         assert (show(PROBER, "NRestarts"), len(taps()), tap in taps()) == (["1"], 1, False)
     assert (show(PROBER, "Result"), taps()) == (["success"], [])
+    lb.delete()
+
+
+def test_the_meters_unit_counts_and_keeps_one_capability(cloud, hosts):
+    subnet, client, a = hosts
+    guest(rf"printf '[ovn]\nmeter_agents = 198.51.100.1\nmeter_keys = {KEY}\n' >/etc/octavia/ovn-meter.conf")
+    lb = Service(cloud, subnet, a.ip)
+    eventually(lambda: who_answers(client, lb.vip), {"a"}, 30)
+
+    def connections():
+        return cloud.octavia("GET", f"loadbalancers/{lb.id}/stats")["total_connections"]
+
+    with agent_configured_with(f"[ovn]\nmeter_keys = {KEY}"), running(METER):
+        assert client.ask(lb.vip, count=5) == ["a"] * 5
+        eventually(connections, 5, 60)
+        (pid,) = show(METER, "MainPID")
+        assert "CapPrm:\t0000000000001000" in guest(f"cat /proc/{pid}/status")  # CAP_NET_ADMIN
+        guest(f"kill -KILL {pid}")
+        eventually(lambda: show(METER, "NRestarts", "ActiveState"), ["1", "active"], 60)
+        assert client.ask(lb.vip, count=3) == ["a"] * 3
+        eventually(connections, 8, 60)
+    assert show(METER, "Result") == ["success"]
     lb.delete()
 
 

@@ -154,7 +154,7 @@ def measure(binary: str, members: int, folder: Path, started: list["subprocess.P
 
 
 def main(binary: str, *sizes: str) -> None:
-    for members in sizes or ("1000", "3000", "10000"):
+    for members in sizes or ("5000", "50000"):
         started: list[subprocess.Popen[bytes]] = []
         with tempfile.TemporaryDirectory() as folder:
             try:

@@ -25,7 +25,7 @@ import subprocess
 from importlib import metadata, util
 from octavia_ovn import binaries
 
-for name in (binaries.AGENT, binaries.SYNC_UTILITY, "octavia-ovn-prober"):
+for name in (binaries.AGENT, binaries.SYNC_UTILITY, "octavia-ovn-prober", "octavia-ovn-meter"):
     subprocess.run([binaries.find(name), "--help"], check=True, stdout=subprocess.DEVNULL)
 entry_points = metadata.distribution(binaries.DISTRIBUTION).entry_points
 assert len(entry_points) == 4 and all(util.find_spec(entry.module) for entry in entry_points), entry_points

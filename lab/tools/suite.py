@@ -20,16 +20,24 @@ class Cloud(NamedTuple):
     openstack: str
     ovn: str = "trixie"
     datapath: str = "userspace"
+    database: str = "single"
 
 
 CHOSEN_CLOUD = Cloud(
     os.environ.get("LAB_OPENSTACK") or "2026.2",
     os.environ.get("LAB_OVN") or "trixie",
     os.environ.get("LAB_DATAPATH") or "userspace",
+    os.environ.get("LAB_DATABASE") or "single",
 )
 KERNEL = Cloud("2026.2", datapath="kernel")
 # These show nothing on the userspace datapath.
-KERNEL_FILES = ("test_kernel_datapath.py", "test_kernel_prober.py", "test_systemd.py")
+KERNEL_FILES = (
+    "test_kernel_datapath.py",
+    "test_kernel_prober.py",
+    "test_metering.py",
+    "test_statistics.py",
+    "test_systemd.py",
+)
 
 
 class Run(NamedTuple):
@@ -98,6 +106,9 @@ ALSO_IN_ALL = (
         for file in ("test_isolation.py", "test_fail_closed.py", "test_changed_cidrs.py", "test_connections.py")
     ),
     Run("test_connections.py", KERNEL),
+    Run("test_statistics.py", KERNEL._replace(ovn="sid")),
+    Run("test_statistics.py", KERNEL._replace(openstack="2024.1")),
+    Run("test_northd_cost.py", Cloud("2026.2", "sid")),
     Run(TEMPEST),
 )
 
@@ -154,7 +165,7 @@ PACKAGES_IN_ALL = (
 
 
 def _environment(cloud: Cloud) -> dict[str, str]:
-    return {"LAB_OPENSTACK": cloud.openstack, "LAB_OVN": cloud.ovn, "LAB_DATAPATH": cloud.datapath}
+    return {f"LAB_{name.upper()}": value for name, value in cloud._asdict().items()}
 
 
 def _lab_job(number: int, run: Run) -> Job:
@@ -199,6 +210,8 @@ def _every_file() -> list[str]:
 
 def _on_its_cloud(file: str, test: str = "") -> Run:
     cloud = CHOSEN_CLOUD._replace(datapath="kernel") if file in KERNEL_FILES else CHOSEN_CLOUD
+    if file == "test_galera.py":
+        cloud = cloud._replace(database="galera")
     return Run(shlex.quote(file + test), cloud)
 
 

@@ -69,6 +69,13 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             help="Set this where ovn-bgp-agent runs. VIP ports then get no device_owner, and new rows name their "
             "routers in a second transaction, which is what that agent watches for.",
         ),
+        cfg.StrOpt(
+            "probe_with",
+            default="ovn",
+            choices=["ovn", "prober"],
+            help="Who sends the probes of TCP and UDP-CONNECT monitors. With prober, octavia-ovn-prober does wherever "
+            "it can reach the member, and a change of a member's health costs ovn-northd next to nothing.",
+        ),
         cfg.IntOpt(
             "max_list_entries",
             default=640,
@@ -104,6 +111,21 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             help="Seconds between attempts at the maintenance tasks that have not finished.",
         ),
         RESIDENT_REPORTER,
+        cfg.ListOpt(
+            "meter_keys",
+            secret=True,
+            help="The keys that agents and meters share, of 32 characters or more. A meter signs with the first, and "
+            "an agent takes any. Unset: the agent does not listen for meters, and statistics stay as they are.",
+        ),
+        cfg.StrOpt("meter_host", default="0.0.0.0", help="Address on which the agent listens for meters."),
+        cfg.PortOpt("meter_port", default=5565, help="TCP port on which the agent listens for meters."),
+        cfg.ListOpt("meter_agents", help="For a meter: every agent, as HOST or HOST:PORT."),
+        cfg.IntOpt("meter_interval", default=10, min=1, max=300, help="For a meter: the seconds between reports."),
+        cfg.StrOpt(
+            "meter_state_dir",
+            default="/run/octavia-ovn-meter",
+            help="For a meter: where it keeps what it has counted, for its next start.",
+        ),
         cfg.PortOpt("metrics_port", help="Port of the Prometheus metrics and the health endpoints. Unset: off."),
         cfg.StrOpt("metrics_host", default="127.0.0.1", help="Address on which metrics_port is opened."),
     ]

@@ -10,6 +10,8 @@ from octavia.api.drivers.driver_agent import driver_updater
 from octavia.db import api
 from sqlalchemy import event, orm
 
+from . import statistics
+
 
 def warm_up() -> None:
     orm.configure_mappers()
@@ -29,8 +31,14 @@ def updater() -> Iterator[Callable[[Any], Any]]:
         octavia._process_status_update = functools.partial(
             _in_one_transaction, connection, octavia._process_status_update
         )
+
+        def update(message: Any) -> Any:
+            if "statistics" in message:
+                return statistics.add(connection, message["statistics"])
+            return octavia.update_loadbalancer_status(message)
+
         with contextlib.closing(octavia.db_session):
-            yield octavia.update_loadbalancer_status
+            yield update
 
 
 def _in_one_transaction(connection: Any, apply: Callable[..., None], *arguments: Any, **options: Any) -> None:

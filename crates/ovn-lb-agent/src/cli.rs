@@ -55,6 +55,9 @@ enum Command {
         /// Those of other providers instead, and what stands in the way of moving each here
         #[arg(long, conflicts_with = "problems")]
         movable: bool,
+        /// The order of the lines
+        #[arg(long, value_enum, default_value_t, conflicts_with = "movable")]
+        sort: list::Order,
         #[command(flatten)]
         output: Output,
     },
@@ -124,8 +127,8 @@ async fn run(arguments: Arguments) -> Result<bool, Box<dyn std::error::Error>> {
         Some(Command::List { movable: true, project, output, .. }) => {
             output.print(&movable::run(&config()?, project.as_deref()).await?);
         }
-        Some(Command::List { problems, project, output, .. }) => {
-            output.print(&list::run(&config()?, project.as_deref(), *problems).await?);
+        Some(Command::List { problems, project, sort, output, .. }) => {
+            output.print(&list::run(&config()?, project.as_deref(), *problems, *sort).await?);
         }
         Some(Command::Explain { load_balancer, output }) => {
             output.print(&explain::run(&config()?, load_balancer).await?)

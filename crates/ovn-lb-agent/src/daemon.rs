@@ -13,12 +13,14 @@ use crate::agent::Agent;
 use crate::leader::Duties;
 use crate::server::{Admissions, Server};
 use crate::state::State;
+use crate::statistics::{self, Books};
 use crate::{leader, metrics_endpoint, worker};
 use ovn_lb_runtime::chassis;
 use ovn_lb_runtime::cloud::Cloud;
-use ovn_lb_runtime::config::Config;
+use ovn_lb_runtime::config::{Config, MeterConfig};
 use ovn_lb_runtime::openstack::OctaviaClient;
 use ovn_lb_runtime::ovn::becomes;
+use ovn_lb_runtime::program::VERSION;
 
 /// How long accepted requests get to finish at the end. The leader takes over any that do not.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -35,10 +37,20 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
         })?),
         None => None,
     };
-    info!("version {} is listening on {}", env!("CARGO_PKG_VERSION"), path.display());
+    let mut for_meters = None;
+    if let MeterConfig { keys, address, .. } = &config.meters
+        && !keys.is_empty()
+    {
+        for_meters = Some(TcpListener::bind(address).await.map_err(|error| {
+            format!("cannot listen on {address}, which [ovn] meter_host and meter_port name: {error}")
+        })?);
+    }
+    info!("version {VERSION} is listening on {}", path.display());
 
-    let agent = Agent::new(|alarm| Cloud::connect(config, alarm, Arc::new(OctaviaClient::new(config))));
-    let state = Arc::new(State::new(agent.clone()));
+    let octavia = Arc::new(OctaviaClient::new(config));
+    let agent = Agent::new(|alarm| Cloud::connect(config, alarm, octavia.clone()));
+    let books = Books::new(&agent.cloud, octavia);
+    let state = Arc::new(State::new(agent.clone(), books.clone()));
     let shown = state.clone();
     let admissions = Arc::new(Admissions::new(agent.clone(), move || {
         let shown = shown.clone();
@@ -48,7 +60,11 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
     let leaders_duties = Duties {
         maintenance_interval: config.agent.maintenance_interval,
         count_with: metrics.is_some().then_some(config),
+        books: for_meters.is_some().then(|| books.clone()),
     };
+    if let Some(listener) = for_meters {
+        tokio::spawn(statistics::listener::serve(listener, config.meters.keys.clone().into(), books.clone()));
+    }
     if let Some(listener) = metrics {
         tokio::spawn(metrics_endpoint::serve(listener, state.clone()));
     }
@@ -82,7 +98,11 @@ pub(crate) async fn run(config: &Config, exit_with_stdin: bool) -> Result<(), St
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Stopping]);
         agent.set_leading(false);
         let drained = async {
-            while !sessions.is_empty() || agent.requests() > 0 || admissions.vip_ports.has_rollbacks() {
+            while !sessions.is_empty()
+                || agent.requests() > 0
+                || admissions.vip_ports.has_rollbacks()
+                || books.is_posting()
+            {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };

@@ -19,4 +19,5 @@ mod prober_status;
 pub mod queue;
 pub mod server;
 mod state;
+pub mod statistics;
 pub mod worker;

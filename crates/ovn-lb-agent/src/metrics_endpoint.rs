@@ -135,6 +135,7 @@ fn metrics(state: &State) -> String {
             by("code", &codes, &fleet.problems),
         );
     }
+    crate::statistics::metrics::register(&mut registry, &status.meters, &state.books);
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     text

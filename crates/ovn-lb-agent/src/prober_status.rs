@@ -26,9 +26,9 @@ pub(crate) struct Prober {
 
 impl Probers {
     pub fn of(rows: &ProberRows) -> Self {
-        let (on_duty, subnets) = (rows.on_duty(), rows.wanted_subnets());
+        let subnets = rows.wanted_subnets();
         let alive = rows.probers().filter(|(_, is_alive)| *is_alive).map(|(it, _)| Prober {
-            on_duty: on_duty.as_ref() == Some(&it),
+            on_duty: rows.trunk_numbers().filter_map(|number| rows.on_duty(number)).any(|other| other == it),
             chassis: it.chassis,
             host: it.host,
             version: it.version,

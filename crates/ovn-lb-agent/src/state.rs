@@ -14,6 +14,8 @@ use crate::access::{Access, Need};
 use crate::agent::Agent;
 use crate::leader::{LastRun, finish_stuck_requests, maintenance};
 use crate::prober_status::Probers;
+use crate::statistics::Books;
+use crate::statistics::status::Meters;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -30,6 +32,8 @@ pub(crate) struct Status {
     pub reports: Option<ReportRoute>,
     #[serde(flatten)]
     pub probers: Probers,
+    #[serde(flatten)]
+    pub meters: Meters,
     /// The rest is the leader's alone.
     pub recovery: Option<Health>,
     pub pending_in_octavia: usize,
@@ -94,12 +98,13 @@ impl From<(LoadBalancerId, Duration)> for Aged {
 pub(crate) struct State {
     pub agent: Arc<Agent>,
     pub access: Access,
+    pub books: Arc<Books>,
     started: Instant,
 }
 
 impl State {
-    pub fn new(agent: Arc<Agent>) -> Self {
-        Self { agent, access: Access::default(), started: Instant::now() }
+    pub fn new(agent: Arc<Agent>, books: Arc<Books>) -> Self {
+        Self { agent, books, access: Access::default(), started: Instant::now() }
     }
 
     /// It takes a few calls.
@@ -131,6 +136,7 @@ impl State {
             },
             reports: None,
             probers: cloud.prober_ports.rows(Probers::of),
+            meters: cloud.world.northbound(Meters::of),
             recovery: health_of(finish_stuck_requests::NAME, "on"),
             pending_in_octavia: progress.pending.len(),
             oldest_pending: oldest_pending.map(|(id, since)| (*id, cloud.world.now().saturating_sub(*since)).into()),

@@ -64,6 +64,7 @@ pub mod plan;
 pub mod prober;
 mod settings;
 mod spec;
+pub mod statistics;
 mod step;
 mod topic;
 pub mod upkeep;
@@ -83,10 +84,10 @@ pub use self::member::Duty;
 pub use self::octavia::{Call, OperatingStatus, ProvisioningStatus, Record, Refusal, Statuses, Target};
 pub use self::ovn::{Fingerprint, Northbound, ReplicaError, Southbound};
 pub use self::plan::{
-    Attachment, AttachmentReason, Chore, Finding, KeptOff, Obstacle, Plan, Planned, Wanted, diff, plan, render,
-    transaction,
+    Attachment, AttachmentReason, Chore, Deferred, Finding, KeptOff, Obstacle, Plan, Planned, Wanted, diff, plan,
+    render, transaction,
 };
-pub use self::settings::{Form, GracePeriod, Limits, Settings};
+pub use self::settings::{Form, GracePeriod, Limits, ProbeWith, Settings};
 pub use self::spec::{
     Algorithm, Check, FloatingIpId, HealthMonitor, HttpCheck, Listener, ListenerId, LoadBalancer, LoadBalancerId,
     Member, MemberAddress, MemberId, MonitorId, NetworkId, Object, Persistence, Pool, PoolId, PortId, Probe, ProjectId,

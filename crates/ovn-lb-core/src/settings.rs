@@ -11,6 +11,8 @@ pub struct Settings {
     pub attach_to_provider_networks: bool,
     /// Write rows and make VIP ports in the way that `ovn-bgp-agent` watches for.
     pub for_bgp_agent: bool,
+    /// Who sends the probes of `TCP` and `UDP-CONNECT` monitors.
+    pub probe_with: ProbeWith,
     /// What one list may cost.
     pub limits: Limits,
     /// How long Octavia must contradict rows with a good marker before the leader follows it.
@@ -19,6 +21,17 @@ pub struct Settings {
     pub form: Form,
     /// Until [`follow_schema`](Self::follow_schema) has been called, rows get what they need or have already.
     pub(crate) offers: Option<Offers>,
+}
+
+/// Who sends the probes that both OVN and the prober can send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum ProbeWith {
+    /// Each member's own chassis.
+    #[default]
+    Ovn,
+    /// `octavia-ovn-prober`, wherever it can reach the member.
+    Prober,
 }
 
 /// A time to wait. The default is ten minutes.

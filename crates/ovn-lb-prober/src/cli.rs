@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use ovn_lb_runtime::config::{Config, ConfigArgs};
 use ovn_lb_runtime::logging::{self, Stream};
+use ovn_lb_runtime::privileges::{CapabilitySet, keep_only};
 use ovn_lb_runtime::program::{block_on, print_completions};
 
 use crate::{daemon, tap, watchdog};
 
 const PROGRAM: &str = "octavia-ovn-prober";
 
-/// Probes the members of OVN load balancers with HTTP, HTTPS, TLS-HELLO and PING.
+/// Probes the members of OVN load balancers with HTTP, HTTPS, TLS-HELLO and PING, and if asked to with TCP and UDP.
 ///
 /// Run it on any chassis, with CAP_NET_ADMIN. It finds Open vSwitch's db.sock in OVS_RUNDIR, or /var/run/openvswitch.
 #[derive(Parser)]
@@ -32,7 +33,7 @@ enum Command {
         shell: clap_complete::Shell,
     },
     #[command(hide = true)]
-    Watchdog { tap: String },
+    Watchdog { stem: String },
 }
 
 pub fn main() -> ExitCode {
@@ -49,7 +50,7 @@ fn dispatch(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     match arguments.command {
         None => run(&arguments.config)?,
         Some(Command::Completions { shell }) => print_completions::<Arguments>(shell),
-        Some(Command::Watchdog { tap }) => block_on(watchdog::run(tap))??,
+        Some(Command::Watchdog { stem }) => block_on(watchdog::run(stem))??,
     }
     Ok(())
 }
@@ -57,9 +58,9 @@ fn dispatch(arguments: Arguments) -> Result<(), Box<dyn Error>> {
 fn run(arguments: &ConfigArgs) -> Result<(), Box<dyn Error>> {
     let config = Config::load(arguments, PROGRAM)?;
     // Before any other thread starts, since each has capabilities of its own.
-    let tap = tap::Tap::open().map_err(|error| format!("cannot make a TAP, which needs CAP_NET_ADMIN: {error}"))?;
-    tap::drop_privileges().map_err(|error| format!("cannot drop privileges: {error}"))?;
+    let taps = tap::Taps::open().map_err(|error| format!("cannot make a TAP, which needs CAP_NET_ADMIN: {error}"))?;
+    keep_only(CapabilitySet::empty()).map_err(|error| format!("cannot drop privileges: {error}"))?;
     logging::init(&config.log, PROGRAM, Stream::Stdout)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    block_on(daemon::run(&config, tap))?.inspect_err(|cause| tracing::error!("{cause}"))
+    block_on(daemon::run(&config, taps))?.inspect_err(|cause| tracing::error!("{cause}"))
 }

@@ -1,12 +1,10 @@
 //! One TCP connection, in a stack of its own: it shares no state with any other member's, and listens to nothing.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::Check;
-use ovn_lb_core::prober::Response;
-use rustls::ClientConfig;
+use openssl::ssl::SslContext;
+use ovn_lb_core::prober::{Method, Response};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
@@ -83,12 +81,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(local: SocketAddr, member: SocketAddr, now: Duration) -> Self {
+    pub fn new(local: SocketAddr, member: SocketAddr, method: &Method, now: Duration) -> Self {
         let mut config = Config::new(HardwareAddress::Ip);
         config.random_seed = rand::random::<u64>();
         let mut interface = Interface::new(config, &mut Wire { incoming: None, send: &mut |_| {} }, instant(now));
         interface.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(local.ip().into(), 0)]));
-        let mut socket = Socket::new(SocketBuffer::new(vec![0; 8192]), SocketBuffer::new(vec![0; 2048]));
+        // Every silent member holds its buffers until the timeout. Only certificates need a wide window.
+        let window = if method.uses_tls() { 8192 } else { 1024 };
+        let mut socket = Socket::new(SocketBuffer::new(vec![0; window]), SocketBuffer::new(vec![0; 1024]));
         socket.set_nagle_enabled(false);
         // Port 0 leaves it closed, which reads as a refusal.
         let _ = socket.connect(interface.context(), member, local);
@@ -100,32 +100,32 @@ impl Connection {
     pub fn poll(
         &mut self,
         incoming: Option<&[u8]>,
-        check: &Check,
-        tls: &Arc<ClientConfig>,
+        method: &Method,
+        tls: &SslContext,
         now: Duration,
         send: Sink<'_>,
     ) -> Option<Response> {
         let mut wire = Wire { incoming, send };
         self.interface.poll_ingress_single(instant(now), &mut wire, &mut self.sockets);
-        let answer = self.converse(check, tls);
+        let answer = self.converse(method, tls);
         self.interface.poll(instant(now), &mut wire, &mut self.sockets);
         answer
     }
 
-    fn converse(&mut self, check: &Check, tls: &Arc<ClientConfig>) -> Option<Response> {
+    fn converse(&mut self, method: &Method, tls: &SslContext) -> Option<Response> {
         let socket = self.sockets.get_mut::<Socket>(self.handle);
         let conversation = match (&mut self.conversation, socket.state()) {
             (Some(conversation), _) => conversation,
             (None, State::SynSent | State::SynReceived) => return None,
             (None, State::Closed) => return Some(Response::Bad("connection refused".into())),
-            (none, _) => match Conversation::open(check, self.member, tls) {
+            (none, _) => match Conversation::open(method, self.member, tls) {
                 Ok(conversation) => none.insert(conversation),
                 Err(reason) => return Some(Response::Bad(reason)),
             },
         };
-        let mut answer = None;
+        let mut answer = (*method == Method::Tcp).then_some(Response::Good);
         while answer.is_none() && socket.can_recv() {
-            let Ok(heard) = socket.recv(|bytes| (bytes.len(), conversation.hear(bytes, check))) else { break };
+            let Ok(heard) = socket.recv(|bytes| (bytes.len(), conversation.hear(bytes, method))) else { break };
             answer = heard;
         }
         let sent = socket.send_slice(&conversation.unsent).unwrap_or_default();

@@ -1,89 +1,75 @@
 //! What is said over a connection: TLS, HTTP or both.
 
-use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use ovn_lb_core::Check;
-use ovn_lb_core::prober::Response;
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection};
+use openssl::ssl::SslContext;
+use ovn_lb_core::prober::{Method, Response};
 
 use crate::reply::Reply;
+use crate::tls::Session;
 
-/// The most that a member may send in one probe. It has room for a long chain of certificates.
-const LIMIT: usize = 32 << 10;
+/// The most that a member may send in one probe. It has room for the longest certificates that OpenSSL takes.
+const LIMIT: usize = 128 << 10;
+/// The first bytes of the TLS records that a server may answer a hello with.
+const ALERT: u8 = 21;
+const HANDSHAKE: u8 = 22;
+const MAJOR_VERSION: u8 = 3;
 
+#[derive(Default)]
 pub struct Conversation {
-    tls: Option<Box<ClientConnection>>,
+    tls: Option<Session>,
     reply: Reply,
     received: usize,
+    /// The first two bytes of the answer to a hello.
+    head: Vec<u8>,
     pub unsent: Vec<u8>,
 }
 
-fn tls_failure(error: &rustls::Error) -> String {
-    match error {
-        rustls::Error::AlertReceived(alert) => format!("the TLS alert {alert:?}"),
-        rustls::Error::InvalidMessage(_) => "the reply is not TLS".into(),
-        _ => "the TLS handshake failed".into(),
-    }
-}
-
 impl Conversation {
-    pub fn open(check: &Check, member: SocketAddr, config: &Arc<ClientConfig>) -> Result<Self, String> {
-        let request = check.http().map(|http| http.request(member)).unwrap_or_default().into_bytes();
-        let mut this = Self { tls: None, reply: Reply::default(), received: 0, unsent: Vec::new() };
-        if let Check::Http(_) = check {
-            return Ok(Self { unsent: request, ..this });
+    pub fn open(method: &Method, member: SocketAddr, context: &SslContext) -> Result<Self, String> {
+        let request = method.http().map(|http| http.request(member)).unwrap_or_default().into_bytes();
+        if !method.uses_tls() {
+            return Ok(Self { unsent: request, ..Self::default() });
         }
-        let name = check.http().and_then(|http| ServerName::try_from(http.domain_name.clone()?).ok());
-        let name = name.unwrap_or_else(|| member.ip().into());
-        let mut tls = ClientConnection::new(config.clone(), name).map_err(|error| tls_failure(&error))?;
-        // It is held back until the handshake is over.
-        let _ = tls.writer().write_all(&request);
-        while tls.wants_write() && tls.write_tls(&mut this.unsent).is_ok() {}
-        Ok(Self { tls: Some(Box::new(tls)), ..this })
+        let name = method.http().and_then(|http| http.domain_name.as_deref());
+        let mut session = Session::client(context, name).map_err(|_| "the prober cannot begin a TLS session")?;
+        let mut unsent = Vec::new();
+        session.say(&request);
+        session.exchange(&[], &mut unsent, &mut Vec::new())?;
+        Ok(Self { tls: method.http().map(|_| session), unsent, ..Self::default() })
     }
 
     /// Takes what the member has sent. Returns the answer once it is known.
-    pub fn hear(&mut self, bytes: &[u8], check: &Check) -> Option<Response> {
+    pub fn hear(&mut self, bytes: &[u8], method: &Method) -> Option<Response> {
         self.received += bytes.len();
-        match self.read(bytes, check) {
+        let Some(http) = method.http() else { return self.hear_hello(bytes) };
+        match self.read_status(bytes) {
+            Ok(Some(status)) if http.expects(status) => Some(Response::Good),
+            Ok(Some(status)) => Some(Response::Bad(status.to_string())),
             Ok(None) if self.received > LIMIT => Some(Response::Bad("the reply is too long".into())),
-            Ok(answer) => answer,
+            Ok(None) => None,
             Err(reason) => Some(Response::Bad(reason)),
         }
     }
 
-    fn read(&mut self, mut bytes: &[u8], check: &Check) -> Result<Option<Response>, String> {
-        let judge = |status: u16| match check.http() {
-            Some(http) if http.expects(status) => Response::Good,
-            _ => Response::Bad(status.to_string()),
-        };
-        let Some(tls) = &mut self.tls else { return Ok(self.reply.feed(bytes)?.map(judge)) };
-        while !bytes.is_empty() {
-            // It takes nothing once the member has closed the session.
-            if tls.read_tls(&mut bytes).map_err(|_| "the reply is too long")? == 0 {
-                return Err("closed without an answer".into());
-            }
-            tls.process_new_packets().map_err(|error| tls_failure(&error))?;
-            while tls.wants_write() && tls.write_tls(&mut self.unsent).is_ok() {}
-            if check.http().is_none() && !tls.is_handshaking() {
-                return Ok(Some(Response::Good));
-            }
-            let mut plain = [0; 2048];
-            loop {
-                match tls.reader().read(&mut plain) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    Ok(0) | Err(_) => return Err("closed without an answer".into()),
-                    Ok(size) => {
-                        if let Some(status) = self.reply.feed(&plain[..size])? {
-                            return Ok(Some(judge(status)));
-                        }
-                    }
-                }
-            }
+    /// As for HAProxy, any answer in TLS will do. A server that wants a client's certificate never ends the handshake.
+    fn hear_hello(&mut self, bytes: &[u8]) -> Option<Response> {
+        self.head.extend(bytes.iter().take(2));
+        match self.head[..] {
+            [] | [ALERT | HANDSHAKE] => None,
+            [ALERT | HANDSHAKE, MAJOR_VERSION, ..] => Some(Response::Good),
+            _ => Some(Response::Bad("the reply is not TLS".into())),
         }
-        Ok(None)
+    }
+
+    fn read_status(&mut self, bytes: &[u8]) -> Result<Option<u16>, String> {
+        let Some(session) = &mut self.tls else { return Ok(self.reply.feed(bytes)?) };
+        let mut plain = Vec::new();
+        let outcome = session.exchange(bytes, &mut self.unsent, &mut plain);
+        // The session may end right after the reply.
+        match self.reply.feed(&plain)? {
+            Some(status) => Ok(Some(status)),
+            None => outcome.map(|()| None),
+        }
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::prober::{Hearing, LinkPort, Mac, Response, Tally, Verdict};
+use openssl::error::ErrorStack;
+use openssl::ssl::SslContext;
+use ovn_lb_core::prober::{Hearing, LinkPort, Mac, Method, Response, Tally, TrunkNumber, Verdict};
 use ovn_lb_core::{LoadBalancerId, MemberId};
-use rustls::ClientConfig;
 
-use crate::frames::{self, Content, Frame, Sink};
+use crate::budget::Budgets;
+use crate::frames::{self, Content, Frame};
 use crate::probe::{End, Probe, Step};
-pub use crate::probe::{Location, Target};
+pub use crate::probe::{Location, Medium, Target};
 
 /// First probes are spread over their delay, but no longer than this.
 const SPREAD: Duration = Duration::from_secs(5);
@@ -20,8 +21,13 @@ const SPREAD: Duration = Duration::from_secs(5);
 const BURST: usize = 64;
 const FIRST_PORT: u16 = 1024;
 
-/// A VLAN, a member's address on it, and our port.
-type Flow = (u16, IpAddr, u16);
+/// Takes each frame to send, with the trunk whose TAP it is for.
+pub type Outlet<'a> = &'a mut dyn FnMut(TrunkNumber, &[u8]);
+
+/// A trunk, and a VLAN of it.
+type Channel = (TrunkNumber, u16);
+/// A channel, a member's address on it, and our port.
+type Flow = (Channel, IpAddr, u16);
 
 struct Member {
     load_balancer: LoadBalancerId,
@@ -36,16 +42,23 @@ struct Member {
     /// When its last probe ended, if that met silence.
     last_silence: Option<Duration>,
     unresolved_since: Option<Duration>,
+    /// Whether an answer of its would prove that the prober's network works.
+    can_testify: bool,
 }
 
 impl Member {
     fn flow(&self, port: u16) -> Flow {
-        (self.target.link.vlan, self.target.address.ip(), port)
+        (channel(&self.target), self.target.address.ip(), port)
     }
+}
+
+fn channel(target: &Target) -> Channel {
+    (target.trunk, target.link.vlan)
 }
 
 struct Subnet {
     port: LinkPort,
+    medium: Medium,
     members: usize,
     /// When a probe last got a frame here, which proves that the way is open.
     heard: Duration,
@@ -54,14 +67,26 @@ struct Subnet {
 pub struct Engine {
     members: HashMap<MemberId, Member>,
     load_balancers: HashMap<LoadBalancerId, Vec<MemberId>>,
-    subnets: HashMap<u16, Subnet>,
+    subnets: HashMap<Channel, Subnet>,
     flows: BTreeMap<Flow, MemberId>,
     timers: BTreeSet<(Duration, MemberId)>,
     changed: BTreeSet<LoadBalancerId>,
-    hearing: Hearing,
-    /// Until when the hosts of `hearing` count as current.
+    /// An answer over one medium says nothing about another.
+    hearings: BTreeMap<Medium, Hearing>,
+    standing: Standing,
+    budgets: Budgets,
+    /// Until when the hosts of `hearings` count as current.
     hosts_hold_until: Duration,
-    tls: Arc<ClientConfig>,
+    tls: SslContext,
+}
+
+/// How the prober stands among the others.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    /// Another prober is alive that could do all its work.
+    pub has_standby: bool,
+    /// It has work from a prober that was doing it well.
+    pub is_on_trial: bool,
 }
 
 fn delay(target: &Target) -> Duration {
@@ -69,27 +94,26 @@ fn delay(target: &Target) -> Duration {
 }
 
 impl Engine {
-    pub fn new() -> Result<Self, rustls::Error> {
-        let (members, load_balancers, subnets, flows, timers, changed, hearing, hosts_hold_until) = Default::default();
+    pub fn new() -> Result<Self, ErrorStack> {
         Ok(Self {
-            members,
-            load_balancers,
-            subnets,
-            flows,
-            timers,
-            changed,
-            hearing,
-            hosts_hold_until,
-            tls: crate::tls::config()?,
+            members: HashMap::new(),
+            load_balancers: HashMap::new(),
+            subnets: HashMap::new(),
+            flows: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            hearings: BTreeMap::new(),
+            standing: Standing::default(),
+            budgets: Budgets::default(),
+            hosts_hold_until: Duration::ZERO,
+            tls: crate::tls::context()?,
         })
     }
 
-    pub fn clear(&mut self) {
-        self.hearing = Hearing::default();
+    /// Forgets what it has heard, when it is left without work.
+    pub fn forget_hearing(&mut self) {
+        self.hearings.clear();
         self.hosts_hold_until = Duration::ZERO;
-        for id in self.load_balancers.keys().copied().collect::<Vec<_>>() {
-            self.set(id, BTreeMap::new(), Duration::ZERO);
-        }
     }
 
     /// Replaces a load balancer's members. Those that stay as they are keep their pace and their count.
@@ -105,7 +129,8 @@ impl Engine {
         }
         for (member, target) in targets {
             let is_same = |Member { target: old, .. }: &Member| {
-                (old.link, old.address, &old.probing) == (target.link, target.address, &target.probing)
+                (old.trunk, &old.medium, old.link) == (target.trunk, &target.medium, target.link)
+                    && (old.address, &old.probing) == (target.address, &target.probing)
             };
             match self.members.get_mut(&member).filter(|known| is_same(known)) {
                 Some(known) => known.target.location = target.location,
@@ -118,14 +143,16 @@ impl Engine {
     }
 
     fn add(&mut self, load_balancer: LoadBalancerId, id: MemberId, mut target: Target, now: Duration) {
-        let subnet = Subnet { port: target.link, members: 0, heard: Duration::ZERO };
-        let subnet = self.subnets.entry(target.link.vlan).or_insert(subnet);
+        let subnet = Subnet { port: target.link, medium: None, members: 0, heard: Duration::ZERO };
+        let subnet = self.subnets.entry(channel(&target)).or_insert(subnet);
         (subnet.port, subnet.members) = (target.link, subnet.members + 1);
+        subnet.medium.clone_from(&target.medium);
         let dice = rand::random::<u64>();
         let timer = now + delay(&target).min(SPREAD) * u32::from(dice as u16) / (1 << 16);
         self.timers.insert((timer, id));
         let member = Member {
             load_balancer,
+            can_testify: target.probing.method != Method::UdpConnect,
             tally: Tally::resuming(target.stored.take()),
             target,
             mac: None,
@@ -145,10 +172,10 @@ impl Engine {
         if let Some(probe) = &member.probe {
             self.flows.remove(&member.flow(probe.port));
         }
-        if let Some(subnet) = self.subnets.get_mut(&member.target.link.vlan) {
+        if let Some(subnet) = self.subnets.get_mut(&channel(&member.target)) {
             subnet.members -= 1;
             if subnet.members == 0 {
-                self.subnets.remove(&member.target.link.vlan);
+                self.subnets.remove(&channel(&member.target));
             }
         }
     }
@@ -158,14 +185,21 @@ impl Engine {
         std::mem::take(&mut self.changed)
     }
 
-    /// Says whether another prober is alive.
-    pub fn set_standby(&mut self, has_standby: bool) {
-        self.hearing.has_standby = has_standby;
+    pub fn set_standing(&mut self, standing: Standing) {
+        self.standing = standing;
+        for hearing in self.hearings.values_mut() {
+            (hearing.has_standby, hearing.is_on_trial) = (standing.has_standby, standing.is_on_trial);
+        }
+    }
+
+    /// Notes the processor time that one frame for this load balancer took.
+    pub fn charge(&mut self, id: LoadBalancerId, cost: Duration, now: Duration) {
+        self.budgets.charge(id, cost, now);
     }
 
     /// Whether it has stopped hearing other hosts, so that another prober should take over.
     pub fn makes_way(&self) -> bool {
-        self.hearing.makes_way()
+        self.hearings.values().any(Hearing::makes_way)
     }
 
     pub fn verdicts(&self, id: LoadBalancerId) -> Vec<(MemberId, Verdict)> {
@@ -173,28 +207,61 @@ impl Engine {
         members.filter_map(|id| Some((*id, self.members.get(id)?.tally.verdict()?.clone()))).collect()
     }
 
-    /// Takes a frame from the TAP. One that no probe waits for gets no reply, unless it asks for our MAC address.
-    pub fn receive(&mut self, bytes: &[u8], now: Duration, send: Sink<'_>) {
-        let Ok(Some(frame)) = catch_unwind(|| Frame::parse(bytes)) else { return };
-        let Some(subnet) = self.subnets.get_mut(&frame.vlan) else { return };
+    /// Takes a frame from a TAP. One that no probe waits for gets no reply, unless it asks for our MAC address.
+    /// Returns the load balancer that it was for.
+    pub fn receive(
+        &mut self,
+        trunk: TrunkNumber,
+        bytes: &[u8],
+        now: Duration,
+        send: Outlet<'_>,
+    ) -> Option<LoadBalancerId> {
+        let frame = catch_unwind(|| Frame::parse(bytes)).ok()??;
+        let channel = (trunk, frame.vlan);
+        let subnet = self.subnets.get_mut(&channel).filter(|it| frame.destination == it.port.address.addr())?;
         let (first, last) = match frame.content {
-            _ if frame.destination != subnet.port.address.addr() => return,
-            Content::Solicitation => return frames::advertise(&subnet.port, frame.mac, frame.source, send),
+            Content::Solicitation => {
+                frames::advertise(&subnet.port, frame.mac, frame.source, &mut |frame| send(trunk, frame));
+                return None;
+            }
             Content::Advertisement => (0, u16::MAX),
-            Content::EchoReply { ident: port } | Content::Tcp { port, .. } => (port, port),
+            Content::EchoReply { ident: port }
+            | Content::Datagram { port }
+            | Content::Unreachable { port }
+            | Content::Tcp { port, .. } => (port, port),
         };
-        let flows = self.flows.range((frame.vlan, frame.source, first)..=(frame.vlan, frame.source, last));
+        let flows = self.flows.range((channel, frame.source, first)..=(channel, frame.source, last));
         let waiting: Vec<_> = flows.map(|(_, id)| *id).collect();
-        if !waiting.is_empty() {
-            subnet.heard = now;
-        }
+        let load_balancer = self.members.get(waiting.first()?)?.load_balancer;
+        subnet.heard = now;
         for id in waiting {
-            self.step(id, now, send, |probe, step| probe.as_mut()?.receive(&frame, step));
+            if self.is_over_budget(id, now) {
+                self.abandon(id, now, send);
+            } else {
+                self.step(id, now, send, |probe, step| probe.as_mut()?.receive(&frame, step));
+            }
+        }
+        Some(load_balancer)
+    }
+
+    fn is_over_budget(&self, id: MemberId, now: Duration) -> bool {
+        let member = self.members.get(&id);
+        member.is_some_and(|it| it.target.probing.method.uses_tls() && self.budgets.is_spent(it.load_balancer, now))
+    }
+
+    /// Ends a probe without a result.
+    fn abandon(&mut self, id: MemberId, now: Duration, send: Outlet<'_>) {
+        self.step(id, now, send, |probe, step| {
+            probe.take()?.close(step);
+            None
+        });
+        if let Some(member) = self.members.get(&id) {
+            self.flows.remove(&member.flow(member.last_port));
         }
     }
 
     /// Does some of what is due, and returns when to call again.
-    pub fn advance(&mut self, now: Duration, send: Sink<'_>) -> Option<Duration> {
+    pub fn advance(&mut self, now: Duration, send: Outlet<'_>) -> Option<Duration> {
         for _ in 0..BURST {
             let Some(&(_, id)) = self.timers.first().filter(|(at, _)| *at <= now) else { break };
             self.timers.pop_first();
@@ -228,11 +295,12 @@ impl Engine {
         &mut self,
         id: MemberId,
         now: Duration,
-        send: Sink<'_>,
+        send: Outlet<'_>,
         action: impl FnOnce(&mut Option<Probe>, &mut Step<'_>) -> Option<End>,
     ) {
         let Some(member) = self.members.get_mut(&id) else { return };
-        let mut step = Step { target: &member.target, tls: &self.tls, now, send };
+        let trunk = member.target.trunk;
+        let mut step = Step { target: &member.target, tls: &self.tls, now, send: &mut |frame| send(trunk, frame) };
         // A fault in a library, set off by one tenant's packets, must not end all tenants' probes.
         let progress =
             catch_unwind(AssertUnwindSafe(|| match (action(&mut member.probe, &mut step), &mut member.probe) {
@@ -252,12 +320,14 @@ impl Engine {
     }
 
     fn finish(&mut self, id: MemberId, end: End, now: Duration) {
-        let is_answered = matches!(end, End::Answered(_));
+        let is_answered = matches!(end, End::Answered(_) | End::Presumed);
         if !is_answered {
             self.take_stock(now);
         }
         let Some(member) = self.members.get_mut(&id) else { return };
+        let hearing = hearing_of(&mut self.hearings, &member.target.medium, self.standing);
         let probe = member.probe.take();
+        member.can_testify |= matches!(end, End::Answered(_));
         self.flows.remove(&member.flow(member.last_port));
         member.mac = probe.as_ref().and_then(|probe| probe.mac).filter(|_| is_answered);
         // An answer at the very start of a first silent probe may be from before the tunnels failed.
@@ -266,22 +336,24 @@ impl Engine {
         let was_silent = member.last_silence.is_some();
         member.last_silence = (!is_answered).then_some(now);
         let is_doubted = match &member.target.location {
+            Location::Remote(_) if matches!(end, End::Presumed) => false,
             Location::Remote(_) if is_answered => {
-                self.hearing.note_answer(now);
+                hearing.note_answer(now);
                 false
             }
-            Location::Remote(host) => self.hearing.doubts(host.as_deref(), silent_since),
+            Location::Remote(host) => hearing.doubts(host.as_deref(), silent_since),
             Location::Local => false,
         };
         if is_doubted && was_silent {
-            self.hearing.note_repeated_doubt();
+            hearing.note_repeated_doubt();
         }
         let since = member.unresolved_since.or(probe.map(|probe| probe.started));
         member.unresolved_since = since.filter(|_| matches!(end, End::Unresolved));
-        let heard = self.subnets.get(&member.target.link.vlan).map(|subnet| subnet.heard);
-        let is_sure = member.target.location == Location::Local || self.hearing.has_heard_since(silent_since);
+        let heard = self.subnets.get(&channel(&member.target)).map(|subnet| subnet.heard);
+        let is_sure = member.target.location == Location::Local || hearing.has_heard_since(silent_since);
         let answer = match end {
             End::Answered(answer) => answer,
+            End::Presumed => Response::Good,
             _ if is_doubted => Response::Doubt,
             End::Unresolved if heard <= since => Response::Doubt,
             _ if !is_sure => Response::Unheard,
@@ -295,13 +367,25 @@ impl Engine {
 
     /// It may look at every member, so its result is kept for a moment.
     fn take_stock(&mut self, now: Duration) {
-        if now >= self.hosts_hold_until {
-            let expected = self.members.values().filter(|member| member.tally.is_expected_to_answer());
-            self.hearing.set_hosts(expected.filter_map(|member| match &member.target.location {
+        if now < self.hosts_hold_until {
+            return;
+        }
+        let media: BTreeSet<_> = self.subnets.values().map(|subnet| &subnet.medium).collect();
+        self.hearings.retain(|medium, _| media.contains(medium));
+        for medium in media {
+            let expected = self.members.values().filter(|it| it.can_testify && it.tally.is_expected_to_answer());
+            let hosts = expected.filter(|it| it.target.medium == *medium).filter_map(|it| match &it.target.location {
                 Location::Remote(host) => Some(host.as_deref()),
                 Location::Local => None,
-            }));
-            self.hosts_hold_until = now + Duration::from_millis(250);
+            });
+            hearing_of(&mut self.hearings, medium, self.standing).set_hosts(hosts);
         }
+        self.hosts_hold_until = now + Duration::from_millis(250);
     }
+}
+
+fn hearing_of<'a>(hearings: &'a mut BTreeMap<Medium, Hearing>, medium: &Medium, standing: Standing) -> &'a mut Hearing {
+    let hearing = hearings.entry(medium.clone()).or_default();
+    (hearing.has_standby, hearing.is_on_trial) = (standing.has_standby, standing.is_on_trial);
+    hearing
 }

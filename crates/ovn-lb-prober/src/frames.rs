@@ -1,12 +1,13 @@
-//! Frames on the trunk: VLAN tags, ARP, neighbour discovery and echoes. All else that is not TCP is dropped here.
+//! Frames on the trunk: VLAN tags, ARP, neighbour discovery, echoes and datagrams. All else but TCP is dropped here.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ovn_lb_core::prober::{LinkPort, Mac};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
-    ArpOperation, ArpPacket, ArpRepr, EthernetAddress, Icmpv4Packet, Icmpv4Repr, Icmpv6Packet, Icmpv6Repr, IpProtocol,
-    IpRepr, Ipv4Packet, Ipv6Packet, Ipv6Repr, NdiscNeighborFlags, NdiscRepr, TcpPacket,
+    ArpOperation, ArpPacket, ArpRepr, EthernetAddress, Icmpv4DstUnreachable, Icmpv4Packet, Icmpv4Repr,
+    Icmpv6DstUnreachable, Icmpv6Packet, Icmpv6Repr, IpProtocol, IpRepr, Ipv4Packet, Ipv6Packet, Ipv6Repr,
+    NdiscNeighborFlags, NdiscRepr, TcpPacket, UdpPacket, UdpRepr,
 };
 
 const VLAN: [u8; 2] = [0x81, 0x00];
@@ -34,6 +35,14 @@ pub enum Content<'a> {
     Advertisement,
     EchoReply {
         ident: u16,
+    },
+    /// With its destination port.
+    Datagram {
+        port: u16,
+    },
+    /// Nothing listens where the datagram from this port went.
+    Unreachable {
+        port: u16,
     },
     /// With its destination port, and the whole IP packet.
     Tcp {
@@ -74,9 +83,13 @@ fn parse_ipv4(packet: &[u8]) -> Parsed<'_> {
     let ip = Ipv4Packet::new_checked(packet).ok().filter(|ip| !ip.more_frags() && ip.frag_offset() == 0)?;
     let content = match ip.next_header() {
         IpProtocol::Tcp => Content::Tcp { port: TcpPacket::new_checked(ip.payload()).ok()?.dst_port(), packet },
+        IpProtocol::Udp => Content::Datagram { port: UdpPacket::new_checked(ip.payload()).ok()?.dst_port() },
         IpProtocol::Icmp => {
             match Icmpv4Repr::parse(&Icmpv4Packet::new_checked(ip.payload()).ok()?, &ChecksumCapabilities::default()) {
                 Ok(Icmpv4Repr::EchoReply { ident, data: ECHO, .. }) => Content::EchoReply { ident },
+                Ok(Icmpv4Repr::DstUnreachable { reason: Icmpv4DstUnreachable::PortUnreachable, data, .. }) => {
+                    unreachable(data)?
+                }
                 _ => return None,
             }
         }
@@ -90,10 +103,14 @@ fn parse_ipv6(packet: &[u8]) -> Parsed<'_> {
     let (mut source, mut destination) = (ip.src_addr(), ip.dst_addr());
     let content = match ip.next_header() {
         IpProtocol::Tcp => Content::Tcp { port: TcpPacket::new_checked(ip.payload()).ok()?.dst_port(), packet },
+        IpProtocol::Udp => Content::Datagram { port: UdpPacket::new_checked(ip.payload()).ok()?.dst_port() },
         IpProtocol::Icmpv6 => {
             let icmp = Icmpv6Packet::new_checked(ip.payload()).ok()?;
             match Icmpv6Repr::parse(&source, &destination, &icmp, &ChecksumCapabilities::default()).ok()? {
                 Icmpv6Repr::EchoReply { ident, data: ECHO, .. } => Content::EchoReply { ident },
+                Icmpv6Repr::DstUnreachable { reason: Icmpv6DstUnreachable::PortUnreachable, data, .. } => {
+                    unreachable(data)?
+                }
                 Icmpv6Repr::Ndisc(NdiscRepr::NeighborSolicit { target_addr, .. }) if ip.hop_limit() == 255 => {
                     destination = target_addr;
                     Content::Solicitation
@@ -108,6 +125,10 @@ fn parse_ipv6(packet: &[u8]) -> Parsed<'_> {
         _ => return None,
     };
     Some((source.into(), destination.into(), content))
+}
+
+fn unreachable(datagram: &[u8]) -> Option<Content<'static>> {
+    Some(Content::Unreachable { port: u16::from_be_bytes(*datagram.first_chunk()?) })
 }
 
 fn send_frame(link: &LinkPort, to: Mac, kind: [u8; 2], payload: &[u8], send: Sink<'_>) {
@@ -147,17 +168,19 @@ fn icmpv6(src_addr: Ipv6Addr, dst_addr: Ipv6Addr, icmp: Icmpv6Repr<'_>) -> Vec<u
     bytes
 }
 
-/// Asks for a member's MAC address.
-pub fn solicit(link: &LinkPort, member: IpAddr, send: Sink<'_>) {
+/// Asks for a member's MAC address. OVN answers a broadcast itself, and passes on what is sent `at` one address.
+pub fn solicit(link: &LinkPort, member: IpAddr, at: Option<Mac>, send: Sink<'_>) {
     match (link.address.addr(), member) {
         (IpAddr::V4(own), IpAddr::V4(member)) => {
-            send_frame(link, Mac([0xff; 6]), ARP, &arp(ArpOperation::Request, link, own, (Mac([0; 6]), member)), send);
+            let question = arp(ArpOperation::Request, link, own, (Mac([0; 6]), member));
+            send_frame(link, at.unwrap_or(Mac([0xff; 6])), ARP, &question, send);
         }
         (IpAddr::V6(own), IpAddr::V6(target_addr)) => {
             let [.., a, b, c] = target_addr.octets();
             let group = Ipv6Addr::from([0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c]);
             let question = NdiscRepr::NeighborSolicit { target_addr, lladdr: Some(EthernetAddress(link.mac.0).into()) };
-            send_ip(link, Mac([0x33, 0x33, 0xff, a, b, c]), &icmpv6(own, group, Icmpv6Repr::Ndisc(question)), send);
+            let (mac, to) = at.map_or((Mac([0x33, 0x33, 0xff, a, b, c]), group), |mac| (mac, target_addr));
+            send_ip(link, mac, &icmpv6(own, to, Icmpv6Repr::Ndisc(question)), send);
         }
         _ => {}
     }
@@ -193,5 +216,19 @@ pub fn ping(link: &LinkPort, mac: Mac, member: IpAddr, ident: u16, send: Sink<'_
             send_ip(link, mac, &icmpv6(own, member, Icmpv6Repr::EchoRequest { ident, seq_no: 1, data: ECHO }), send);
         }
         _ => {}
+    }
+}
+
+/// Sends an empty one, as OVN's own probe does.
+pub fn datagram(link: &LinkPort, mac: Mac, member: SocketAddr, src_port: u16, send: Sink<'_>) {
+    let (own, udp, checksums) =
+        (link.address.addr(), UdpRepr { src_port, dst_port: member.port() }, Default::default());
+    if own.is_ipv4() == member.is_ipv4() {
+        let ip = IpRepr::new(own.into(), member.ip().into(), IpProtocol::Udp, udp.header_len(), 64);
+        let mut bytes = vec![0; ip.buffer_len()];
+        ip.emit(&mut bytes[..], &checksums);
+        let mut packet = UdpPacket::new_unchecked(&mut bytes[ip.header_len()..]);
+        udp.emit(&mut packet, &ip.src_addr(), &ip.dst_addr(), 0, |_| {}, &checksums);
+        send_ip(link, mac, &bytes, send);
     }
 }

@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ovn_lb_core::Check;
-use ovn_lb_core::prober::{LinkPort, Mac, Probing, Response, Verdict};
-use rustls::ClientConfig;
+use openssl::ssl::SslContext;
+use ovn_lb_core::prober::{LinkPort, Mac, Method, Probing, Response, TrunkNumber, Verdict};
 
 use crate::connection::Connection;
 use crate::frames::{self, Content, Frame, Sink};
@@ -14,9 +13,14 @@ use crate::frames::{self, Content, Frame, Sink};
 /// The most frames that one probe takes, which bounds the work that a member can cause.
 const FRAMES: u32 = 512;
 
+pub type Medium = Option<Arc<str>>;
+
 /// A member to probe.
 #[derive(Clone, Debug)]
 pub struct Target {
+    pub trunk: TrunkNumber,
+    /// The physical network that probes cross, or `None` for the tunnels.
+    pub medium: Medium,
     pub link: LinkPort,
     pub address: SocketAddr,
     pub probing: Arc<Probing>,
@@ -37,13 +41,15 @@ pub enum Location {
 /// What each step of a probe works with.
 pub struct Step<'a> {
     pub target: &'a Target,
-    pub tls: &'a Arc<ClientConfig>,
+    pub tls: &'a SslContext,
     pub now: Duration,
     pub send: Sink<'a>,
 }
 
 pub enum End {
     Answered(Response),
+    /// A UDP member passes by an answer to ARP alone, which an old OVN may have given in its stead.
+    Presumed,
     /// The address has an owner, for whom OVN usually speaks, but nothing came from the member itself.
     Silent,
     /// Not even that.
@@ -60,6 +66,8 @@ pub struct Probe {
     ask_at: Duration,
     is_resolved: bool,
     is_heard: bool,
+    /// Its MAC address was asked for at that address, and confirmed.
+    is_confirmed: bool,
     frames: u32,
     connection: Option<Box<Connection>>,
 }
@@ -76,6 +84,7 @@ impl Probe {
             ask_at: step.now + Duration::from_millis(500),
             is_resolved: false,
             is_heard: false,
+            is_confirmed: false,
             frames: 0,
             connection: None,
         };
@@ -85,12 +94,18 @@ impl Probe {
 
     fn open(&mut self, step: &mut Step<'_>) {
         let Target { link, address, probing, .. } = step.target;
-        match self.mac {
-            None => frames::solicit(link, address.ip(), step.send),
-            Some(mac) if probing.check == Check::Ping => frames::ping(link, mac, address.ip(), self.port, step.send),
-            Some(_) => {
+        match (self.mac, &probing.method) {
+            (None, _) => frames::solicit(link, address.ip(), None, step.send),
+            (Some(mac), Method::Ping) => frames::ping(link, mac, address.ip(), self.port, step.send),
+            // A server may take a datagram in silence, so two more questions show that the way to it works.
+            (Some(mac), Method::UdpConnect) => {
+                frames::datagram(link, mac, *address, self.port, step.send);
+                frames::ping(link, mac, address.ip(), self.port, step.send);
+                frames::solicit(link, address.ip(), Some(mac), step.send);
+            }
+            (Some(_), method) => {
                 let local = SocketAddr::new(link.address.addr(), self.port);
-                self.connection = Some(Box::new(Connection::new(local, *address, step.now)));
+                self.connection = Some(Box::new(Connection::new(local, *address, method, step.now)));
                 self.poll(None, step);
             }
         }
@@ -99,21 +114,29 @@ impl Probe {
     fn poll(&mut self, packet: Option<&[u8]>, step: &mut Step<'_>) -> Option<End> {
         let (mac, Step { target, tls, now, send }) = (self.mac?, step);
         let send = &mut |packet: &[u8]| frames::send_ip(&target.link, mac, packet, *send);
-        self.connection.as_mut()?.poll(packet, &target.probing.check, tls, *now, send).map(End::Answered)
+        self.connection.as_mut()?.poll(packet, &target.probing.method, tls, *now, send).map(End::Answered)
     }
 
     /// Takes a frame from the member's address to ours.
     pub fn receive(&mut self, frame: &Frame<'_>, step: &mut Step<'_>) -> Option<End> {
         self.frames += 1;
+        let is_udp = step.target.probing.method == Method::UdpConnect;
         match frame.content {
             _ if self.frames > FRAMES => return Some(End::Answered(Response::Bad("too many packets".into()))),
             Content::Advertisement if !self.is_heard => {
                 self.is_resolved = true;
                 if self.mac.replace(frame.mac) != Some(frame.mac) {
                     self.open(step);
+                } else {
+                    self.is_confirmed = is_udp;
                 }
             }
-            Content::EchoReply { .. } if step.target.probing.check == Check::Ping => {
+            Content::Datagram { .. } if is_udp => return Some(End::Answered(Response::Good)),
+            Content::Unreachable { .. } if is_udp => {
+                return Some(End::Answered(Response::Bad("port unreachable".into())));
+            }
+            Content::EchoReply { .. } if is_udp => self.is_heard = true,
+            Content::EchoReply { .. } if step.target.probing.method == Method::Ping => {
                 return Some(End::Answered(Response::Good));
             }
             Content::Tcp { packet, .. } if self.connection.is_some() => {
@@ -127,8 +150,11 @@ impl Probe {
 
     /// Does what is due.
     pub fn wake(&mut self, step: &mut Step<'_>) -> Option<End> {
+        let is_udp = step.target.probing.method == Method::UdpConnect;
         if step.now >= self.deadline {
             return Some(match (self.is_heard, self.is_resolved) {
+                (true, _) if is_udp => End::Answered(Response::Good),
+                _ if self.is_confirmed => End::Presumed,
                 (true, _) => End::Answered(Response::Bad("timed out".into())),
                 (false, true) => End::Silent,
                 (false, false) => End::Unresolved,
@@ -137,7 +163,7 @@ impl Probe {
         if self.is_asking() && step.now >= self.ask_at {
             // Each wait is as long as all before it.
             self.ask_at = step.now + (step.now - self.started);
-            frames::solicit(&step.target.link, step.target.address.ip(), step.send);
+            frames::solicit(&step.target.link, step.target.address.ip(), self.mac.filter(|_| is_udp), step.send);
         }
         self.poll(None, step)
     }

@@ -1,19 +1,24 @@
-//! The local Open vSwitch: which chassis this is, and the TAP's place on the integration bridge.
+//! The TAPs' places on the integration bridge of the local Open vSwitch.
 
+use std::collections::BTreeMap;
 use std::error::Error;
-use std::path::PathBuf;
 
 use ovn_lb_core::PortId;
-use ovn_lb_core::prober::Prober;
+use ovn_lb_core::prober::TrunkNumber;
+use ovn_lb_runtime::local_switch::{self, Chassis, external_id, select};
 use ovsdb_proto::{
-    Atom, Client, ClientConfig, Condition, Datum, Lock, Monitor, Mutation, Mutator, Operation, Replica, Row, Schema,
-    Updates,
+    Atom, Client, Condition, Datum, Lock, Monitor, Mutation, Mutator, Operation, Replica, Row, Schema, Updates,
 };
+
+use crate::tap::{all_trunks, name_of};
 
 /// On the ports that a prober has added.
 const MARK: (&str, &str) = ("octavia:owner", "ovn-prober");
 
 type Failure = Box<dyn Error + Send + Sync>;
+
+/// The parent port of each trunk whose work a prober has.
+pub type Duties = BTreeMap<TrunkNumber, PortId>;
 
 /// The few rows are read when needed.
 struct NoReplica;
@@ -34,15 +39,16 @@ impl Replica for NoReplica {
 
 pub struct Switch {
     client: Client,
-    tap: String,
+    stem: String,
 }
 
-fn select(table: &str, conditions: Vec<Condition>, columns: &[&str]) -> Operation {
-    Operation::Select { table: table.into(), conditions, columns: columns.iter().map(|&name| name.into()).collect() }
+fn named(name: &str) -> Vec<Condition> {
+    vec![Condition::equal("name", name)]
 }
 
-fn external_id<'a>(row: &'a Row, key: &str) -> Option<&'a str> {
-    row.get("external_ids")?.pairs().iter().find(|(name, _)| name.as_str() == Some(key))?.1.as_str()
+fn set_parent(tap: &str, parent: Option<PortId>) -> Operation {
+    let row = [("external_ids".into(), Datum::map(parent.map(|port| ("iface-id", port.to_string()))))].into();
+    Operation::Update { table: "Interface".into(), conditions: named(tap), row }
 }
 
 fn edit_ports(conditions: Vec<Condition>, mutator: Mutator, ports: Vec<Atom>) -> Operation {
@@ -51,86 +57,79 @@ fn edit_ports(conditions: Vec<Condition>, mutator: Mutator, ports: Vec<Atom>) ->
 }
 
 impl Switch {
-    pub fn connect(tap: String) -> Result<Self, String> {
-        let folder = std::env::var_os("OVS_RUNDIR").map_or_else(|| "/var/run/openvswitch".into(), PathBuf::from);
-        let remote = format!("unix:{}", folder.join("db.sock").display());
-        let remotes = remote.parse().map_err(|error| format!("OVS_RUNDIR: {error}"))?;
-        let client = Client::spawn(ClientConfig::new("Open_vSwitch", remotes), NoReplica);
-        Ok(Self { client, tap })
+    /// `stem` is what the names of this prober's TAPs begin with.
+    pub fn connect(stem: String) -> Result<Self, String> {
+        Ok(Self { client: Client::spawn(local_switch::client_config()?, NoReplica), stem })
     }
 
-    /// Only its holder may `plug`, since two probers on one chassis would remove each other's port.
+    /// Only its holder may `plug`, since two probers on one chassis would remove each other's ports.
     pub fn lock(&self) -> Lock {
         self.client.lock("octavia_ovn_prober")
     }
 
-    fn named(&self) -> Vec<Condition> {
-        vec![Condition::equal("name", self.tap.as_str())]
+    /// Takes every TAP's place in OVN away.
+    pub async fn clear_parents(&self) -> Result<(), Failure> {
+        let updates = all_trunks().map(|trunk| set_parent(&name_of(&self.stem, trunk), None)).collect();
+        Ok(self.client.transact(updates).await.map(drop)?)
     }
 
-    pub async fn set_parent(&self, parent: Option<PortId>) -> Result<(), Failure> {
-        let row = [("external_ids".into(), Datum::map(parent.map(|port| ("iface-id", port.to_string()))))].into();
-        let update = Operation::Update { table: "Interface".into(), conditions: self.named(), row };
-        Ok(self.client.transact(vec![update]).await.map(drop)?)
-    }
-
-    /// Puts the TAP on the bridge as this logical port, or as none. Succeeds once Open vSwitch has taken it.
-    pub async fn plug(&self, parent: Option<PortId>, lock: &Lock) -> Result<Prober, Failure> {
+    /// Puts the TAPs of these trunks on the bridge as their parents. The first is there in any case, and the call
+    /// succeeds once Open vSwitch has taken that.
+    pub async fn plug(&self, duties: &Duties, lock: &Lock) -> Result<Chassis, Failure> {
         ovn_lb_runtime::ovn::remote_of(&self.client)?;
-        let reads = vec![
-            select("Open_vSwitch", vec![], &["external_ids"]),
-            select("Interface", self.named(), &["external_ids", "ofport"]),
-        ];
-        let results = self.client.transact(reads).await?;
+        let interface = |trunk| select("Interface", named(&name_of(&self.stem, trunk)), &["external_ids", "ofport"]);
+        let results =
+            self.client.transact([Chassis::query()].into_iter().chain(all_trunks().map(interface)).collect()).await?;
         if !*lock.held().borrow() {
             return Err("another prober runs on this chassis".into());
         }
-        let first_row = |result: usize| results.get(result).and_then(|result| result.rows.first());
-        let setting = |key| first_row(0).and_then(|row| external_id(row, key));
-        let chassis = setting("system-id").ok_or("external_ids:system-id is not set, so this is no OVN chassis")?;
-        // As ovn-controller looks them up.
-        let own_setting = |key: &str| {
-            first_row(0).and_then(|row| external_id(row, &format!("{key}-{chassis}")).or_else(|| external_id(row, key)))
-        };
-
-        let Some(interface) = first_row(1) else {
-            let bridge = own_setting("ovn-bridge").unwrap_or("br-int");
-            self.add_port(bridge).await?;
-            return Err(format!("the TAP is not on {bridge} yet").into());
-        };
-        if external_id(interface, "iface-id") != parent.map(|port| port.to_string()).as_deref() {
-            self.set_parent(parent).await?;
+        let mut rows = results.iter().map(|result| result.rows.first());
+        let chassis = Chassis::of(rows.next().flatten())?;
+        let mut outcome = Ok(());
+        for (trunk, interface) in all_trunks().zip(rows) {
+            let (tap, parent, is_first) =
+                (name_of(&self.stem, trunk), duties.get(&trunk).copied(), trunk == TrunkNumber(0));
+            match interface {
+                None if is_first || parent.is_some() => self.add_port(&chassis.bridge, &tap, parent).await?,
+                Some(row) if external_id(row, "iface-id") != parent.map(|port| port.to_string()).as_deref() => {
+                    self.client.transact(vec![set_parent(&tap, parent)]).await?;
+                }
+                _ => {}
+            }
+            let number = interface.and_then(|row| row.get("ofport")?.atoms().first()?.as_integer());
+            if number.map_or(is_first, |number| number < 1) {
+                outcome = Err(format!("ovs-vswitchd has not taken the TAP {tap} on {}", chassis.bridge));
+            }
         }
-        if interface.get("ofport").and_then(|port| port.atoms().first()?.as_integer()).is_none_or(|port| port < 1) {
-            return Err(format!("ovs-vswitchd has not taken the TAP {}", self.tap).into());
-        }
-        let system_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let host = own_setting("hostname").map_or_else(system_name, str::to_owned);
-        Ok(Prober { chassis: chassis.into(), host, version: env!("CARGO_PKG_VERSION").into() })
+        Ok(outcome.map(|()| chassis)?)
     }
 
     /// Removes any port that an earlier prober has left, too.
-    async fn add_port(&self, bridge: &str) -> Result<(), Failure> {
-        self.remove_ports(vec![Condition::includes("external_ids", Datum::map([MARK]))]).await?;
-        let name = || ("name".to_owned(), Datum::from(self.tap.as_str()));
+    async fn add_port(&self, bridge: &str, tap: &str, parent: Option<PortId>) -> Result<(), Failure> {
+        self.remove_ports(|name| !name.starts_with(&self.stem)).await?;
+        let name = || ("name".to_owned(), Datum::from(tap));
         let insert = |table: &str, row| Operation::Insert { table: table.into(), row, uuid_name: Some(table.into()) };
         let interfaces = ("interfaces".into(), Atom::NamedUuid("Interface".into()).into());
         let operations = vec![
             insert("Interface", [name()].into()),
             insert("Port", [name(), interfaces, ("external_ids".into(), Datum::map([MARK]))].into()),
-            edit_ports(vec![Condition::equal("name", bridge)], Mutator::Insert, vec![Atom::NamedUuid("Port".into())]),
+            edit_ports(named(bridge), Mutator::Insert, vec![Atom::NamedUuid("Port".into())]),
+            set_parent(tap, parent),
         ];
         Ok(self.client.transact(operations).await.map(drop)?)
     }
 
     pub async fn unplug(&self) -> Result<(), Failure> {
-        self.remove_ports(self.named()).await
+        self.remove_ports(|name| name.starts_with(&self.stem)).await
     }
 
-    async fn remove_ports(&self, conditions: Vec<Condition>) -> Result<(), Failure> {
-        let found = self.client.transact(vec![select("Port", conditions, &["_uuid"])]).await?;
+    async fn remove_ports(&self, is_chosen: impl Fn(&str) -> bool) -> Result<(), Failure> {
+        let marked = vec![Condition::includes("external_ids", Datum::map([MARK]))];
+        let found = self.client.transact(vec![select("Port", marked, &["_uuid", "name"])]).await?;
+        let first = |row: &Row, column: &str| row.get(column)?.atoms().first().cloned();
         let rows = found.iter().flat_map(|result| &result.rows);
-        let ports = rows.filter_map(|row| row.get("_uuid")?.atoms().first().cloned()).collect();
+        let chosen = rows.filter(|row| first(row, "name").is_some_and(|name| name.as_str().is_some_and(&is_chosen)));
+        let ports = chosen.filter_map(|row| first(row, "_uuid")).collect();
         Ok(self.client.transact(vec![edit_ports(vec![], Mutator::Delete, ports)]).await.map(drop)?)
     }
 }

@@ -1,6 +1,6 @@
-//! A second process, which takes the TAP's place in OVN away from a prober that was killed or hangs.
+//! A second process, which takes the TAPs' places in OVN away from a prober that was killed or hangs.
 //!
-//! While a chassis has an interface that names the trunk's parent, its `ovn-controller` drops whatever its servers send
+//! While a chassis has an interface that names a trunk's parent, its `ovn-controller` drops whatever its servers send
 //! to the subports, even after those have moved. The next prober would then fail every member on that chassis.
 
 use std::error::Error;
@@ -17,8 +17,8 @@ use crate::switch::Switch;
 pub struct Watchdog(Child);
 
 impl Watchdog {
-    pub fn start(tap: &str) -> std::io::Result<Self> {
-        Command::new(std::env::current_exe()?).args(["watchdog", tap]).stdin(Stdio::piped()).spawn().map(Self)
+    pub fn start(stem: &str) -> std::io::Result<Self> {
+        Command::new(std::env::current_exe()?).args(["watchdog", stem]).stdin(Stdio::piped()).spawn().map(Self)
     }
 
     pub fn reassure(&self) -> std::io::Result<()> {
@@ -27,15 +27,15 @@ impl Watchdog {
 }
 
 /// The watchdog itself. It ends with the prober.
-pub async fn run(tap: String) -> Result<(), Box<dyn Error>> {
+pub async fn run(stem: String) -> Result<(), Box<dyn Error>> {
     // Log rotation may send it to both processes.
     let _ = signal(SignalKind::hangup())?;
-    let (switch, mut pipe) = (Switch::connect(tap)?, tokio::io::stdin());
+    let (switch, mut pipe) = (Switch::connect(stem)?, tokio::io::stdin());
     loop {
         match timeout(LOST_AFTER, pipe.read_u8()).await {
             Ok(Ok(_)) => {}
             Ok(Err(_)) => return switch.unplug().await.map_err(|cause| cause as _),
-            Err(_) => drop(switch.set_parent(None).await),
+            Err(_) => drop(switch.clear_parents().await),
         }
     }
 }

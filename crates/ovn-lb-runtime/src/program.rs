@@ -6,6 +6,9 @@ use std::time::Duration;
 use clap::{CommandFactory, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 
+/// What every program gives as its version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// The value of `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -14,6 +17,11 @@ pub enum Format {
     Text,
     /// One JSON object
     Json,
+}
+
+/// The time since 1970, which is what meters and agents tell each other.
+pub fn unix_millis() -> u64 {
+    jiff::Timestamp::now().as_millisecond().try_into().unwrap_or_default()
 }
 
 /// Writes to standard output. A reader that has gone, such as `head`, is no error.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ovn_lb_core::{
-    Answers, Cause, Finding, Halt, Job, LoadBalancerId, Look, Outcome, Question, Report, Skip, Source, SubnetId, View,
-    Wanted,
+    Answers, Cause, Deferred, Finding, Halt, Job, LoadBalancerId, Look, Outcome, Question, Report, Skip, Source,
+    SubnetId, View, Wanted,
 };
 use ovsdb_proto::Operation;
 use tokio::time::timeout;
@@ -131,8 +131,9 @@ impl Cloud {
 
     async fn follow_up(&self, id: LoadBalancerId, outcome: Outcome) -> Result<Done, Setback> {
         log(&outcome);
-        let Outcome { southbound, queries, chores, chores_come_first, report, view, .. } = outcome;
+        let Outcome { southbound, deferred, queries, chores, chores_come_first, report, view, .. } = outcome;
         self.directory.ask(&queries);
+        deferred.into_iter().for_each(|transaction| self.defer(transaction));
         self.adjust_probes(southbound).await;
         match self.do_chores(id, chores).await {
             Err(cause) if chores_come_first => return Err(cause.into()),
@@ -140,6 +141,16 @@ impl Cloud {
             Ok(()) => {}
         }
         Ok(Done { view, report })
+    }
+
+    fn defer(&self, Deferred { after, operations }: Deferred) {
+        let southbound = self.services.southbound.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(after).await;
+            if let Err(cause) = southbound.transact(operations).await {
+                debug!("cannot have the flows of former UDP members forgotten once more: {cause}");
+            }
+        });
     }
 
     /// A failure leaves things as OVN would have them, so it stops nothing.

@@ -8,13 +8,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ovn_lb_core::octavia::{Graph, Tree};
 use ovn_lb_core::ovn::PortLabels;
-use ovn_lb_core::prober::{LinkPort, Trunk};
+use ovn_lb_core::prober::{LinkPort, Trunk, TrunkNumber};
 use ovn_lb_core::upkeep::{LatestUpdate, PortEdit};
 use ovn_lb_core::{
     Fact, FloatingIpId, LoadBalancer, LoadBalancerId, NetworkId, PoolId, PortId, Query, Record, Refusal, Subnet,
     SubnetId,
 };
-use ovsdb_proto::{ConnectionState, Operation, TransactError, Uuid};
+use ovsdb_proto::{ConnectionState, Operation, TransactError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -162,25 +162,28 @@ pub trait Neutron: Send + Sync {
 /// The VLAN of each subport.
 pub type Subports = BTreeMap<PortId, u16>;
 
-/// The calls to Neutron for the prober's trunk.
+/// The calls to Neutron for the probers' trunks.
 #[async_trait]
 pub trait Trunks: Send + Sync {
     /// Whether Neutron has the `trunk` plugin.
     async fn are_offered(&self) -> Result<bool, CallError>;
 
-    /// Makes what is missing of the trunk, and binds its parent to `host`.
-    async fn ensure(&self, host: &str) -> Result<(Trunk, Subports), CallError>;
+    /// The physical network that a subnet is on, if any.
+    async fn physical_network(&self, subnet: SubnetId) -> Result<Option<String>, CallError>;
+
+    /// Makes what is missing of a trunk, and binds its parent to `host`.
+    async fn ensure(&self, number: TrunkNumber, host: &str) -> Result<(Trunk, Subports), CallError>;
 
     /// Makes what is missing of a subnet's subport. It is in no security group, so only our ACLs let anything through.
-    async fn link(&self, trunk: Uuid, subports: &mut Subports, subnet: SubnetId) -> Result<LinkPort, CallError>;
+    async fn link(&self, trunk: &Trunk, subports: &mut Subports, subnet: SubnetId) -> Result<LinkPort, CallError>;
 
     /// Deletes a subnet's subport, however much of it was made.
     async fn unlink(&self, subnet: SubnetId) -> Result<(), CallError>;
 
     async fn delete_subport(&self, port: PortId) -> Result<(), CallError>;
 
-    /// Deletes the trunk and all its ports. A network of the operator's stays.
-    async fn delete_trunk(&self) -> Result<(), CallError>;
+    /// Deletes all trunks and their ports. A network of the operator's stays.
+    async fn delete_trunks(&self) -> Result<(), CallError>;
 }
 
 /// For housekeeping, which Neutron's refusal must not hold up for ever.

@@ -105,7 +105,7 @@ pub const NORTHBOUND: &[Table] = &[
             IDS,
         ],
     ),
-    Table { has_unique_names: true, ..root("Address_Set", &[NAME, IDS]) },
+    Table { has_unique_names: true, ..root("Address_Set", &[NAME, ("addresses", Texts), IDS]) },
     root("DHCP_Options", &[("cidr", Text), OPTIONS, IDS]),
     Table {
         has_unique_names: true,
@@ -125,19 +125,22 @@ pub const NORTHBOUND: &[Table] = &[
     ),
 ];
 
-pub const SOUTHBOUND: &[Table] = &[root(
-    "Service_Monitor",
-    &[
-        ("logical_port", Text),
-        ("ip", Text),
-        ("port", Integer),
-        PROTOCOL,
-        ("src_ip", Text),
-        ("status", Optional("string")),
-        ("type", Optional("string")),
-        OPTIONS,
-    ],
-)];
+pub const SOUTHBOUND: &[Table] = &[
+    root("Load_Balancer", &[NAME, PROTOCOL, ("vips", Pairs)]),
+    root(
+        "Service_Monitor",
+        &[
+            ("logical_port", Text),
+            ("ip", Text),
+            ("port", Integer),
+            PROTOCOL,
+            ("src_ip", Text),
+            ("status", Optional("string")),
+            ("type", Optional("string")),
+            OPTIONS,
+        ],
+    ),
+];
 
 pub fn to_json(name: &str, tables: &[Table]) -> Value {
     let many = |key: Value| json!({"key": key, "min": 0, "max": "unlimited"});

@@ -105,7 +105,7 @@ def false_alarms() -> list[str]:
     return report["unchecked"] + [
         f"{lb['name']}: {problem['code']}: {problem['message']}"
         for lb, problem in found
-        if lb["name"] in WITH_REAL_SERVERS or problem["code"] not in ("no-member", "ineffective-field")
+        if lb["name"] in WITH_REAL_SERVERS or problem["code"] not in ("no-member", "unprobed", "ineffective-field")
     ]
 
 

@@ -16,7 +16,7 @@ use ovn_lb_runtime::config::{Config, ConfigError, OvsdbConfig};
 use ovn_lb_runtime::errors::CallError;
 use ovn_lb_runtime::openstack::{NeutronClient, OctaviaClient, Service};
 use ovn_lb_runtime::ovn::connected;
-use ovn_lb_runtime::services::{Neutron, Octavia, PortFilter};
+use ovn_lb_runtime::services::{Neutron, Octavia, PortFilter, ReportRoute};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -84,8 +84,12 @@ pub(crate) async fn run(config: Result<Config, ConfigError>) -> Checks {
             let read = if files.is_empty() { Err("found no octavia.conf".to_owned()) } else { Ok(files.join(", ")) };
             let mut checks = vec![Check::new("configuration", read, remedy)];
             checks.extend(services(&config).await);
-            let probers = status::fetch(&config.sockets.agent).await.ok().and_then(|status| status.probers.verdict());
-            checks.extend(probers.map(|outcome| Check::new("probers", outcome, "see docs/prober.md")));
+            if let Ok(status) = status::fetch(&config.sockets.agent).await {
+                checks.extend(status.probers.verdict().map(|it| Check::new("probers", it, "see docs/prober.md")));
+                if !config.meters.keys.is_empty() || !status.meters.meters.is_empty() {
+                    checks.push(Check::of("meters", meters(&config, &status), "see docs/statistics.md").await);
+                }
+            }
             (checks, config.warnings)
         }
         Err(error) => (vec![Check::new("configuration", Err(error.to_string()), remedy)], Vec::new()),
@@ -166,6 +170,18 @@ async fn services(config: &Config) -> Vec<Check> {
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
     let python = Check::new("python-provider", python_provider(), remedy);
     vec![driver, northbound, southbound, northd, keystone, ports, rest, role, get, report, route, agent, python]
+}
+
+async fn meters(config: &Config, status: &Status) -> Result<String, Failure> {
+    if config.meters.keys.is_empty() {
+        return Err("[ovn] meter_keys is not set here, so nothing is counted while this agent leads".to_owned().into());
+    }
+    if let Some(ReportRoute::StatusSocket(cause)) = &status.reports {
+        return Err(format!("statistics need the resident reporter: {cause}").into());
+    }
+    let chassis = NeutronClient(Service::neutron(config)).chassis().await?;
+    let alive: Vec<_> = chassis.into_iter().filter(|(_, is_alive)| *is_alive).map(|(host, _)| host).collect();
+    Ok(status.meters.verdict(&alive)?)
 }
 
 fn running_agent(status: &Status, has_own_line: impl Fn(Need) -> bool) -> Result<String, Failure> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use ovn_lb_core::diagnosis::{self, Problem};
 use ovn_lb_core::octavia::Tree;
 use ovn_lb_core::ovn::{Stored, decode};
+use ovn_lb_core::statistics::Checkpoint;
 use ovn_lb_core::{
     Algorithm, Answers, Attachment, Duty, IpNet, KeptOff, ListenerId, LoadBalancer, LoadBalancerId, Look, MemberId,
     MonitorId, Object, OperatingStatus, Persistence, PoolId, Protocol, Skip, Uuid, Wanted,
@@ -17,7 +18,7 @@ use ovn_lb_core::{
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::directory::COMMAND_PATIENCE;
-use ovn_lb_runtime::openstack::OctaviaClient;
+use ovn_lb_runtime::openstack::{OctaviaClient, Totals};
 use ovn_lb_runtime::reconcile::Ended;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -64,6 +65,9 @@ struct Listener {
     status: Option<OperatingStatus>,
     allowed_cidrs: BTreeSet<IpNet>,
     default_pool: Option<PoolId>,
+    /// Only in a cloud that has meters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statistics: Option<Totals>,
 }
 
 #[derive(Serialize)]
@@ -151,7 +155,13 @@ pub(crate) async fn run(config: &Config, handle: &str) -> Result<Explanation, Bo
     }
     problems.extend(listed);
     problems.sort_by_key(|problem| problem.code);
-    Ok(Explanation { problems, unchecked, ..Explanation::new(picture, tree.as_ref()) })
+    let mut explanation = Explanation { problems, unchecked, ..Explanation::new(picture, tree.as_ref()) };
+    if tree.is_some() && cloud.world.northbound(|northbound| Checkpoint::of(northbound).meters().next().is_some()) {
+        for listener in &mut explanation.listeners {
+            listener.statistics = octavia.totals(Object::Listener(listener.id)).await.ok();
+        }
+    }
+    Ok(explanation)
 }
 
 /// A dry run that tells as much as can be told, even without Octavia.
@@ -236,6 +246,7 @@ impl Explanation {
             status: status(Object::Listener(*id)),
             allowed_cidrs: listener.allowed_cidrs.clone(),
             default_pool: listener.default_pool,
+            statistics: None,
         });
         let mut listeners: Vec<_> = listeners.collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
@@ -304,7 +315,8 @@ impl fmt::Display for Explanation {
             self.vips.iter().map(|vip| format!("VIP {}{}", vip.address, listed("floating IP", &vip.floating_ips)));
         let mut parts: Vec<_> = vips.map(Node::new).collect();
         for listener in &self.listeners {
-            let Listener { id, name, protocol, port, enabled, status, allowed_cidrs, default_pool } = listener;
+            let Listener { id, name, protocol, port, enabled, status, allowed_cidrs, default_pool, statistics } =
+                listener;
             let id = called(id, name);
             let text = format!(
                 "listener {id} {protocol}:{port}{}{}",
@@ -312,7 +324,12 @@ impl fmt::Display for Explanation {
                 listed("only from", allowed_cidrs)
             );
             let pool = self.pools.iter().find(|pool| Some(pool.id) == *default_pool).map(|pool| pool.node(""));
-            parts.push(Node::new(text).with_leaves([pool.unwrap_or_else(|| Node::new("no pool".into()))]));
+            let totals = statistics.map(|Totals { bytes_in, bytes_out, total_connections, active_connections }| {
+                let connections = format!("{total_connections} connections, {active_connections} of them open");
+                Node::new(format!("{bytes_in} bytes in, {bytes_out} bytes out, {connections}"))
+            });
+            let pool = pool.unwrap_or_else(|| Node::new("no pool".into()));
+            parts.push(Node::new(text).with_leaves(totals.into_iter().chain([pool])));
         }
         let is_unused = |pool: &&Pool| self.listeners.iter().all(|listener| listener.default_pool != Some(pool.id));
         parts.extend(self.pools.iter().filter(is_unused).map(|pool| pool.node(", without a listener")));

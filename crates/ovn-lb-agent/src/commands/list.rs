@@ -1,16 +1,19 @@
 //! `octavia-ovn-agent list`: every load balancer and its problems, from lists and rows.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use ovn_lb_core::diagnosis::{Code, Problem, disputed, missing_listener, unknown_to_octavia};
 use ovn_lb_core::octavia::Tree;
-use ovn_lb_core::{Answers, Fact, LoadBalancerId, Look, OperatingStatus, ProvisioningStatus, Query};
+use ovn_lb_core::{Answers, Fact, LoadBalancerId, Look, Object, OperatingStatus, ProvisioningStatus, Query};
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
-use ovn_lb_runtime::openstack::OctaviaClient;
+use ovn_lb_runtime::errors::CallError;
+use ovn_lb_runtime::openstack::{OctaviaClient, Totals};
 use ovn_lb_runtime::ovn::early_baseline;
 use ovn_lb_runtime::services::Octavia;
 use serde::Serialize;
@@ -24,7 +27,22 @@ pub(crate) struct List {
     unchecked: Vec<String>,
     #[serde(skip)]
     only_problems: bool,
+    #[serde(skip)]
+    order: Order,
 }
+
+/// The value of `--sort`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Order {
+    /// By project and name
+    #[default]
+    Name,
+    /// By the bytes in Octavia's statistics, the most first
+    Traffic,
+}
+
+/// Octavia gives the statistics of one load balancer at a time.
+const READERS: usize = 4;
 
 #[derive(Serialize)]
 struct Line {
@@ -39,9 +57,16 @@ struct Line {
     members: usize,
     serving: usize,
     problems: Vec<Problem>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statistics: Option<Totals>,
 }
 
-pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: bool) -> Result<List, String> {
+pub(crate) async fn run(
+    config: &Config,
+    project: Option<&str>,
+    only_problems: bool,
+    order: Order,
+) -> Result<List, String> {
     // Octavia's list takes a while, so it is held only against rows that stay the same meanwhile.
     let before = early_baseline(config).await?.fingerprints;
     let octavia = Arc::new(OctaviaClient::new(config));
@@ -106,7 +131,25 @@ pub(crate) async fn run(config: &Config, project: Option<&str>, only_problems: b
         }
     }
     lines.sort_by(|a, b| (&a.project_id, &a.name, a.id).cmp(&(&b.project_id, &b.name, b.id)));
-    Ok(List { load_balancers: lines, unchecked, only_problems })
+    if order == Order::Traffic {
+        sort_by_traffic(&mut lines, &octavia)
+            .await
+            .map_err(|cause| format!("only Octavia has the statistics: {cause}"))?;
+    }
+    Ok(List { load_balancers: lines, unchecked, only_problems, order })
+}
+
+async fn sort_by_traffic(lines: &mut [Line], octavia: &OctaviaClient) -> Result<(), CallError> {
+    let read = async |line: &mut Line| {
+        line.statistics = match octavia.totals(Object::LoadBalancer(line.id)).await {
+            Err(CallError::Refused { status: 404, .. }) => None,
+            outcome => Some(outcome?),
+        };
+        Ok(())
+    };
+    stream::iter(lines.iter_mut()).map(Ok::<_, CallError>).try_for_each_concurrent(READERS, read).await?;
+    lines.sort_by_key(|line| Reverse(line.statistics.map(|it| it.bytes_in.saturating_add(it.bytes_out))));
+    Ok(())
 }
 
 /// Octavia is read only for the few that the leader has marked, since the mark may be a minute old.
@@ -136,6 +179,7 @@ impl Line {
             members: members.len(),
             serving,
             problems,
+            statistics: None,
         }
     }
 
@@ -154,18 +198,30 @@ impl Line {
             codes.join(","),
         ]
     }
+
+    fn cells_with_traffic(&self) -> [String; 8] {
+        let [id, name, project, .., problems] = self.cells();
+        let figure = |pick: fn(Totals) -> u64| self.statistics.map(|it| pick(it).to_string()).unwrap_or_default();
+        let (bytes_in, bytes_out) = (figure(|it| it.bytes_in), figure(|it| it.bytes_out));
+        let (total, active) = (figure(|it| it.total_connections), figure(|it| it.active_connections));
+        [id, name, project, bytes_in, bytes_out, total, active, problems]
+    }
 }
 
 impl fmt::Display for List {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let below = |f: &mut fmt::Formatter<'_>, number: usize| {
+            let problems = self.load_balancers[number].problems.iter();
+            problems.filter(|_| self.only_problems).try_for_each(|problem| write_problem(f, "  ", problem))
+        };
         if self.load_balancers.is_empty() {
             writeln!(f, "{}", if self.only_problems { "no problems found" } else { "no load balancers" })?;
+        } else if self.order == Order::Traffic {
+            let headings = ["ID", "NAME", "PROJECT", "BYTES IN", "BYTES OUT", "CONNECTIONS", "OPEN", "PROBLEMS"];
+            write_table(f, headings, self.load_balancers.iter().map(Line::cells_with_traffic), below)?;
         } else {
             let headings = ["ID", "NAME", "PROJECT", "ADDRESSES", "STATUS", "SERVING", "PROBLEMS"];
-            write_table(f, headings, self.load_balancers.iter().map(Line::cells), |f, number| {
-                let problems = self.load_balancers[number].problems.iter();
-                problems.filter(|_| self.only_problems).try_for_each(|problem| write_problem(f, "  ", problem))
-            })?;
+            write_table(f, headings, self.load_balancers.iter().map(Line::cells), below)?;
         }
         write_unchecked(f, &self.unchecked)
     }

@@ -112,6 +112,7 @@ impl fmt::Display for Status {
         writeln!(f, "queue        {requests} requests and {other_jobs} other jobs wait, {running} run{age}")?;
         self.reports.iter().try_for_each(|route| writeln!(f, "reports      {route}"))?;
         self.probers.fmt(f)?;
+        self.meters.fmt(f)?;
         if !self.leader {
             return Ok(());
         }

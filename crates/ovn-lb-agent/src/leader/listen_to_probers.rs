@@ -1,4 +1,4 @@
-//! Listens to the probers' heartbeats, and puts one on duty.
+//! Listens to the probers' heartbeats, and shares the work among those that are alive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -40,7 +40,7 @@ enum OnDuty {
     #[default]
     NoWork,
     Nobody,
-    Chassis(String),
+    Chassis(BTreeSet<String>),
 }
 
 #[derive(Default)]
@@ -82,16 +82,19 @@ impl Task for ListenToProbers {
 
 impl ListenToProbers {
     fn log_duty(&mut self, rows: &ProberRows) {
-        let now = match rows.on_duty() {
-            _ if !rows.has_work() => OnDuty::NoWork,
-            Some(prober) => OnDuty::Chassis(prober.chassis),
-            None => OnDuty::Nobody,
+        let busy: BTreeSet<_> = rows.trunk_numbers().filter_map(|number| Some(rows.on_duty(number)?.chassis)).collect();
+        let now = if !rows.has_work() {
+            OnDuty::NoWork
+        } else if busy.is_empty() {
+            OnDuty::Nobody
+        } else {
+            OnDuty::Chassis(busy)
         };
         if now == self.logged {
             return;
         }
         match &now {
-            OnDuty::Chassis(chassis) => info!("the prober on {chassis} is on duty"),
+            OnDuty::Chassis(all) => all.iter().for_each(|chassis| info!("the prober on {chassis} is on duty")),
             OnDuty::Nobody if !rows.has_probers() => {
                 warn!("no prober runs, so the members of its monitors are not probed")
             }

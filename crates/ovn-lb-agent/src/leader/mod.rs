@@ -2,6 +2,7 @@
 
 mod compare_with_octavia;
 pub(crate) mod count_fleet;
+mod count_traffic;
 mod delete_unused_ports;
 mod election;
 pub(crate) mod finish_stuck_requests;
@@ -13,6 +14,7 @@ mod provide_prober_ports;
 mod task;
 mod tend_ports;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ovn_lb_runtime::config::Config;
@@ -21,6 +23,7 @@ use tracing::info;
 
 use self::compare_with_octavia::CompareWithOctavia;
 use self::count_fleet::CountFleet;
+use self::count_traffic::{CountTraffic, ReviewMeters};
 use self::delete_unused_ports::DeleteUnusedPorts;
 use self::finish_stuck_requests::FinishStuckRequests;
 use self::give_back_floating_ips::GiveBackFloatingIps;
@@ -31,12 +34,15 @@ use self::task::drive;
 pub use self::task::{LastRun, Progress};
 use self::tend_ports::TendPorts;
 use crate::agent::Agent;
+use crate::statistics::Books;
 
 pub struct Duties<'a> {
     /// The pause before a maintenance task that was refused runs again.
     pub maintenance_interval: Duration,
     /// Given where metrics are served. Counting for them takes connections of its own.
     pub count_with: Option<&'a Config>,
+    /// Given where meters may report.
+    pub books: Option<Arc<Books>>,
 }
 
 /// Stands for election for ever, and serves each term that it wins.
@@ -73,6 +79,12 @@ async fn tasks_of_one_term(agent: &Agent, duties: &Duties<'_>) {
             fresh(agent, CountFleet::connect(config)).await;
         }
     };
+    let meters = async {
+        if let Some(books) = &duties.books {
+            books.begin_term();
+            tokio::join!(biased; fresh(agent, ReviewMeters(books)), fresh(agent, CountTraffic(books.clone())));
+        }
+    };
     tokio::join!(
         biased;
         fresh(agent, FinishStuckRequests::default()),
@@ -83,5 +95,6 @@ async fn tasks_of_one_term(agent: &Agent, duties: &Duties<'_>) {
         fresh(agent, GiveBackFloatingIps::default()),
         fresh(agent, TendPorts::default()),
         count,
+        meters,
     );
 }

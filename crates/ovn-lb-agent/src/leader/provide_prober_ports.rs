@@ -1,7 +1,9 @@
-//! Provides the ports of the prober on duty. It is a task of its own, so that a slow Neutron delays no takeover.
+//! Provides the ports of the probers. It is a task of its own, so that a slow Neutron delays no takeover.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ovn_lb_core::SubnetId;
 use ovn_lb_core::prober::ProberRows;
 use ovn_lb_runtime::errors::{CallError, Setback};
 use ovn_lb_runtime::prober_ports::ProberPorts;
@@ -17,11 +19,23 @@ const RETRY: Duration = Duration::from_secs(5);
 pub(super) struct ProvideProberPorts {
     reviewed: Option<Instant>,
     had_work: Instant,
+    /// The subnets whose ports had no use at the last review.
+    unused: BTreeSet<SubnetId>,
 }
 
 impl ProvideProberPorts {
     pub fn new() -> Self {
-        Self { reviewed: None, had_work: Instant::now() }
+        Self { reviewed: None, had_work: Instant::now(), unused: BTreeSet::new() }
+    }
+
+    async fn review(&mut self, ports: &ProberPorts) -> Result<(), CallError> {
+        ports.delete_orphaned_orders().await?;
+        let provided = ports.provide(true).await;
+        // A request deletes the ports that it frees. The rest wait for one review, since a new monitor may follow.
+        let unused = ports.rows(|rows| rows.linked_subnets().filter(|subnet| rows.is_unused(*subnet)).collect());
+        let long_unused = &self.unused & &unused;
+        self.unused = unused;
+        provided.and(ports.delete_unused(long_unused).await)
     }
 }
 
@@ -43,9 +57,9 @@ impl Task for ProvideProberPorts {
             self.had_work = Instant::now();
         }
         if self.had_work.elapsed() >= REVIEW {
-            ports.delete_trunk().await?;
+            ports.delete_trunks().await?;
         } else if self.reviewed.is_none_or(|at| at.elapsed() >= REVIEW) {
-            review(ports).await?;
+            self.review(ports).await?;
             self.reviewed = Some(Instant::now());
         } else {
             ports.provide(false).await?;
@@ -56,11 +70,4 @@ impl Task for ProvideProberPorts {
     fn pause_after(&self, _: &Setback) -> Duration {
         RETRY
     }
-}
-
-async fn review(ports: &ProberPorts) -> Result<(), CallError> {
-    ports.delete_orphaned_orders().await?;
-    let provided = ports.provide(true).await;
-    // A request deletes the ports that it frees. These are the rest.
-    provided.and(ports.delete_unused(ports.rows(|rows| rows.linked_subnets().collect())).await)
 }

@@ -85,6 +85,8 @@ impl Intent {
 pub struct Leftovers {
     /// Where its members were.
     pub(crate) members: BTreeSet<(SubnetId, IpAddr)>,
+    /// Where its probes went, which a `monitor_address` can make another subnet.
+    pub(crate) probed_subnets: BTreeSet<SubnetId>,
     /// The VIP ports that it named. Some may be a user's own.
     pub(crate) vip_ports: BTreeSet<PortId>,
     pub(crate) is_deleted: bool,
@@ -106,6 +108,7 @@ impl Leftovers {
     /// Adds those of another attempt. One that follows an unconfirmed commit no longer sees what was removed.
     pub(crate) fn merge(&mut self, other: &Self) {
         self.members.extend(&other.members);
+        self.probed_subnets.extend(&other.probed_subnets);
         self.vip_ports.extend(&other.vip_ports);
         self.is_deleted |= other.is_deleted;
     }

@@ -3,15 +3,43 @@
 use std::collections::BTreeMap;
 
 use super::problem::{Code, Problem};
-use super::{Case, by_cause, named};
+use super::{Case, Target, by_cause, named};
 use crate::member::Duty;
+use crate::octavia::OperatingStatus;
 use crate::ovn::northbound::port::PortRow;
-use crate::spec::{Listener, ListenerId, Protocol};
+use crate::spec::{Listener, ListenerId, MemberId, Object, Protocol};
 
 pub(super) fn problems(case: &Case<'_>) -> Vec<Problem> {
     let listeners = case.spec.listeners.iter().filter(|(_, listener)| listener.enabled);
     let unserved = listeners.filter_map(|(id, listener)| no_member(case, *id, listener));
-    unserved.chain(vips_as_members(case)).chain(udp_persistence(case)).chain(servers_that_are_off(case)).collect()
+    let others = [vips_as_members, udp_persistence, servers_that_are_off, idle_monitors];
+    unserved.chain(others.iter().flat_map(|find| find(case))).collect()
+}
+
+/// Monitors that probe none of their members, so that a tenant is not protected as it believes.
+fn idle_monitors(case: &Case<'_>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (id, targets) in by_cause(&case.targets, |target| target.listener.default_pool) {
+        let Some(pool) = case.spec.pools.get(&id) else { continue };
+        let Some(monitor) = pool.monitor.as_ref().filter(|monitor| monitor.enabled) else { continue };
+        let has_result = |member: &MemberId| {
+            case.wanted.statuses.get(&Object::Member(*member)) == Some(&OperatingStatus::Online)
+                || matches!(case.wanted.duties.get(member), Some(Duty::Failing | Duty::Waiting))
+        };
+        let lacks_port = case.wanted.impaired.contains(&Object::Monitor(monitor.id));
+        let is_unprobed =
+            |it: &&Target<'_>| it.duty.is_unprobed() || case.wanted.impaired.contains(&Object::Member(it.id));
+        let Some(first) = targets.first().filter(|_| targets.iter().all(is_unprobed)) else { continue };
+        if pool.members.keys().any(has_result) {
+            continue;
+        }
+        let words = if lacks_port { Duty::NoProbePort } else { first.duty }.words();
+        let cause = case.wanted.probe_reasons.get(&first.id).map_or(words, String::as_str);
+        let message = format!("health monitor {} of pool {id} probes nobody; {}: {cause}", monitor.id, named(&[first]));
+        let remedy = format!("openstack loadbalancer healthmonitor delete {}  # or remove that cause", monitor.id);
+        problems.push(Problem::new(Code::Unprobed, message, remedy));
+    }
+    problems
 }
 
 fn no_member(case: &Case<'_>, id: ListenerId, listener: &Listener) -> Option<Problem> {

@@ -24,6 +24,7 @@ pub enum Code {
     ForwardedToVip,
     SecurityGroup,
     Hairpin,
+    Unprobed,
     UdpPersistence,
     OverLimit,
     VipOutsidePool,

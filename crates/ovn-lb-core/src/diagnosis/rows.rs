@@ -3,6 +3,7 @@
 use super::Case;
 use super::delivery::Delivery;
 use super::problem::{Code, Problem};
+use crate::ovn::format::keys;
 use crate::ovn::northbound::rows::BalancerRow;
 use crate::ovn::{Northbound, Stored, decode};
 use crate::plan::{Finding, diff};
@@ -97,7 +98,10 @@ pub fn unknown_to_octavia(id: LoadBalancerId) -> Problem {
 /// Whether Southbound balances otherwise than Northbound says.
 pub fn is_behind(northbound: &Northbound, delivery: &Delivery, id: LoadBalancerId) -> bool {
     let rows = northbound.rows_of(id);
-    let is_same = |one: &BalancerRow, other: &BalancerRow| one.vips == other.vips && one.protocol == other.protocol;
+    // An agent adds such a key to Southbound for a moment.
+    let lists =
+        |row: &BalancerRow| Vec::from_iter(row.vips.clone().into_iter().filter(|(vip, _)| !keys::is_respelt(vip)));
+    let is_same = |one: &BalancerRow, other: &BalancerRow| one.protocol == other.protocol && lists(one) == lists(other);
     // Older releases of OVN pass on only what a switch carries.
     let mut due = rows.iter().filter(|stored| {
         !stored.row.vips.is_empty() && northbound.carriers_of(stored.uuid).any(|it| northbound.switch(it).is_some())

@@ -8,13 +8,15 @@ use uuid::Uuid;
 use super::orders::Orders;
 use super::place::Placer;
 use super::pool::{AssessedPool, Placed};
+use super::reach::Ways;
 use crate::decide::Mandate;
 use crate::octavia::OperatingStatus;
 use crate::ovn::Authority;
 use crate::ovn::format::keys;
 use crate::ovn::format::keys::MemberStatuses;
 use crate::ovn::northbound::query::StoredRow;
-use crate::spec::{LoadBalancer, MemberId, NetworkId, Object, PoolId, Protocol, SubnetId};
+use crate::settings::ProbeWith;
+use crate::spec::{LoadBalancer, MemberId, NetworkId, Object, Pool, PoolId, Protocol, SubnetId};
 use crate::topic::About;
 use crate::world::asker::Asker;
 use crate::world::{Context, Question, Questions};
@@ -84,6 +86,16 @@ impl<'a> Subject<'a> {
         self.mandate.authority != Authority::DerivedOnly && !self.context.settings.form.is_plain()
     }
 
+    /// Whether the prober is to take a monitor that OVN could run, for the members that it can reach.
+    fn offers_to_prober(&self, pool: &Pool, topics: &mut Vec<About>) -> bool {
+        let is_enabled = pool.monitor.as_ref().is_some_and(|monitor| monitor.enabled);
+        if self.context.settings.probe_with != ProbeWith::Prober || !self.is_in_full_form() || !is_enabled {
+            return false;
+        }
+        topics.push(About::Probers);
+        self.context.northbound.prober_rows().probers().any(|(prober, _)| prober.knows_tcp_and_udp())
+    }
+
     /// The status that the rows last recorded for a member.
     pub fn recorded(&self, id: MemberId) -> Option<OperatingStatus> {
         match self.stored.get(&id) {
@@ -122,17 +134,18 @@ impl<'a> Assessment<'a> {
 
         // One question for each subnet, so that it gets one probe port.
         let mut questions = BTreeMap::new();
-        let mut pools = BTreeMap::new();
+        let (mut pools, mut ways) = (BTreeMap::new(), Ways::default());
         for (&pool_id, pool) in &spec.pools {
+            let is_offered = subject.offers_to_prober(pool, &mut notes.topics);
             let mut places = Vec::with_capacity(pool.members.len());
             for (&id, member) in &pool.members {
-                let mut placer = Placer { subject: &subject, topics: &mut notes.topics, asker: &mut notes.asker };
-                match placer.place(id, member, pool) {
-                    Ok(place) => places.push(Placed::new(id, member, place)),
+                let (topics, asker, ways) = (&mut notes.topics, &mut notes.asker, &mut ways);
+                match (Placer { subject: &subject, pool, is_offered, id, member, topics, asker, ways }).places() {
+                    Ok((place, watched)) => places.push(Placed::new(id, member, place, watched)),
                     Err(question) => drop(questions.entry(subnet_of(&question)).or_insert(question)),
                 }
             }
-            pools.insert(pool_id, AssessedPool::of(&subject, pool_id, pool, places, &mut notes));
+            pools.insert(pool_id, AssessedPool::of(&subject, pool_id, pool, places, is_offered, &mut notes));
         }
         if !questions.is_empty() {
             return Err(Questions(questions.into_values().collect()));

@@ -70,6 +70,14 @@ impl Duty {
         )
     }
 
+    /// Whether it serves without the probes that its monitor asks for, and will not get them by waiting.
+    pub(crate) fn is_unprobed(self) -> bool {
+        matches!(
+            self,
+            Self::NoProbePort | Self::Unprobed | Self::UnprobedSctp | Self::BeyondProber | Self::OtherProject
+        )
+    }
+
     /// Whether its monitor counts it as failed.
     pub fn has_failed(self) -> bool {
         matches!(

@@ -1,6 +1,5 @@
 //! How a monitored member is doing, from all that can be seen of it.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -24,7 +23,6 @@ use crate::world::liveness::{ANY_HOST, about_host};
 pub(super) struct Patient<'a, 'b> {
     pub context: &'b Context<'a>,
     pub place: &'b Place<'a>,
-    pub address: IpAddr,
     /// The protocol and port number of its probes.
     pub target: (Protocol, u16),
     pub timing: Timing,
@@ -47,7 +45,7 @@ pub(super) struct History {
     pub is_followed: bool,
     /// Whether it is among the backends that OVN may choose.
     pub is_listed: bool,
-    /// Whether `ip_port_mappings` has its address.
+    /// Whether `ip_port_mappings` has its address, or the prober an order for it.
     pub is_mapped: bool,
 }
 
@@ -121,10 +119,10 @@ impl Patient<'_, '_> {
 
     /// Its `Service_Monitor` row, if OVN has one.
     pub fn probe_row(&self, notes: &mut Notes<'_>) -> Option<(Uuid, ProbeStatus)> {
-        let (logical_port, _) = self.place.mapping.target(self.address)?;
+        let (logical_port, _) = self.place.mapping.target(self.place.address)?;
         let (protocol, port) = self.target;
         notes.topics.push(About::Probes(logical_port, port));
-        self.context.southbound()?.status(Backend { logical_port, address: self.address, port, protocol })
+        self.context.southbound()?.status(Backend { logical_port, address: self.place.address, port, protocol })
     }
 
     fn probe_status(&self, notes: &mut Notes<'_>) -> ProbeStatus {

@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 
 use super::assess::{Notes, Subject};
 use super::health::{History, Patient};
-use super::orders::Visit;
+use super::orders::{ProberNews, Visit};
 use super::pool::{ALL_IS_WELL, Placed};
+use super::reach::Reach;
 use super::standing::{Health, NewConnections, OpenConnections, Others, Role, standing};
 use crate::octavia::OperatingStatus;
 use crate::ovn::format::keys;
+use crate::ovn::prober_rows::records::Verdict;
 use crate::ovn::southbound::ProbeStatus;
 use crate::spec::address::is_unicast;
 use crate::spec::{Member, Object, Pool, PoolId, Protocol, Timing};
@@ -84,44 +86,61 @@ impl<'a> Judge<'a, '_> {
             Role::WaitingBackup => self.subject.is_in_full_form(),
             Role::Disabled | Role::Unusable | Role::Draining | Role::Unreached => false,
         };
-        let Some(timing) = self.timing.filter(|_| is_probed) else { return };
+        let (Some(timing), Some(monitor)) = (self.timing, &self.pool.monitor) else { return };
+        if !is_probed {
+            if let Reach::Via(route) = &placed.probed().reach {
+                notes.orders.keep_way(route);
+            }
+            return;
+        }
 
-        let visit =
-            Visit { balancer: spec.id, pool_id: self.id, pool: self.pool, member: placed.id, place: &placed.place };
-        let prober = notes.orders.send(&visit, context.northbound, &mut notes.topics);
+        let (place, target) = (placed.probed(), self.pool.probe_target(&placed.member));
+        let port = placed.member.monitor_port.unwrap_or(placed.member.port);
+        let visit = Visit { balancer: spec.id, pool: self.id, monitor, member: placed.id, place, port };
+        let prober = notes.orders.send(&visit, context.northbound.prober_rows());
         let patient = Patient {
             context,
-            place: &placed.place,
-            address: placed.member.address.ip(),
-            target: self.pool.probe_target(&placed.member),
+            place,
+            target,
             timing,
             prober: &prober,
             is_checked_in_place: self.is_checked_in_place && placed.is_on_duty,
             can_wait_outside: self.subject.is_in_full_form(),
             history: self.history(placed),
         };
-        placed.health = match patient.health(notes) {
+        let mut health = match patient.health(notes) {
             Health::Failing | Health::FailedBefore if self.pool.only_borrows_tcp() => Health::Suspect,
             health => health,
         };
-        placed.is_avoided_by_ovn = patient.is_avoided_by_ovn(placed.health, notes);
-        if placed.is_avoided_by_ovn
-            && placed.health.is_unproven()
+        // Whatever its `monitor_address` says, a server that is off or gone answers nobody.
+        if placed.watched.is_some() && !health.has_failed() {
+            let as_if_it_passed =
+                Patient { place: &placed.place, prober: &ProberNews::Verdict(Verdict::Passing), ..patient };
+            health = Some(as_if_it_passed.health(notes)).filter(|own| own.has_failed()).unwrap_or(health);
+        }
+        let is_avoided_by_ovn = patient.is_avoided_by_ovn(health, notes);
+        if is_avoided_by_ovn
+            && health.is_unproven()
             && let Some((row, ProbeStatus::NotProbed)) = patient.probe_row(notes)
         {
             placed.fresh_probe_row = Some(row);
         }
+        placed.health = health;
+        placed.is_avoided_by_ovn = is_avoided_by_ovn;
     }
 
     fn history(&self, placed: &Placed<'_>) -> History {
-        let Subject { rows, mandate, .. } = self.subject;
+        let Subject { spec, rows, mandate, context, .. } = self.subject;
         let host = keys::host(placed.member.address.ip());
         History {
             stored: self.subject.recorded(placed.id),
             shown: mandate.shown.statuses.get(&Object::Member(placed.id)).copied(),
             is_followed: mandate.shown.is_followed,
             is_listed: self.listed.contains(&placed.member.socket()),
-            is_mapped: rows.iter().any(|it| it.row.ip_port_mappings.contains_key(&host)),
+            is_mapped: rows.iter().any(|it| it.row.ip_port_mappings.contains_key(&host))
+                || (placed.probed().port.is_none()
+                    && placed.watched.is_none()
+                    && context.northbound.prober_rows().has_order(spec.id, placed.id)),
         }
     }
 

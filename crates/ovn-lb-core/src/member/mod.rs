@@ -10,6 +10,7 @@ mod neighbour;
 pub(crate) mod orders;
 pub(crate) mod place;
 pub(crate) mod pool;
+mod reach;
 pub(crate) mod roll_up;
 pub(crate) mod standing;
 pub(crate) mod whereabouts;

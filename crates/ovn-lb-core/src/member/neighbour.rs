@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::ovn::Northbound;
 use crate::ovn::northbound::port::PortRow;
-use crate::spec::{LoadBalancer, PortId, Protocol, Timing};
+use crate::spec::{LoadBalancer, Member, PortId, Protocol, Timing};
 use crate::topic::About;
 use crate::world::asker::{Asker, Truth};
 
@@ -27,7 +27,8 @@ impl<'a> Neighbour<'a> {
         let mut truth = Truth::Yes;
         for pool in self.spec.pools.values().filter(|pool| pool.check().is_none()) {
             let Some(monitor) = &pool.monitor else { continue };
-            for member in pool.members.values().filter(|member| member.address.ip() == self.address) {
+            let is_here = |it: &&Member| it.address.ip() == self.address || it.monitor_address == Some(self.address);
+            for member in pool.members.values().filter(is_here) {
                 let by_own_check = pool.only_borrows_tcp().then_some((pool.protocol, member.port));
                 for (protocol, number) in by_own_check.into_iter().chain([pool.probe_target(member)]) {
                     let target = SocketAddr::new(self.address, number);

@@ -1,24 +1,20 @@
 //! Which of a load balancer's members the prober is sent to, and the ACLs that let it through to those alone.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use ovsdb_proto::Operation;
 use uuid::Uuid;
 
-use super::place::{Mapping, Place};
-use crate::ovn::Northbound;
-use crate::ovn::format::keys;
+use super::place::Place;
+use super::reach::{Reach, Route, Way};
 use crate::ovn::format::keys::json;
 use crate::ovn::northbound::gate::Group;
-use crate::ovn::northbound::port::{PortRow, PortType};
 use crate::ovn::northbound::rows::AclRow;
 use crate::ovn::prober_rows::ProberRows;
 use crate::ovn::prober_rows::records::{
-    Link, MEMBER, Order, POOL, Probing, RowName, SUBNET, VERDICT, Verdict, probe_group_name,
+    LinkPort, MEMBER, Method, Order, POOL, Probing, RowName, SUBNET, VERDICT, Verdict, probe_group_name,
 };
-use crate::spec::{Check, HealthMonitor, LoadBalancerId, MemberId, Pool, PoolId, PortId, Probe};
-use crate::topic::About;
+use crate::spec::{HealthMonitor, LoadBalancerId, MemberId, PoolId, SubnetId};
 
 /// Above the rules of security groups, and below those of `allowed_cidrs`.
 const PRIORITY: i64 = 1100;
@@ -27,26 +23,33 @@ const PRIORITY: i64 = 1100;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Orders {
     entries: BTreeMap<String, String>,
-    links: BTreeSet<Uuid>,
+    openings: BTreeMap<SubnetId, Opening>,
     /// Why members fail, or are not probed.
     pub reasons: BTreeMap<MemberId, String>,
-    /// The members' addresses by the prober's port and their own, which a ping lacks.
-    destinations: BTreeMap<(PortId, Option<u16>), BTreeSet<IpAddr>>,
 }
 
-/// A member of a monitored pool.
+/// What the ACLs let through on one subnet. Only `addresses` changes with the members, which costs `ovn-northd` little.
+#[derive(Clone, Debug)]
+struct Opening {
+    row: Uuid,
+    link: LinkPort,
+    addresses: BTreeSet<String>,
+}
+
+/// A member that is to be probed.
 pub(super) struct Visit<'a> {
     pub balancer: LoadBalancerId,
-    pub pool_id: PoolId,
-    pub pool: &'a Pool,
+    pub pool: PoolId,
+    pub monitor: &'a HealthMonitor,
     pub member: MemberId,
     pub place: &'a Place<'a>,
+    pub port: u16,
 }
 
 /// What the prober can say about a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum ProberNews {
-    /// OVN runs the monitor itself.
+    /// OVN's probes decide.
     NotNeeded,
     /// With the reason.
     CannotGo(String),
@@ -56,108 +59,102 @@ pub(super) enum ProberNews {
 }
 
 impl Orders {
-    /// Sends the prober to a member, if its pool's monitor needs that.
-    pub(super) fn send(&mut self, visit: &Visit<'_>, northbound: &Northbound, topics: &mut Vec<About>) -> ProberNews {
-        let Visit { balancer, pool, member, place, .. } = *visit;
-        let Some(HealthMonitor { probe: Probe::Check(check), timing, .. }) = &pool.monitor else {
+    /// Sends the prober to a member, if it has any business there.
+    pub(super) fn send(&mut self, visit: &Visit<'_>, rows: &ProberRows) -> ProberNews {
+        let news = match &visit.place.reach {
+            Reach::NotNeeded => ProberNews::NotNeeded,
+            Reach::Barred(why) => ProberNews::CannotGo((*why).into()),
+            Reach::Via(route) => self.order(visit, route, rows),
+        };
+        if !visit.place.is_the_probers {
             return ProberNews::NotNeeded;
-        };
-        let news = match (place.subnet, place.port, pool.members.get(&member)) {
-            (Some(subnet), Some((_, port)), Some(server)) => {
-                let order = Order {
-                    pool: visit.pool_id,
-                    subnet,
-                    address: server.address.ip(),
-                    port: server.monitor_port.unwrap_or(server.port),
-                    host: Some(port.host().to_owned()).filter(|host| !host.is_empty()),
-                };
-                let probing = Probing { check: check.clone(), timing: *timing };
-                self.order(member, &order, port, &probing, northbound, topics).unwrap_or_else(|| {
-                    let verdict = northbound.prober_rows().verdict(balancer, member);
-                    verdict.map_or(ProberNews::NoVerdictYet, ProberNews::Verdict)
-                })
-            }
-            _ if matches!(place.mapping, Mapping::OffLimits(_)) => {
-                ProberNews::CannotGo("its port belongs to another project".into())
-            }
-            _ => ProberNews::CannotGo("no port has its address".into()),
-        };
+        }
         let reason = match &news {
             ProberNews::CannotGo(reason) | ProberNews::Verdict(Verdict::Failing(reason)) => reason,
             ProberNews::Verdict(Verdict::Unreachable) => "nothing answers, and the fault may be the prober's",
             ProberNews::Verdict(Verdict::Unheard) => "timed out, and no other host answers the prober",
-            ProberNews::NoneRuns => "no octavia-ovn-prober runs",
+            ProberNews::NoneRuns => "no octavia-ovn-prober runs that could reach it",
             _ => return news,
         };
-        self.reasons.insert(member, reason.into());
+        self.reasons.insert(visit.member, reason.into());
         news
     }
 
-    /// Returns why the member is not probed now, if it is not.
-    fn order(
-        &mut self,
-        member: MemberId,
-        order: &Order,
-        port: &PortRow,
-        probing: &Probing,
-        northbound: &Northbound,
-        topics: &mut Vec<About>,
-    ) -> Option<ProberNews> {
-        // A metadata port ends on the prober's own host.
-        if port.kind == PortType::Localport || port.vip_of().is_some() || port.is_neutrons() {
-            return Some(ProberNews::CannotGo("its port is no server's".into()));
+    /// Keeps the prober's port and ACLs on the subnet, also for a member that is not probed for now.
+    pub(super) fn keep_way(&mut self, route: &Route) {
+        self.entries.insert(format!("{SUBNET}{}", route.subnet), json(&true));
+        if let Way::Open(row, link) = route.way {
+            self.openings.entry(route.subnet).or_insert_with(|| Opening { row, link, addresses: BTreeSet::new() });
         }
-        let rows = northbound.prober_rows();
-        topics.extend([About::Probers, About::Link(order.subnet)]);
-        self.entries.insert(format!("{SUBNET}{}", order.subnet), json(&true));
-        let link = match rows.link(order.subnet) {
-            _ if !rows.has_probers() => return Some(ProberNews::NoneRuns),
-            Some(Link::Ready(link)) => link,
-            Some(Link::Refused(why)) => {
-                return Some(ProberNews::CannotGo(format!("Neutron refuses the prober a port on its subnet: {why}")));
-            }
-            Some(Link::Begun) | None => return Some(ProberNews::NoVerdictYet),
-        };
-        if !link.address.contains(&order.address) || port.network() != Some(link.network) {
-            return Some(ProberNews::CannotGo("its address is outside its subnet".into()));
-        }
-        topics.push(About::Port(link.id));
-        let Some((uuid, _)) = northbound.port(link.id) else { return Some(ProberNews::NoVerdictYet) };
-
-        self.links.insert(uuid);
-        let number = (probing.check != Check::Ping).then_some(order.port);
-        self.destinations.entry((link.id, number)).or_default().insert(order.address);
-        self.entries.entry(format!("{POOL}{}", order.pool)).or_insert_with(|| json(probing));
-        // Its silence would say nothing. The ACLs stay, since changing them costs `ovn-northd` much more.
-        if port.is_a_servers() && port.is_up == Some(false) {
-            return Some(ProberNews::NoVerdictYet);
-        }
-        self.entries.insert(format!("{MEMBER}{member}"), json(order));
-        None
     }
 
-    /// Each match is needed both ways: out of the prober's port, which is in no security group, and into the member's.
+    fn order(&mut self, visit: &Visit<'_>, route: &Route, rows: &ProberRows) -> ProberNews {
+        self.keep_way(route);
+        match &route.way {
+            Way::NoProber => return ProberNews::NoneRuns,
+            Way::Closed(why) => return ProberNews::CannotGo(why.clone()),
+            Way::Pending => return ProberNews::NoVerdictYet,
+            Way::Open(..) => {}
+        }
+        let (Some(method), Some(opening)) = (Method::of(&visit.monitor.probe), self.openings.get_mut(&route.subnet))
+        else {
+            return ProberNews::NotNeeded;
+        };
+        let address = visit.place.address;
+        opening.addresses.insert(address.to_string());
+        let probing = || json(&Probing { method, timing: visit.monitor.timing });
+        self.entries.entry(format!("{POOL}{}", visit.pool)).or_insert_with(probing);
+        // Its silence would say nothing.
+        if route.is_off {
+            return ProberNews::NoVerdictYet;
+        }
+        let order =
+            Order { pool: visit.pool, subnet: route.subnet, address, port: visit.port, host: route.host.clone() };
+        self.entries.insert(format!("{MEMBER}{}", visit.member), json(&order));
+        rows.verdict(visit.balancer, visit.member).map_or(ProberNews::NoVerdictYet, ProberNews::Verdict)
+    }
+
+    /// The prober's port is in no security group, so each match is needed both out of a port and into one.
+    ///
+    /// They are stateless. A member's stateless group would hide half of a tracked connection, and make it invalid.
     pub fn group(&self, id: LoadBalancerId) -> Option<Group> {
-        let acls = self.destinations.iter().flat_map(|((link, port), addresses)| {
-            let (ip, echo) = match addresses.first() {
-                Some(IpAddr::V4(_)) => ("ip4", "icmp4.type == 8"),
-                _ => ("ip6", "icmp6.type == 128"),
-            };
-            let service = port.map_or(echo.into(), |port| format!("tcp.dst == {port}"));
-            let condition = format!("inport == \"{link}\" && {ip}.dst == {{{}}} && {service}", keys::list(addresses));
-            ["from-lport", "to-lport"].map(|direction| AclRow {
-                direction: direction.into(),
-                action: "allow-related".into(),
-                condition: condition.clone(),
-                priority: PRIORITY,
-                ..AclRow::default()
-            })
+        let acls = self.openings.iter().flat_map(|(subnet, Opening { link, .. })| {
+            let ip = if link.address.addr().is_ipv4() { "ip4" } else { "ip6" };
+            let (members, mac) = (RowName::Addresses(id, *subnet), String::from(link.mac));
+            let there = format!("inport == \"{}\" && {ip}.dst == ${members}", link.id);
+            let back = format!("eth.dst == {mac} && {ip}.src == ${members}");
+            [("from-lport", &there), ("from-lport", &back), ("to-lport", &there), ("to-lport", &back)].map(
+                |(direction, condition)| AclRow {
+                    direction: direction.into(),
+                    action: "allow-stateless".into(),
+                    condition: condition.clone(),
+                    priority: PRIORITY,
+                    ..AclRow::default()
+                },
+            )
         });
-        (!self.links.is_empty()).then(|| Group {
+        (!self.openings.is_empty()).then(|| Group {
             name: probe_group_name(id),
-            ports: self.links.clone(),
+            ports: self.openings.values().map(|opening| opening.row).collect(),
             acls: acls.collect(),
         })
+    }
+
+    /// What makes the address sets that the ACLs name hold the probed addresses.
+    pub fn address_operations(&self, id: LoadBalancerId, rows: &ProberRows) -> Vec<Operation> {
+        let (mut stored, mut operations): (BTreeMap<_, _>, _) = (rows.address_sets(id).collect(), Vec::new());
+        for (subnet, Opening { addresses, .. }) in &self.openings {
+            let name = RowName::Addresses(id, *subnet);
+            let found = stored.remove(&name);
+            if found.is_none() {
+                operations.push(name.insert(Vec::new()));
+            }
+            if !found.unwrap_or_default().iter().eq(addresses) {
+                operations.push(name.set_addresses(addresses));
+            }
+        }
+        operations.extend(stored.into_keys().map(RowName::delete));
+        operations
     }
 
     /// What makes the load balancer's row hold these orders. A verdict goes with its order, so none is ever stale.

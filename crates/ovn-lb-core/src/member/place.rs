@@ -1,16 +1,19 @@
-//! Where a member is, and how OVN can be told to probe it.
+//! Where a member is, who probes it, and how OVN can be told to.
 
 use std::net::IpAddr;
 
 use super::assess::Subject;
 use super::neighbour::Neighbour;
-use super::whereabouts::subnets_behind_routers;
+use super::reach::{ANOTHER_PROJECTS, Reach, Route, Way, Ways, answering_at};
+use super::whereabouts::{holds, subnets_behind_routers};
+use crate::octavia::OperatingStatus;
 use crate::ovn::Authority;
 use crate::ovn::format::keys;
 use crate::ovn::format::layout::made_up;
 use crate::ovn::northbound::port::{PortRow, PortType};
+use crate::ovn::prober_rows::records::Verdict;
 use crate::spec::address::{is_unicast, same_family};
-use crate::spec::{Member, MemberId, NetworkId, Pool, PortId, SubnetId};
+use crate::spec::{Member, MemberId, NetworkId, Pool, PortId, Protocol, SubnetId};
 use crate::topic::About;
 use crate::world::Question;
 use crate::world::asker::{Asker, Truth};
@@ -27,7 +30,7 @@ pub(crate) enum Mapping {
     /// The same, for want of a probe port.
     NoProbePort(Option<PortId>),
     /// It has a port, and OVN is not the one to probe it.
-    LeftToProber,
+    NotByOvn,
     /// It is another project's, and nothing may probe it. The port is a stand-in.
     OffLimits(Option<PortId>),
 }
@@ -40,33 +43,72 @@ impl Mapping {
             Self::StandIn(port) | Self::NoProbePort(Some(port)) | Self::OffLimits(Some(port)) => {
                 Some((port, made_up(member)))
             }
-            Self::None | Self::NoProbePort(None) | Self::LeftToProber | Self::OffLimits(None) => None,
+            Self::None | Self::NoProbePort(None) | Self::NotByOvn | Self::OffLimits(None) => None,
         }
     }
 }
 
 pub(crate) struct Place<'a> {
+    pub address: IpAddr,
     pub subnet: Option<SubnetId>,
     pub network: Option<NetworkId>,
     /// `None` also if it is off limits, since a status must tell nothing about such a server.
     pub port: Option<(PortId, &'a PortRow)>,
     pub mapping: Mapping,
+    pub reach: Reach,
+    /// Whether the prober's word counts here. It may be sent to an address where OVN's still does.
+    pub is_the_probers: bool,
+}
+
+/// What a monitor wants at an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// It is the member's own, and is probed.
+    Member,
+    /// It is the member's own, and only its port is looked at.
+    UnprobedMember,
+    MonitorAddress,
 }
 
 pub(crate) struct Placer<'a, 'b> {
     pub subject: &'b Subject<'a>,
+    pub pool: &'a Pool,
+    /// Whether the prober is to take the pool's monitor, although OVN could run it.
+    pub is_offered: bool,
+    pub id: MemberId,
+    pub member: &'a Member,
     pub topics: &'b mut Vec<About>,
     pub asker: &'b mut Asker<'a>,
+    pub ways: &'b mut Ways,
 }
 
 impl<'a, 'b> Placer<'a, 'b> {
-    pub fn place(&mut self, id: MemberId, member: &Member, pool: &Pool) -> Result<Place<'a>, Question> {
+    /// The member's place, and that of its `monitor_address` if that is probed instead.
+    pub fn places(&mut self) -> Result<(Place<'a>, Option<Place<'a>>), Question> {
         let Subject { spec, context, .. } = *self.subject;
-        let address = member.address.ip();
-        let mut subnet = match member.subnet {
+        let address = self.member.address.ip();
+        let named = match self.member.subnet {
             Some(subnet) => Some(subnet),
             None => context.vip_subnet_for(spec, address)?.or(spec.vip.subnet),
         };
+        let Some(other) = self.pool.other_probed_address(self.member) else {
+            return Ok((self.place(address, named, Purpose::Member)?, None));
+        };
+        let own = self.place(address, named, Purpose::UnprobedMember)?;
+        let mut named = own.subnet;
+        if !holds(named, other, context)? {
+            named = context.vip_subnet_for(spec, other)?.or(named);
+        }
+        Ok((own, Some(self.place(other, named, Purpose::MonitorAddress)?)))
+    }
+
+    fn place(
+        &mut self,
+        address: IpAddr,
+        mut subnet: Option<SubnetId>,
+        purpose: Purpose,
+    ) -> Result<Place<'a>, Question> {
+        let Subject { spec, context, .. } = *self.subject;
         // What is found must be written down, or its probe port would count as unused.
         if self.subject.mandate.authority != Authority::DerivedOnly {
             let found = subnets_behind_routers(spec, address, subnet, context, self.asker)?;
@@ -80,27 +122,77 @@ impl<'a, 'b> Placer<'a, 'b> {
         };
         let port = network.and_then(|network| context.northbound.port_at(network, address));
         self.topics.extend(network.map(|network| About::Address(network, address)));
-        let mapping = match (subnet, network) {
-            (Some(subnet), Some(network)) if pool.monitor.is_some() && is_unicast(address) => {
-                self.map(pool, id, address, subnet, network, port)?
+
+        let is_the_probers = self.pool.check().is_some();
+        let reach = if is_the_probers { Reach::Barred("no port has its address") } else { Reach::NotNeeded };
+        let mut place = Place { address, subnet, network, port, mapping: Mapping::None, reach, is_the_probers };
+        if let (Some(subnet), Some(network), Some(_)) = (subnet, network, &self.pool.monitor)
+            && is_unicast(address)
+        {
+            if purpose != Purpose::UnprobedMember && (is_the_probers || self.is_offered) {
+                place.reach = self.reach(&place, subnet, network);
+                place.is_the_probers |= self.prober_takes_over(&place);
             }
-            _ => Mapping::None,
+            place.mapping = self.map(&place, subnet, network, purpose)?;
+        }
+        place.port = port.filter(|_| !matches!(place.mapping, Mapping::OffLimits(_)));
+        Ok(place)
+    }
+
+    /// While the project is unknown, what the prober probes stays so.
+    fn is_own(&mut self, port: &PortRow) -> bool {
+        let Subject { spec, context, .. } = *self.subject;
+        let is_own = self.asker.is_own(spec, port.project());
+        self.asker.settle(is_own, || context.northbound.prober_rows().has_order(spec.id, self.id))
+    }
+
+    fn reach(&mut self, place: &Place<'a>, subnet: SubnetId, network: NetworkId) -> Reach {
+        let northbound = self.subject.context.northbound;
+        if self.pool.check().is_none() && self.pool.probe_target(self.member).0 == Protocol::Sctp {
+            return Reach::NotNeeded;
+        }
+        let ports = match answering_at(northbound, network, place.address, place.port.map(|it| it.1), self.topics) {
+            Ok(ports) => ports,
+            Err(why) => return Reach::Barred(why),
         };
-        let port = port.filter(|_| !matches!(mapping, Mapping::OffLimits(_)));
-        Ok(Place { subnet, network, port, mapping })
+        // The prober's ACLs overrule security groups, and on a shared network a tenant can name anyone's address.
+        if !ports.iter().all(|port| self.is_own(port)) {
+            return Reach::Barred(ANOTHER_PROJECTS);
+        }
+        match self.ways.to(subnet, northbound, self.topics) {
+            Way::Open(_, link) if !link.address.contains(&place.address) || link.network != network => {
+                let way = Way::Closed("its address is outside its subnet".into());
+                Reach::Via(Route::new(subnet, way, &ports))
+            }
+            way => Reach::Via(Route::new(subnet, way, &ports)),
+        }
+    }
+
+    /// Whether the prober's word is to count for a member that OVN could probe too. OVN keeps one that it has a verdict
+    /// on until the prober has its own, and gets back one that the prober is in doubt of.
+    fn prober_takes_over(&self, place: &Place<'a>) -> bool {
+        if !matches!(place.reach, Reach::Via(Route { way: Way::Pending | Way::Open(..), .. })) {
+            return false;
+        }
+        if let Some(verdict) = self.subject.context.northbound.prober_rows().verdict(self.subject.spec.id, self.id) {
+            return verdict != Verdict::Unreachable;
+        }
+        let mut sources = self.stored_targets(place.address).filter_map(|target| keys::probe_source(target));
+        let is_probed_by_ovn = sources.any(|source| source != made_up(place.address));
+        let has_verdict =
+            matches!(self.subject.recorded(self.id), Some(OperatingStatus::Online | OperatingStatus::Error));
+        !(is_probed_by_ovn && has_verdict)
     }
 
     fn map(
         &mut self,
-        pool: &Pool,
-        member: MemberId,
-        address: IpAddr,
+        place: &Place<'a>,
         subnet: SubnetId,
         network: NetworkId,
-        port: Option<(PortId, &'a PortRow)>,
+        purpose: Purpose,
     ) -> Result<Mapping, Question> {
-        let northbound = self.subject.context.northbound;
-        let Some((id, row)) = port else {
+        let (northbound, address) = (self.subject.context.northbound, place.address);
+        let Some((id, row)) = place.port else {
             self.topics.push(About::AddressPairs(network));
             let can_work = northbound.is_physical(network)
                 || northbound.is_address_pair(network, address)
@@ -110,19 +202,14 @@ impl<'a, 'b> Placer<'a, 'b> {
         // A probe port beside a machine outside the cloud would take an address there for nothing.
         let is_outside = !row.is_a_servers() && row.is_up == Some(false) && northbound.is_physical(network);
         let only_reserves = row.disabled && !row.is_a_servers() && northbound.is_address_pair(network, address);
-        let is_probed_now = || northbound.prober_rows().has_order(self.subject.spec.id, member);
-        if pool.check().is_some() {
-            // The prober's ACLs overrule security groups, and on a shared network a tenant can name anyone's address.
-            let is_own = self.asker.is_own(self.subject.spec, row.project());
-            if !self.asker.settle(is_own, is_probed_now) {
-                return Ok(Mapping::OffLimits(None));
-            }
+        if (place.is_the_probers || purpose != Purpose::Member) && !self.is_own(row) {
+            return Ok(Mapping::OffLimits(None));
         }
         if row.kind != PortType::Plain || is_outside || only_reserves {
             return Ok(self.stand_in(Some(id)).map_or(Mapping::None, Mapping::StandIn));
         }
-        if pool.check().is_some() {
-            return Ok(Mapping::LeftToProber);
+        if place.is_the_probers || purpose == Purpose::UnprobedMember {
+            return Ok(Mapping::NotByOvn);
         }
         if !self.may_probe(id, row, address) {
             return Ok(Mapping::OffLimits(self.stand_in(Some(id))));

@@ -21,6 +21,8 @@ pub(crate) struct Placed<'a> {
     /// With its subnet filled in.
     pub member: Member,
     pub place: Place<'a>,
+    /// That of its `monitor_address`.
+    pub watched: Option<Box<Place<'a>>>,
     /// Whether it would serve if it were healthy.
     pub is_on_duty: bool,
     pub role: Role,
@@ -36,11 +38,12 @@ pub(crate) struct Placed<'a> {
 pub(super) const ALL_IS_WELL: Others = Others { one_passes: false, one_serves: true };
 
 impl<'a> Placed<'a> {
-    pub(super) fn new(id: MemberId, member: &Member, place: Place<'a>) -> Self {
+    pub(super) fn new(id: MemberId, member: &Member, place: Place<'a>, watched: Option<Place<'a>>) -> Self {
         Self {
             id,
             member: Member { subnet: place.subnet, ..member.clone() },
             place,
+            watched: watched.map(Box::new),
             is_on_duty: false,
             role: Role::Unreached,
             health: Health::Unmonitored,
@@ -48,6 +51,11 @@ impl<'a> Placed<'a> {
             is_avoided_by_ovn: false,
             fresh_probe_row: None,
         }
+    }
+
+    /// Where its probes go.
+    pub fn probed(&self) -> &Place<'a> {
+        self.watched.as_deref().unwrap_or(&self.place)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -101,6 +109,7 @@ impl<'a> AssessedPool<'a> {
         id: PoolId,
         pool: &'a Pool,
         mut members: Vec<Placed<'a>>,
+        is_offered: bool,
         notes: &mut Notes<'a>,
     ) -> Self {
         let mut open_ports = BTreeSet::new();
@@ -115,13 +124,17 @@ impl<'a> AssessedPool<'a> {
         }
         let serving = members.iter().filter(|placed| listed.contains(&placed.member.socket()));
         let is_too_early = would_cut_off(subject, pool, &checked_ports, serving);
-        let is_checked_in_place = !pool.is_probed_elsewhere() && !is_too_early;
+        // Any change of a row under a live check makes `ovn-northd` recompute, so OVN probes its members aside then.
+        let mut candidates = members.iter().filter(|placed| placed.member.could_serve()).peekable();
+        let uses_prober =
+            is_offered && (candidates.peek().is_none() || candidates.any(|it| it.probed().is_the_probers));
+        let is_checked_in_place = !pool.is_probed_elsewhere() && !is_too_early && !uses_prober;
 
         let is_reached = !open_ports.is_empty();
         Judge { subject, id, pool, is_reached, timing, is_checked_in_place, listed }.look_at(&mut members, notes);
 
         // Beside probes over TCP, OVN's own check still fails over with no agent.
-        if is_too_early || (pool.is_probed_elsewhere() && !pool.only_borrows_tcp()) {
+        if is_too_early || uses_prober || (pool.is_probed_elsewhere() && !pool.only_borrows_tcp()) {
             checked_ports.clear();
         }
         Self { pool, members, is_reached, checked_ports, is_checked_in_place }
@@ -130,7 +143,7 @@ impl<'a> AssessedPool<'a> {
     /// The members that OVN must probe, and that no check of a listener makes it probe.
     pub fn probed_aside(&self) -> impl Iterator<Item = &Placed<'a>> {
         self.members.iter().filter(|placed| match placed.health {
-            _ if self.pool.check().is_some() => false,
+            _ if placed.probed().is_the_probers => false,
             Health::Unmonitored => false,
             _ if !self.is_checked_in_place => true,
             // A result from before would be believed as soon as the server or its chassis is back.
@@ -150,12 +163,13 @@ fn ports_to_check(
 ) -> BTreeSet<u16> {
     let Some(monitor) = &pool.monitor else { return BTreeSet::new() };
     let mut lacks_probe_port = false;
-    for placed in members.iter().filter(|placed| matches!(placed.place.mapping, Mapping::NoProbePort(_))) {
+    for placed in members.iter().filter(|placed| matches!(placed.probed().mapping, Mapping::NoProbePort(_))) {
         notes.impaired.extend([Object::Member(placed.id), Object::Monitor(monitor.id)]);
         lacks_probe_port = true;
     }
     // A check that can probe nobody could only do harm.
-    let is_hopeless = lacks_probe_port && !members.iter().any(|it| matches!(it.place.mapping, Mapping::Probed(..)));
+    let is_probed = |place: &Place<'_>| place.is_the_probers || matches!(place.mapping, Mapping::Probed(..));
+    let is_hopeless = lacks_probe_port && !members.iter().any(|placed| is_probed(placed.probed()));
     if !monitor.enabled || is_hopeless {
         return BTreeSet::new();
     }

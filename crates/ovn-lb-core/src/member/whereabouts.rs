@@ -41,7 +41,7 @@ pub(crate) fn subnets_behind_routers<'a>(
     Ok(found)
 }
 
-fn holds(subnet: Option<SubnetId>, address: IpAddr, context: &Context<'_>) -> Result<bool, Question> {
+pub(super) fn holds(subnet: Option<SubnetId>, address: IpAddr, context: &Context<'_>) -> Result<bool, Question> {
     let Some(subnet) = subnet else { return Ok(false) };
     Ok(context.cidr_of(subnet)?.is_some_and(|cidr| cidr.contains(&address)))
 }

@@ -142,13 +142,13 @@ impl Call {
             }
             "member_create" => {
                 let model: MemberModel = one(arguments)?;
-                first(model.fields.objections(&model.fields))?;
+                first(model.fields.objections())?;
                 let member = model.fields.build()?;
                 in_pool(model.pool_id, &|pool| Change::CreateMember(pool, model.member_id, member.clone()))
             }
             "member_update" => {
                 let Update::<MemberModel, MemberFields> { old, new } = read(arguments)?;
-                first(new.objections(&old.fields))?;
+                first(new.objections())?;
                 let change = |pool| Change::UpdateMember(pool, old.member_id, new.update());
                 given(Premise::of_member(&old), in_pool(old.pool_id, &change))
             }
@@ -161,7 +161,7 @@ impl Call {
                 let Batch { pool_id, members } = read(arguments)?;
                 let build = |model: &MemberModel| {
                     let member = model.fields.build()?;
-                    first(model.fields.objections(&model.fields))?;
+                    first(model.fields.objections())?;
                     Ok((model.member_id, member))
                 };
                 let nulled = members

@@ -1,6 +1,7 @@
 //! One API request as a change to the spec, and what Octavia locked for it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -90,6 +91,8 @@ pub struct MemberUpdate {
     pub backup: Option<bool>,
     /// The port number to probe; `Some(None)` clears it.
     pub monitor_port: Option<Option<u16>>,
+    /// The address to probe; `Some(None)` clears it.
+    pub monitor_address: Option<Option<IpAddr>>,
 }
 
 /// The result of [`Change::apply`].
@@ -147,6 +150,9 @@ fn edit(spec: &mut LoadBalancer, change: &Change, deleted: &mut BTreeSet<Object>
             set(&mut member.weight, &update.weight);
             set(&mut member.backup, &update.backup);
             set(&mut member.monitor_port, &update.monitor_port);
+            if let Some(address) = update.monitor_address {
+                member.set_monitor_address(address);
+            }
         }
         Change::DeleteMember(parent, id) => drop(pool(spec, *parent)?.members.remove(id)),
         Change::ReplaceMembers { pool: parent, members, without_subnet } => {

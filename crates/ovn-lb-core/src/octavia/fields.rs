@@ -12,6 +12,7 @@ use serde_with::rust::double_option;
 use super::Refusal;
 use super::change::{ListenerUpdate, MemberUpdate, PoolUpdate};
 use crate::settings::Settings;
+use crate::spec::address::is_unicast;
 use crate::spec::{
     Algorithm, Listener, LoadBalancer, LoadBalancerId, Member, NetworkId, Persistence, Pool, PoolId, PortId, ProjectId,
     Protocol, SubnetId, Vip,
@@ -275,25 +276,34 @@ pub struct MemberFields {
     subnet_id: Option<Option<SubnetId>>,
     weight: Option<u16>,
     backup: Option<bool>,
-    monitor_address: Option<String>,
+    #[serde(default, with = "double_option")]
+    monitor_address: Option<Option<String>>,
     #[serde(default, with = "double_option")]
     monitor_port: Option<Option<u16>>,
 }
 
 impl MemberFields {
-    /// `member` has the address, which an update lacks.
-    pub fn objections(&self, member: &Self) -> Vec<Objection> {
-        let ip = |text: &Option<String>| text.as_deref().map(str::parse::<IpAddr>);
+    pub fn objections(&self) -> Vec<Objection> {
         let mut found = Vec::new();
         found.extend(Objection::to("address", self.build()));
-        if self.monitor_address.is_some() && ip(&self.monitor_address) != ip(&member.address) {
-            let what = "a monitor_address other than the member's own; leave it out, and use monitor_port";
-            found.push(Objection::new("monitor_address", what));
+        if let Some(Some(text)) = &self.monitor_address
+            && self.monitor_address().flatten().is_none()
+        {
+            found.push(Objection::new(
+                "monitor_address",
+                format!("the monitor_address {text:?}; use a unicast address"),
+            ));
         }
         if self.weight > Some(MAX_WEIGHT) {
             found.push(Objection::new("weight", format!("a weight above {MAX_WEIGHT}; scale the weights down")));
         }
         found
+    }
+
+    /// One that no server can have counts as none.
+    fn monitor_address(&self) -> Option<Option<IpAddr>> {
+        let text = self.monitor_address.as_ref()?;
+        Some(text.as_deref().and_then(|text| text.parse().ok()).filter(|address| is_unicast(*address)))
     }
 
     pub fn has_null_subnet(&self) -> bool {
@@ -306,12 +316,13 @@ impl MemberFields {
             weight: self.weight,
             backup: self.backup,
             monitor_port: self.monitor_port,
+            monitor_address: self.monitor_address(),
         }
     }
 
     pub fn build(&self) -> Result<Member, Refusal> {
         let text = required(self.address.as_deref(), "address")?;
-        Ok(Member {
+        let mut member = Member {
             address: text.parse().or_else(|_| refuse(format!("the member address {text:?}; use an IP address")))?,
             port: required(self.protocol_port, "protocol_port")?,
             subnet: self.subnet_id.flatten(),
@@ -319,6 +330,9 @@ impl MemberFields {
             weight: self.weight.unwrap_or(1),
             backup: self.backup.unwrap_or(false),
             monitor_port: self.monitor_port.flatten(),
-        })
+            monitor_address: None,
+        };
+        member.set_monitor_address(self.monitor_address().flatten());
+        Ok(member)
     }
 }

@@ -102,7 +102,7 @@ impl PoolModel {
 
     pub fn vet(&self, settings: Settings) -> Result<(), Refusal> {
         first(self.fields.objections(settings))?;
-        self.members.iter().flatten().try_for_each(|member| first(member.fields.objections(&member.fields)))?;
+        self.members.iter().flatten().try_for_each(|member| first(member.fields.objections()))?;
         self.healthmonitor.iter().try_for_each(|monitor| first(monitor.fields.objections()))
     }
 

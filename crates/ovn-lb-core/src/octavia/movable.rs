@@ -47,7 +47,7 @@ pub fn hindrances(tree: &Tree, settings: Settings, has_prober: bool) -> Vec<Hind
         add(Object::Monitor(monitor.id), objections);
     }
     for member in tree.members.values().flatten() {
-        add(Object::Member(member.id), member.rest.objections(&member.rest));
+        add(Object::Member(member.id), member.rest.objections());
     }
 
     for Ineffective { object, field, reason, .. } in tree.ineffective_fields() {

@@ -32,11 +32,13 @@ pub fn chores(leftovers: &Leftovers, context: &Context<'_>) -> BTreeSet<Chore> {
             chores.extend(centralised.filter_map(|(_, nat)| nat.floating_ip()).map(Chore::GiveBackFloatingIp));
         }
     }
-    for subnet in leftovers.members.iter().map(|(subnet, _)| *subnet).collect::<BTreeSet<_>>() {
+    let of_members = leftovers.members.iter().map(|(subnet, _)| subnet);
+    for &subnet in of_members.chain(&leftovers.probed_subnets).collect::<BTreeSet<_>>() {
         if !northbound.spare_probe_ports(subnet).is_empty() {
             chores.insert(Chore::DeleteSpareProbePorts(subnet));
         }
-        if northbound.prober_rows().is_unused(subnet) {
+        // While members remain, the next monitor may be on its way. The leader deletes the port if none comes.
+        if northbound.prober_rows().is_unused(subnet) && !northbound.has_members_on(subnet) {
             chores.insert(Chore::DeleteProberPort(subnet));
         }
     }

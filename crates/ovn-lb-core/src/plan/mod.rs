@@ -13,6 +13,7 @@ pub use self::chores::{Chore, chores};
 pub use self::diff::balancer::{diff, diff_deletion};
 pub use self::diff::finding::Finding;
 pub use self::diff::mappings::bracket_mappings;
+pub use self::diff::reflush::Deferred;
 pub use self::diff::{Plan, transaction};
 pub use self::render::attachments::{Attachment, AttachmentReason, KeptOff};
 pub use self::render::{Wanted, render, render_under};

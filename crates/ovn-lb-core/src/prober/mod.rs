@@ -5,9 +5,13 @@
 #![allow(missing_docs)]
 
 mod roster;
+mod shares;
 mod tally;
 
-pub use self::roster::{BEAT, LOST_AFTER, delete_orphaned_orders, free_vlan, review_probers, still_on_duty};
+pub use self::roster::{BEAT, LOST_AFTER, delete_orphaned_orders, review_probers, still_on_duty};
+pub use self::shares::{Berth, TRUNKS, begin_link, berth_for, free_vlan, is_misplaced, links_without_physical_network};
 pub use self::tally::{Hearing, Response, Tally};
-pub use crate::ovn::prober_rows::records::{Link, LinkPort, Mac, Order, Prober, Probing, RowName, Trunk, Verdict};
+pub use crate::ovn::prober_rows::records::{
+    Link, LinkPort, Mac, Method, Order, Prober, Probing, Readiness, RowName, Trunk, TrunkNumber, Verdict,
+};
 pub use crate::ovn::prober_rows::{Changed, ProberRows};

@@ -95,7 +95,8 @@ impl Tally {
     }
 }
 
-/// What the prober hears from other hosts than its own, which tells whether its tunnels work.
+/// What the prober hears from other hosts than its own, which tells whether its tunnels work. Each
+/// physical network has one of its own.
 ///
 /// One answer proves that they do. So no number of silent servers makes it doubt the silence of another project's.
 #[derive(Clone, Debug, Default)]
@@ -103,6 +104,8 @@ pub struct Hearing {
     last_answer: Option<Duration>,
     /// Whether another prober is alive.
     pub has_standby: bool,
+    /// Whether it has its work from a prober that was doing it well.
+    pub is_on_trial: bool,
     /// A member has been silent for two probes in a row, and nobody else has answered meanwhile.
     is_deaf: bool,
     /// Two at most, which is enough to find one that is not a given member's. An unknown host is `None`.
@@ -121,14 +124,14 @@ impl Hearing {
         self.is_deaf = true;
     }
 
-    /// Whether another prober should take over. One that has never heard anyone does not pass the work on again: it is
-    /// the second opinion.
+    /// Whether another prober should take over. One that has never heard anyone does not pass on the work of a prober
+    /// that was lost: it is the second opinion.
     pub fn makes_way(&self) -> bool {
         self.is_deaf && self.could_make_way()
     }
 
     fn could_make_way(&self) -> bool {
-        self.has_standby && self.last_answer.is_some()
+        self.has_standby && (self.last_answer.is_some() || (self.is_on_trial && !self.hosts.is_empty()))
     }
 
     /// Takes the other hosts with a member that could be heard: it has answered before.

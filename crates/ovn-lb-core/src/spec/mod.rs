@@ -243,7 +243,7 @@ impl Pool {
     pub(crate) fn only_borrows_tcp(&self) -> bool {
         self.protocol != Protocol::Tcp
             && self.monitor.as_ref().is_some_and(|monitor| monitor.probe == Probe::Connect(Protocol::Tcp))
-            && self.members.values().all(|member| member.monitor_port.is_none())
+            && self.members.values().all(|member| member.monitor_port.is_none() && member.monitor_address.is_none())
     }
 
     /// Whether a client is meant to meet the same member with each connection.
@@ -253,8 +253,16 @@ impl Pool {
 
     /// OVN acts only on probes of a backend's own port, so such a pool's failed members are taken out by the caller.
     pub(crate) fn is_probed_elsewhere(&self) -> bool {
-        self.check().is_some()
-            || self.members.values().any(|member| self.probe_target(member) != (self.protocol, member.port))
+        let is_elsewhere = |member: &Member| {
+            self.probe_target(member) != (self.protocol, member.port) || self.other_probed_address(member).is_some()
+        };
+        self.check().is_some() || self.members.values().any(is_elsewhere)
+    }
+
+    /// The member's `monitor_address`, if anything can be sent there.
+    pub(crate) fn other_probed_address(&self, member: &Member) -> Option<IpAddr> {
+        let can_probe = self.check().is_some() || self.probe_target(member).0 != Protocol::Sctp;
+        member.monitor_address.filter(|_| self.monitor.is_some() && can_probe)
     }
 
     /// The pool and its children.
@@ -282,12 +290,29 @@ pub struct Member {
     /// The port number that its pool's monitor probes instead of `port`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub monitor_port: Option<u16>,
+    /// The address that its pool's monitor probes instead of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub monitor_address: Option<IpAddr>,
 }
 
 impl Member {
     /// An enabled, ordinary member of weight 1.
     pub fn new(address: impl Into<MemberAddress>, port: u16, subnet: Option<SubnetId>) -> Self {
-        Self { address: address.into(), port, subnet, enabled: true, weight: 1, backup: false, monitor_port: None }
+        Self {
+            address: address.into(),
+            port,
+            subnet,
+            enabled: true,
+            weight: 1,
+            backup: false,
+            monitor_port: None,
+            monitor_address: None,
+        }
+    }
+
+    /// Its own address needs no mention.
+    pub(crate) fn set_monitor_address(&mut self, address: Option<IpAddr>) {
+        self.monitor_address = address.filter(|address| *address != self.address.ip());
     }
 
     pub(crate) fn socket(&self) -> SocketAddr {

@@ -60,6 +60,7 @@ fn essence(spec: &LoadBalancer) -> LoadBalancer {
         for member in pool.members.values_mut() {
             member.subnet = None;
             member.monitor_port = None;
+            member.monitor_address = None;
         }
         if let Some(monitor) = &mut pool.monitor {
             monitor.probe = Probe::Connect(pool.protocol);

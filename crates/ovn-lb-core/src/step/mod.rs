@@ -115,6 +115,7 @@ impl World {
         }
         job.locks.merge(intent.locks.clone());
         job.leftovers.merge(&intent.leftovers);
+        job.leftovers.probed_subnets.extend(self.northbound.subnets_probed_for(job.id));
         if matches!(cause, Cause::Repair | Cause::Sync | Cause::SyncAndPrune) {
             self.vet_first_rows(job, &intent, now)?;
         }

@@ -14,7 +14,7 @@ use crate::decide::Cause;
 use crate::member::Duty;
 use crate::octavia::OperatingStatus;
 use crate::ovn::{Stored, decode};
-use crate::plan::{Chore, Finding, chores};
+use crate::plan::{Chore, Deferred, Finding, chores};
 use crate::spec::{MemberId, Object};
 use crate::topic::Query;
 use crate::world::World;
@@ -25,6 +25,8 @@ use crate::world::World;
 pub struct Outcome {
     /// A transaction for Southbound, which holds new members back until their first probe. It may be empty.
     pub southbound: Vec<Operation>,
+    /// Later transactions for Southbound. They move the UDP flows that a change of members has missed.
+    pub deferred: Vec<Deferred>,
     /// Owners to look up without hurry, for [`World::learn_owners`].
     pub queries: BTreeSet<Query>,
     /// What to clean up in Neutron.
@@ -70,7 +72,7 @@ impl World {
         if attempt.leaves_rows_quiet {
             self.forget_edit(id);
         }
-        let Attempt { intent, wanted, findings, planned_at, .. } = attempt;
+        let Attempt { intent, wanted, findings, planned_at, reflush, .. } = attempt;
         if intent.as_ref().is_some_and(|intent| !intent.mandate.is_provisional) {
             self.suspicions.settle_doubt(id, planned_at);
         }
@@ -93,6 +95,7 @@ impl World {
         let view = View::new(intent.and_then(|intent| intent.spec).zip(wanted), findings, shown);
         Some(Outcome {
             southbound,
+            deferred: reflush.transactions(id),
             queries,
             chores,
             chores_come_first,

@@ -15,6 +15,8 @@ pub enum Loss {
     Hashing(Protocol),
     /// This member has a `monitor_port`.
     MonitorPort(MemberId),
+    /// This member has a `monitor_address`.
+    MonitorAddress(MemberId),
     /// This member has the weight 0.
     Draining(MemberId),
     /// This member is a backup.
@@ -43,6 +45,9 @@ pub fn losses_in_rollback(graph: &Graph, wanted: &Wanted) -> Vec<Loss> {
     for (id, member) in spec.members() {
         if member.monitor_port.is_some() {
             losses.push(Loss::MonitorPort(id));
+        }
+        if member.monitor_address.is_some() {
+            losses.push(Loss::MonitorAddress(id));
         }
         if member.weight == 0 {
             losses.push(Loss::Draining(id));
@@ -85,6 +90,9 @@ impl fmt::Display for Loss {
             }
             Self::MonitorPort(id) => {
                 write!(f, "the member {id} is probed on its traffic port, and not on its monitor_port")
+            }
+            Self::MonitorAddress(id) => {
+                write!(f, "the member {id} is probed at its own address, and not at its monitor_address")
             }
             Self::Draining(id) => {
                 write!(f, "the member {id} with weight 0 loses its connections from outside, and may serve again")

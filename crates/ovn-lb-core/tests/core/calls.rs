@@ -112,7 +112,7 @@ fn unsupported_values_are_named_alone_and_inside_a_graph() {
         ("pool", "session_persistence", json!({"type": "APP_COOKIE"}), "APP_COOKIE"),
         ("member", "weight", json!(257), "weight"),
         ("member", "address", json!("fe80::1%eth0"), "fe80::1%eth0"),
-        ("member", "monitor_address", json!("10.0.2.12"), "monitor_address"),
+        ("member", "monitor_address", json!("224.0.0.1"), "monitor_address"),
         ("pool", "tls_enabled", json!(true), "tls_enabled"),
         ("listener", "protocol", json!("TERMINATED_HTTPS"), "use HTTPS"),
     ];

@@ -178,3 +178,27 @@ fn routers_remember_no_more_former_backends_than_one_list_holds() {
     let remembered = last_numbers(helper.map("vips")["0.0.0.1:1"].split(','));
     assert_eq!((remembered.len(), &remembered[1..]), (3, &[30, 31][..]));
 }
+
+#[test]
+fn a_udp_backend_that_leaves_is_flushed_again_through_southbound() {
+    for (spec, expected) in [(over_udp(web()), vec![2, 5, 20, 25]), (web(), vec![])] {
+        let stage = Stage::with(&spec);
+        let (mut world, now) = (World::new(Settings::default()), Duration::ZERO);
+        world.replace_northbound(stage.nb.clone(), now);
+        let arguments = serde_json::json!({"member": {"member_id": FIRST, "pool_id": POOL, "address": "10.0.2.11",
+            "protocol_port": 8080, "subnet_id": subnet(BACK)}});
+        let call = Call::parse("member_delete", &arguments.to_string(), Settings::default()).unwrap();
+        let mut job = Job::new(LB, Cause::Request(&call));
+        while let Err(halt) = world.step(&mut job, now) {
+            let Halt::Ask(questions) = halt else { panic!("{halt}") };
+            assert!(questions.into_iter().all(|question| matches!(question, Question::Owners(_))));
+            world.learn(job.answers(), Reply::Owners(Vec::new()), now);
+        }
+        let deferred = world.committed(&mut job, now).unwrap().deferred;
+        assert_eq!(Vec::from_iter(deferred.iter().map(|it| it.after.as_secs())), expected);
+        for (number, transaction) in deferred.iter().enumerate() {
+            let text = serde_json::to_string(&transaction.operations).unwrap();
+            assert_eq!(text.contains(r#"["10.0.1.10:080","10.0.2.11:8080"]"#), number % 2 == 0, "{text}");
+        }
+    }
+}

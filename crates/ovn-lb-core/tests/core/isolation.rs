@@ -289,12 +289,12 @@ fn a_guests_vip_must_lie_in_an_allocation_pool() {
 
 #[test]
 fn what_a_service_does_not_show_is_asked_for_ever_more_rarely() {
-    let (mut tenancy, query) = (ovn_lb_core::Tenancy::default(), ovn_lb_core::Query::LoadBalancer(LB));
+    let (mut tenancy, query) = (Tenancy::default(), Query::LoadBalancer(LB));
     let mut asked_at = Vec::new();
     for second in 0..3600 {
-        let now = std::time::Duration::from_secs(second);
+        let now = Duration::from_secs(second);
         if tenancy.is_due(query, now) {
-            tenancy.learn(query, ovn_lb_core::Fact::Untold, now);
+            tenancy.learn(query, Fact::Untold, now);
             asked_at.push(second);
         }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// From the bottom up.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "spec",
     "settings",
     "topic",
@@ -15,6 +15,7 @@ const LAYERS: [&str; 14] = [
     "plan",
     "admit",
     "prober",
+    "statistics",
     "upkeep",
     "diagnosis",
     "step",

@@ -30,6 +30,8 @@ mod properties;
 mod requests;
 mod rows;
 mod scenarios;
+mod shares;
 mod stage;
+mod statistics;
 mod statuses;
 mod upkeep;

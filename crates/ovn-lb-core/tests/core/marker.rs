@@ -63,6 +63,14 @@ fn rows_of_marker_version_2_stay_readable_and_only_their_helpers_change() {
     assert_eq!(Vec::from_iter(renamed), vec![format!("{LB}-helper").into(); 2]);
 }
 
+/// Nor this one.
+#[test]
+fn rows_of_marker_version_3_stay_readable() {
+    let spec = edited(monitored(), |spec| server(spec, SECOND).monitor_address = Some(member(BACK, 13).address.ip()));
+    let northbound = Northbound::load(Updates::from_json(include_str!("marker_v3.json"))).unwrap();
+    assert_eq!(decode(&northbound, LB), Stored::Marked(spec));
+}
+
 fn replace(world: &mut Stage, key: &str, from: &str, to: &str) {
     let value = world.key(key).unwrap().to_owned();
     assert!(value.contains(from), "{value}");
@@ -147,9 +155,9 @@ fn additional_vips_that_swap_their_ports_are_an_edit() {
 #[test]
 fn a_newer_marker_is_reported_whatever_else_the_row_holds() {
     let mut world = Stage::with(&everything());
-    world.set_key("external_ids", MARKER, Some(r#"{"version":3,"other":[]}"#));
+    world.set_key("external_ids", MARKER, Some(r#"{"version":4,"other":[]}"#));
     world.set_key("external_ids", "neutron:vip", None);
-    assert_eq!(world.decode(), Stored::Newer(3));
+    assert_eq!(world.decode(), Stored::Newer(4));
 }
 
 #[test]

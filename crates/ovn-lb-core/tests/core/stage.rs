@@ -257,12 +257,21 @@ impl Stage {
     }
 
     pub fn start_prober(&mut self, chassis: &str) {
-        let prober = prober::Prober { chassis: chassis.into(), host: chassis.into(), version: "1".into() };
+        let prober = prober::Prober::new(chassis, chassis, "1", prober::TRUNKS);
         self.write(self.nb.prober_rows().record(prober::RowName::of_chassis(chassis), &prober));
     }
 
     /// Gives the prober a port on the network's IPv4 subnet.
     pub fn link_prober(&mut self, network: u64) {
+        self.link_prober_over(network, None);
+    }
+
+    pub fn link_prober_over(&mut self, network: u64, physical_network: Option<&str>) {
+        let berth = prober::berth_for(self.nb.prober_rows(), physical_network);
+        self.write(prober::begin_link(self.nb.prober_rows(), subnet(network), physical_network, berth.as_ref()));
+        if berth.is_none() {
+            return;
+        }
         let own = port(network, 7);
         self.cloud.put_port(&own);
         let link = prober::Link::Ready(prober::LinkPort {

@@ -7,6 +7,7 @@ mod files;
 mod ini;
 mod lint;
 mod logins;
+mod meters;
 mod options;
 mod ovn;
 pub(crate) mod service;
@@ -25,6 +26,7 @@ pub use args::ConfigArgs;
 pub use error::ConfigError;
 pub use logins::LoginSource;
 pub(crate) use logins::Logins;
+pub use meters::MeterConfig;
 pub use ovn::{AgentConfig, OvsdbConfig};
 pub(crate) use service::ServiceConfig;
 
@@ -50,6 +52,8 @@ pub struct Config {
     pub log: LogConfig,
     /// The agent's own options.
     pub agent: AgentConfig,
+    /// What agents and meters are told about each other.
+    pub meters: MeterConfig,
     /// The files that were read, weakest first.
     pub files: Vec<PathBuf>,
     /// Whether `[api_settings] enabled_provider_drivers` lists `ovn`.
@@ -129,6 +133,7 @@ impl Config {
             sockets: Sockets::read(store)?,
             log: LogConfig::read(store)?,
             agent: AgentConfig::read(store)?,
+            meters: MeterConfig::read(store)?,
             files: store.files.iter().map(|file| file.path.clone()).collect(),
             provider_driver_enabled: lists_ovn,
             warnings,

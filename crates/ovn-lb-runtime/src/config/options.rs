@@ -24,6 +24,12 @@ const OVN: Table = &[
     ("restore_grace_period", Some("600")),
     ("max_list_entries", Some("640")),
     ("max_refused_ranges", Some("5000")),
+    ("meter_agents", None),
+    ("meter_host", Some("0.0.0.0")),
+    ("meter_interval", Some("10")),
+    ("meter_keys", None),
+    ("meter_port", Some("5565")),
+    ("meter_state_dir", Some("/run/octavia-ovn-meter")),
     ("metrics_host", Some("127.0.0.1")),
     ("metrics_port", None),
     ("ovn_bgp_agent", Some("false")),
@@ -39,6 +45,7 @@ const OVN: Table = &[
     ("ovsdb_max_frame_size", Some("1024")),
     ("ovsdb_probe_interval", Some("60000")),
     ("ovsdb_retry_max_interval", Some("180")),
+    ("probe_with", Some("ovn")),
     ("resident_reporter", Some("true")),
 ];
 
@@ -113,7 +120,7 @@ pub(super) fn default(group: &str, name: &str) -> Option<&'static str> {
 }
 
 pub(super) fn is_secret(name: &str) -> bool {
-    name.contains("password") || name.contains("secret")
+    name.contains("password") || name.contains("secret") || name == "meter_keys"
 }
 
 /// Deprecated names, strongest first.

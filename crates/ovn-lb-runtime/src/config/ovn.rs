@@ -1,6 +1,6 @@
 //! The `[ovn]` section: both databases, and the agent's own options.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use ovn_lb_core::{GracePeriod, Settings};
@@ -64,16 +64,16 @@ pub struct AgentConfig {
 
 impl AgentConfig {
     pub(super) fn read(store: &Store) -> Result<Self, ConfigError> {
-        let host = store.get(OVN, "metrics_host")?;
-        let ip = match host.string()?.as_deref() {
-            None | Some("localhost") => IpAddr::V4(Ipv4Addr::LOCALHOST),
-            Some(text) => text.trim_matches(['[', ']']).parse().map_err(|_| host.error("expected an IP address"))?,
-        };
+        let ip = store.get(OVN, "metrics_host")?.listening_address()?;
         let port = store.get(OVN, "metrics_port")?.integer(1..=65535)?.and_then(|port| u16::try_from(port).ok());
         let mut settings = Settings::default();
         settings.allow_round_robin = store.get(OVN, "allow_round_robin")?.boolean()?;
         settings.attach_to_provider_networks = store.get(OVN, "attach_to_provider_networks")?.boolean()?;
         settings.for_bgp_agent = store.get(OVN, "ovn_bgp_agent")?.boolean()?;
+        let probe_with = store.get(OVN, "probe_with")?;
+        if let Some(text) = probe_with.string()? {
+            settings.probe_with = text.parse().map_err(|_| probe_with.expected("ovn or prober"))?;
+        }
         settings.restore_grace_period = GracePeriod(seconds(store, "restore_grace_period", 0)?);
         let limits = &mut settings.limits;
         for (name, limit) in [

@@ -1,6 +1,7 @@
 //! Turns an option's text into a typed value. Errors say what was expected and where, but never quote the text.
 
 use std::fmt::{self, Display};
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -48,7 +49,7 @@ impl Value<'_> {
         ConfigError::new(format!("{}: {}: {cause}", self.origin, self.option))
     }
 
-    fn expected(&self, what: impl Display) -> ConfigError {
+    pub fn expected(&self, what: impl Display) -> ConfigError {
         let hint = if self.text.contains('\n') {
             format!("; {CONTINUED}")
         } else if self.text.contains(['#', ';']) {
@@ -69,6 +70,14 @@ impl Value<'_> {
 
     pub fn path(&self) -> Result<Option<PathBuf>, ConfigError> {
         Ok(self.string()?.map(PathBuf::from))
+    }
+
+    /// The default if empty.
+    pub fn listening_address(&self) -> Result<IpAddr, ConfigError> {
+        match self.string()?.as_deref().unwrap_or(self.default) {
+            "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
+            text => text.trim_matches(['[', ']']).parse().map_err(|_| self.error("expected an IP address")),
+        }
     }
 
     pub fn boolean(&self) -> Result<bool, ConfigError> {

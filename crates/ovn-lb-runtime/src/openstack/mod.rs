@@ -13,6 +13,7 @@ pub(crate) mod resident;
 mod retry_after;
 mod service;
 pub mod socket;
+mod statistics;
 mod tls;
 mod trunks;
 
@@ -22,3 +23,4 @@ mod tests;
 pub use neutron::NeutronClient;
 pub use octavia::OctaviaClient;
 pub use service::Service;
+pub use statistics::Totals;

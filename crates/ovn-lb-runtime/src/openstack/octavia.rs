@@ -23,7 +23,7 @@ use crate::errors::{CallError, Fault, Peer, ReportError};
 use crate::outage::Outage;
 use crate::services::{Octavia, ReportRoute};
 
-const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 /// Octavia forks for each, and stops accepting at 50.
 const MAX_GETS: usize = 8;
 const PENDING: [&str; 3] = ["PENDING_CREATE", "PENDING_UPDATE", "PENDING_DELETE"];
@@ -33,7 +33,7 @@ const FEW: usize = 50;
 pub struct OctaviaClient {
     pub api: Service,
     sockets: Sockets,
-    resident: ResidentReporter,
+    pub(super) resident: ResidentReporter,
     gets: Semaphore,
     get_outage: Outage,
     status_outage: Outage,

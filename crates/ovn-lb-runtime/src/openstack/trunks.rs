@@ -1,7 +1,7 @@
-//! The calls to Neutron for the prober's trunk. All its parts belong to our own project, where no tenant can edit them.
+//! The calls to Neutron for the probers' trunks. All their parts belong to our own project, where no tenant can edit them.
 
 use async_trait::async_trait;
-use ovn_lb_core::prober::{LinkPort, Mac, Trunk, free_vlan};
+use ovn_lb_core::prober::{LinkPort, Mac, TRUNKS, Trunk, TrunkNumber, free_vlan};
 use ovn_lb_core::{IpNet, NetworkId, PortId, Subnet, SubnetId};
 use ovsdb_proto::Uuid;
 use serde::Deserialize;
@@ -13,10 +13,13 @@ use super::service::found;
 use crate::errors::CallError;
 use crate::services::{FixedIp, Subports, Trunks};
 
-/// Of the trunk, its parent port and that port's network.
+/// Of the first trunk, its parent port and the network of all parents.
 const NAME: &str = "ovn-lb-prober";
-/// The description of that network, unless the operator has provided one with a larger MTU.
+const OWNER: &str = "ovn-lb:prober";
+/// The description of that network, unless it is the operator's own.
 const MADE_BY_US: &str = "Made by octavia-ovn-agent for the parent port of its prober";
+/// Neutron's refusal of a subport whose network has a larger MTU than the parent's, as a VLAN has beside Geneve.
+const LARGER_MTU: &str = "SubPortMtuGreaterThanTrunkPortMtu";
 
 #[derive(Deserialize)]
 struct Identified<Id> {
@@ -32,6 +35,24 @@ struct Port {
     fixed_ips: Vec<FixedIp>,
     #[serde(rename = "binding:host_id")]
     host: Option<String>,
+    #[serde(rename = "binding:profile")]
+    profile: Option<Profile>,
+}
+
+/// OVN's own way to put a port behind a parent, which Neutron's trunks are built on.
+#[derive(Deserialize)]
+struct Profile {
+    parent_name: Option<PortId>,
+    tag: Option<u16>,
+}
+
+/// A network, or one of its segments.
+#[derive(Deserialize)]
+struct Medium {
+    #[serde(alias = "provider:physical_network")]
+    physical_network: Option<String>,
+    #[serde(default)]
+    segments: Vec<Medium>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +64,7 @@ struct Subport {
 #[derive(Deserialize)]
 struct TrunkFields {
     id: Uuid,
+    name: String,
     port_id: PortId,
     #[serde(default)]
     sub_ports: Vec<Subport>,
@@ -52,17 +74,53 @@ fn refused(message: &str) -> CallError {
     CallError::Refused { status: 409, kind: String::new(), message: message.into() }
 }
 
+fn trunk_name(TrunkNumber(number): TrunkNumber) -> String {
+    if number == 0 { NAME.into() } else { format!("{NAME}-{number}") }
+}
+
 fn link_name(subnet: SubnetId) -> String {
     format!("{NAME}-{subnet}")
 }
 
 impl NeutronClient {
-    /// Anyone can give an object this name, so the project counts too.
-    async fn ours<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Vec<T>, CallError> {
+    /// Anyone can give an object our labels, so the project counts too.
+    async fn of_our_project<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+        filters: &[(&str, &str)],
+    ) -> Result<Vec<T>, CallError> {
         let project = self.0.identity().await?.project_id;
         let project = project.ok_or_else(|| refused("the prober's ports need credentials with a project"))?;
         let all = format!("{kind}s");
-        self.0.list(&all, &all, &[("name", name), ("project_id", &project)]).await
+        self.0.list(&all, &all, &[filters, &[("project_id", &project)]].concat()).await
+    }
+
+    async fn ours<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Vec<T>, CallError> {
+        self.of_our_project(kind, &[("name", name)]).await
+    }
+
+    async fn our_trunks(&self) -> Result<Vec<TrunkFields>, CallError> {
+        let mut trunks: Vec<TrunkFields> = self.of_our_project("trunk", &[]).await?;
+        trunks.retain(|trunk| (0..TRUNKS).any(|number| trunk.name == trunk_name(TrunkNumber(number))));
+        Ok(trunks)
+    }
+
+    /// The parents, and the ports that were put behind one without its trunk.
+    async fn ports_of_our_device(&self) -> Result<Vec<Port>, CallError> {
+        self.of_our_project("port", &[("device_id", NAME)]).await
+    }
+
+    /// The prober's packets fit any network, so a larger MTU is no reason to leave a port out.
+    async fn put_behind(&self, trunk: &Trunk, port: PortId, vlan: u16) -> Result<(), CallError> {
+        let added = json!([{"port_id": port, "segmentation_type": "vlan", "segmentation_id": vlan}]);
+        match self.0.put::<IgnoredAny>(&format!("trunks/{}/add_subports", trunk.id), "sub_ports", &added).await {
+            Err(CallError::Refused { kind, .. }) if kind == LARGER_MTU => {
+                let profile = json!({"parent_name": trunk.parent, "tag": vlan});
+                let body = json!({"binding:profile": profile, "device_owner": OWNER, "device_id": NAME});
+                self.0.put::<IgnoredAny>(&format!("ports/{port}"), "port", &body).await.map(drop)
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     async fn find_or_make<T: DeserializeOwned>(&self, kind: &str, name: &str, mut body: Value) -> Result<T, CallError> {
@@ -82,27 +140,49 @@ impl Trunks for NeutronClient {
         Ok(extensions.iter().any(|extension| extension["alias"] == "trunk"))
     }
 
-    async fn ensure(&self, host: &str) -> Result<(Trunk, Subports), CallError> {
-        let trunk = match self.ours::<TrunkFields>("trunk", NAME).await?.into_iter().min_by_key(|trunk| trunk.id) {
+    async fn physical_network(&self, id: SubnetId) -> Result<Option<String>, CallError> {
+        #[derive(Deserialize)]
+        struct Located {
+            network_id: NetworkId,
+            segment_id: Option<Uuid>,
+        }
+        let subnet: Located = self.0.get(&format!("subnets/{id}"), "subnet").await?;
+        let medium: Medium = match subnet.segment_id {
+            Some(segment) => self.0.get(&format!("segments/{segment}"), "segment").await?,
+            None => self.0.get(&format!("networks/{}", subnet.network_id), "network").await?,
+        };
+        Ok(medium.physical_network.or_else(|| medium.segments.into_iter().find_map(|it| it.physical_network)))
+    }
+
+    async fn ensure(&self, number: TrunkNumber, host: &str) -> Result<(Trunk, Subports), CallError> {
+        let name = trunk_name(number);
+        let trunk = match self.ours::<TrunkFields>("trunk", &name).await?.into_iter().min_by_key(|trunk| trunk.id) {
             Some(trunk) => trunk,
             None => {
                 let network = json!({"description": MADE_BY_US});
                 let network: Identified<NetworkId> = self.find_or_make("network", NAME, network).await?;
                 let parent = json!({"network_id": network.id, "fixed_ips": [], "security_groups": [],
-                    "device_owner": "ovn-lb:prober", "device_id": NAME});
-                let parent: Identified<PortId> = self.find_or_make("port", NAME, parent).await?;
-                self.0.post("trunks", "trunk", &json!({"name": NAME, "port_id": parent.id})).await?
+                    "device_owner": OWNER, "device_id": NAME});
+                let parent: Identified<PortId> = self.find_or_make("port", &name, parent).await?;
+                self.0.post("trunks", "trunk", &json!({"name": name, "port_id": parent.id})).await?
             }
         };
         let parent = format!("ports/{}", trunk.port_id);
         if self.0.get::<Port>(&parent, "port").await?.host.as_deref() != Some(host) {
             self.0.put::<IgnoredAny>(&parent, "port", &json!({"binding:host_id": host})).await?;
         }
-        let subports = trunk.sub_ports.iter().map(|subport| (subport.port_id, subport.segmentation_id)).collect();
+        let mut subports: Subports = trunk.sub_ports.iter().map(|it| (it.port_id, it.segmentation_id)).collect();
+        for port in self.ports_of_our_device().await? {
+            if let Some(Profile { parent_name: Some(parent), tag: Some(vlan) }) = port.profile
+                && parent == trunk.port_id
+            {
+                subports.insert(port.id, vlan);
+            }
+        }
         Ok((Trunk { id: trunk.id, parent: trunk.port_id, host: host.into() }, subports))
     }
 
-    async fn link(&self, trunk: Uuid, subports: &mut Subports, id: SubnetId) -> Result<LinkPort, CallError> {
+    async fn link(&self, trunk: &Trunk, subports: &mut Subports, id: SubnetId) -> Result<LinkPort, CallError> {
         let subnet: Subnet = self.0.get(&format!("subnets/{id}"), "subnet").await?;
         let body = json!({"network_id": subnet.network, "fixed_ips": [{"subnet_id": id}],
             "port_security_enabled": true, "security_groups": []});
@@ -115,8 +195,7 @@ impl Trunks for NeutronClient {
             None => {
                 let free = free_vlan(port.id, &subports.values().copied().collect());
                 let vlan = free.ok_or_else(|| refused("the prober's trunk has no free VLAN"))?;
-                let added = json!([{"port_id": port.id, "segmentation_type": "vlan", "segmentation_id": vlan}]);
-                self.0.put::<IgnoredAny>(&format!("trunks/{trunk}/add_subports"), "sub_ports", &added).await?;
+                self.put_behind(trunk, port.id, vlan).await?;
                 subports.insert(port.id, vlan);
                 vlan
             }
@@ -132,7 +211,7 @@ impl Trunks for NeutronClient {
     }
 
     async fn delete_subport(&self, port: PortId) -> Result<(), CallError> {
-        for trunk in self.ours::<TrunkFields>("trunk", NAME).await? {
+        for trunk in self.our_trunks().await? {
             if trunk.sub_ports.iter().any(|subport| subport.port_id == port) {
                 let path = format!("trunks/{}/remove_subports", trunk.id);
                 found(self.0.put::<IgnoredAny>(&path, "sub_ports", &json!([{"port_id": port}])).await)?;
@@ -141,19 +220,21 @@ impl Trunks for NeutronClient {
         self.0.delete(&format!("ports/{port}")).await
     }
 
-    async fn delete_trunk(&self) -> Result<(), CallError> {
+    async fn delete_trunks(&self) -> Result<(), CallError> {
         #[derive(Deserialize)]
         struct Network {
             id: NetworkId,
             description: Option<String>,
         }
-        for trunk in self.ours::<TrunkFields>("trunk", NAME).await? {
+        for trunk in self.our_trunks().await? {
             for subport in trunk.sub_ports {
                 self.delete_subport(subport.port_id).await?;
             }
             self.0.delete(&format!("trunks/{}", trunk.id)).await?;
         }
-        for port in self.ours::<Identified<PortId>>("port", NAME).await? {
+        let mut ports = self.ports_of_our_device().await?;
+        ports.sort_by_key(|port| port.profile.as_ref().is_none_or(|profile| profile.parent_name.is_none()));
+        for port in ports {
             self.0.delete(&format!("ports/{}", port.id)).await?;
         }
         for network in self.ours::<Network>("network", NAME).await? {

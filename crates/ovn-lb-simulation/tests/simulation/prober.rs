@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use ovn_lb_core::prober::{BEAT, LinkPort, Mac, Prober, ProberRows, RowName, Trunk, Verdict, still_on_duty};
+use ovn_lb_core::prober::{
+    BEAT, LinkPort, Mac, Prober, ProberRows, RowName, TRUNKS, Trunk, TrunkNumber, Verdict, still_on_duty,
+};
 use ovn_lb_core::{NetworkId, PortId, SubnetId};
 use ovn_lb_runtime::errors::CallError;
 use ovn_lb_runtime::services::{Database, Subports, Trunks};
 use ovn_lb_runtime::world::no_alarm;
 use ovn_lb_testkit::{self as testkit, id};
-use ovsdb_proto::{Operation, Uuid};
+use ovsdb_proto::Operation;
 use tokio::time::sleep;
 
 use super::neutron::{address, cidr, network, number_of};
@@ -67,7 +69,7 @@ impl Process {
     }
 
     async fn probe(self: &Arc<Self>) {
-        let prober = Prober { chassis: CHASSIS.into(), host: CHASSIS.into(), version: "1".into() };
+        let prober = Prober::new(CHASSIS, CHASSIS, "1", TRUNKS);
         loop {
             sleep(BEAT / 2).await;
             let operations = self.world.northbound(|northbound| {
@@ -77,7 +79,7 @@ impl Process {
                 }
                 let mut verdicts = self.rig.lock().verdicts(rows);
                 if !verdicts.is_empty() {
-                    verdicts.insert(0, still_on_duty(CHASSIS));
+                    verdicts.insert(0, still_on_duty(TrunkNumber(0), CHASSIS));
                 }
                 verdicts
             });
@@ -94,13 +96,17 @@ impl Trunks for Process {
         Ok(true)
     }
 
-    async fn ensure(&self, host: &str) -> Result<(Trunk, Subports), CallError> {
+    async fn physical_network(&self, _: SubnetId) -> Result<Option<String>, CallError> {
+        Ok(None)
+    }
+
+    async fn ensure(&self, _: TrunkNumber, host: &str) -> Result<(Trunk, Subports), CallError> {
         let trunk = Trunk { id: id(40), parent: PortId(id(41)), host: host.into() };
         self.ask_neutron(false, |state| Ok((trunk, state.subports.values().map(|port| (port.id, port.vlan)).collect())))
             .await
     }
 
-    async fn link(&self, _: Uuid, subports: &mut Subports, subnet: SubnetId) -> Result<LinkPort, CallError> {
+    async fn link(&self, _: &Trunk, subports: &mut Subports, subnet: SubnetId) -> Result<LinkPort, CallError> {
         let make = move |state: &mut State| {
             if let Some(port) = state.subports.get(&subnet) {
                 return Ok(*port);
@@ -126,7 +132,7 @@ impl Trunks for Process {
         self.delete_subports(move |_, other| other == port).await
     }
 
-    async fn delete_trunk(&self) -> Result<(), CallError> {
+    async fn delete_trunks(&self) -> Result<(), CallError> {
         self.delete_subports(|_, _| true).await
     }
 }

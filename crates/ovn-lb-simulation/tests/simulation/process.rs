@@ -129,7 +129,7 @@ impl Rig {
         self.lock().agents.insert(host, agent.clone());
         self.spawn(async move {
             let Agent { process, running, admissions } = agent;
-            let serve = leader::run(&running, leader::Duties { maintenance_interval: seconds(600), count_with: None });
+            let serve = leader::run(&running, leader::Duties { maintenance_interval: seconds(600), count_with: None, books: None });
             let clean = admissions.vip_ports.clean_up_abandoned();
             let life = async { tokio::join!(biased; process.replicate(), serve, worker::work(&running), clean, chassis::follow(&running.cloud)) };
             process.while_alive(life).await;

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use crate::octavia::OperatingStatus;
 use crate::ovn::replica::TextMap;
 use crate::spec::{
-    Listener, ListenerId, LoadBalancerId, Member, MemberAddress, MemberId, MonitorId, PoolId, PortId, Timing,
+    Listener, ListenerId, LoadBalancerId, Member, MemberAddress, MemberId, MonitorId, PoolId, PortId, SubnetId, Timing,
 };
 
 pub const ENABLED: &str = "enabled";
@@ -32,6 +32,8 @@ pub const BACKUP_STATUS: &str = "octavia:backup_status";
 pub const PLACES: &str = "octavia:places";
 /// The leader has found Octavia to contradict the rows, and has not followed it. It tells `list` where to look.
 pub const DISPUTED: &str = "octavia:disputed";
+/// In a helper row, the subnet of each `monitor_address` that it has probed. It keeps that subnet's probe port.
+pub const MONITOR_SUBNETS: &str = "octavia:monitor_subnets";
 /// The addresses of an excerpt.
 pub const ADDRESSES: &str = "octavia:addresses";
 const EXCERPT: &str = "-excerpt";
@@ -75,7 +77,7 @@ pub enum KeyRole {
 pub fn role(key: &str) -> KeyRole {
     match key {
         ENABLED | VIP | VIP_PORT | ADDITIONAL_VIPS | ADDITIONAL_PORTS | MONITORS | ROLE => KeyRole::Intent,
-        VIP_FLOATING | ADDITIONAL_FLOATING => KeyRole::Derived,
+        VIP_FLOATING | ADDITIONAL_FLOATING | MONITOR_SUBNETS => KeyRole::Derived,
         MEMBER_STATUS | BACKUP_STATUS | PLACES | SWITCHES | ROUTERS => KeyRole::Bookkeeping,
         MARKER => KeyRole::Marker,
         _ if matches!(Key::parse(key), Some(Ok(_))) => KeyRole::Intent,
@@ -107,6 +109,15 @@ impl Key {
             Self::Pool(id, enabled) => format!("{POOL}{id}{}", suffix(enabled)),
         }
     }
+}
+
+/// A key of `vips` with a zero before its port number, which OVN reads as the same VIP.
+pub fn respelt(vip: &str) -> Option<String> {
+    vip.rsplit_once(':').map(|(address, port)| format!("{address}:0{port}"))
+}
+
+pub fn is_respelt(vip: &str) -> bool {
+    vip.rsplit_once(':').is_some_and(|(_, port)| port.starts_with('0'))
 }
 
 pub fn helper_name(id: LoadBalancerId) -> String {
@@ -202,6 +213,8 @@ pub fn member_statuses(external_ids: &TextMap) -> Option<MemberStatuses> {
 pub fn map_at<M: serde::de::DeserializeOwned + Default>(external_ids: &TextMap, key: &str) -> M {
     external_ids.get(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
+
+pub type MonitorSubnets = BTreeMap<IpAddr, SubnetId>;
 
 /// `None` if the key is there and malformed.
 pub fn monitors(external_ids: &TextMap) -> Option<BTreeSet<MonitorId>> {

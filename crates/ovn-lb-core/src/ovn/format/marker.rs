@@ -1,6 +1,7 @@
 //! The one key that holds what the Python provider's format cannot, with a digest that shows others' edits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -17,8 +18,8 @@ use crate::spec::{
     Protocol, SubnetId, Vip,
 };
 
-/// The latest. A row gets it only if a reader of version 1 would mishandle the row.
-const VERSION: u32 = 2;
+/// The latest. A row gets the oldest version whose readers handle it rightly.
+const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
@@ -65,6 +66,9 @@ pub struct Marker {
     /// From version 2.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     checks: BTreeMap<PoolId, Check>,
+    /// From version 3.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    monitor_addresses: BTreeMap<MemberId, IpAddr>,
 }
 
 /// What a row's marker key holds.
@@ -121,6 +125,9 @@ impl Marker {
             if let Some(port) = member.monitor_port {
                 self.monitor_ports.insert(id, port);
             }
+            if let Some(address) = member.monitor_address {
+                self.monitor_addresses.insert(id, address);
+            }
             if member.weight != 1 {
                 self.weights.insert(id, member.weight);
             }
@@ -142,15 +149,21 @@ impl Marker {
             && self.weights.is_empty()
             && self.backups.is_empty()
             && self.disabled_monitors.is_empty())
-            || self.needs_version_2()
+            || self.version() > 1
     }
 
     pub fn limits_clients(&self) -> bool {
         !self.allowed_cidrs.is_empty()
     }
 
-    fn needs_version_2(&self) -> bool {
-        self.siblings.is_some() || !self.monitor_ports.is_empty() || !self.checks.is_empty()
+    fn version(&self) -> u32 {
+        if !self.monitor_addresses.is_empty() {
+            3
+        } else if self.siblings.is_some() || !self.monitor_ports.is_empty() || !self.checks.is_empty() {
+            2
+        } else {
+            1
+        }
     }
 
     /// Completes the part of a spec that was decoded from this marker's row.
@@ -181,6 +194,7 @@ impl Marker {
             for (id, member) in &mut pool.members {
                 member.weight = self.weights.get(id).copied().unwrap_or(1);
                 member.monitor_port = self.monitor_ports.get(id).copied();
+                member.monitor_address = self.monitor_addresses.get(id).copied();
                 member.backup = self.backups.contains(id);
                 member.enabled = !self.disabled_members.contains(id);
             }
@@ -190,7 +204,7 @@ impl Marker {
     /// The key's value for a row that is otherwise complete.
     pub fn seal<'a>(&self, row: &BalancerRow, checks: impl Iterator<Item = &'a CheckRow>) -> String {
         let intent = keys::json(self);
-        let version = if self.needs_version_2() || row.role() != RowRole::Serving { 2 } else { 1 };
+        let version = if row.role() == RowRole::Serving { self.version() } else { self.version().max(2) };
         format!(r#"{{"version":{version},"digest":"{}","intent":{intent}}}"#, digest(&intent, row, checks))
     }
 

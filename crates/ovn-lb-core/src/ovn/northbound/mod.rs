@@ -1,5 +1,6 @@
 //! The model of OVN's Northbound database, with its indexes.
 
+mod carriers;
 pub(crate) mod gate;
 mod housekeeping;
 pub(crate) mod port;

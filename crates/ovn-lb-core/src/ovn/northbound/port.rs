@@ -24,6 +24,8 @@ pub(crate) enum PortType {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PortRow {
     pub id: Option<PortId>,
+    /// The name of a port that is no port in Neutron, such as the way to a physical network.
+    pub other_name: Box<str>,
     pub kind: PortType,
     pub disabled: bool,
     /// The exclusive or of the hashes of `addresses` other than `unknown`, since only whether there are any matters.
@@ -50,7 +52,10 @@ pub(crate) struct PortRow {
 impl Columns for PortRow {
     fn merge(&mut self, column: &str, diff: &Datum) {
         match column {
-            "name" => self.id = text(diff).parse().ok(),
+            "name" => {
+                self.id = text(diff).parse().ok();
+                self.other_name = if self.id.is_some() { "" } else { text(diff) }.into();
+            }
             "type" => {
                 self.kind = match text(diff) {
                     "localnet" => PortType::Localnet,

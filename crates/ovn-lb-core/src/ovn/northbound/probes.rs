@@ -32,6 +32,16 @@ impl Northbound {
         self.by.port_probed_subnet.keys().collect()
     }
 
+    /// The subnets on which the load balancer has a `monitor_address` probed by OVN, or anything by the prober.
+    pub(crate) fn subnets_probed_for(&self, id: LoadBalancerId) -> BTreeSet<SubnetId> {
+        let mut subnets: BTreeSet<_> = self.prober.subnets_of(id).collect();
+        for (_, row) in rows(&self.tables.balancers, self.by.balancer_id.get(id)) {
+            subnets
+                .extend(keys::map_at::<keys::MonitorSubnets>(&row.external_ids, keys::MONITOR_SUBNETS).into_values());
+        }
+        subnets
+    }
+
     /// The unbound ports that have the labels of the subnet's probe port, except the one that its probes come from.
     pub fn spare_probe_ports(&self, subnet: SubnetId) -> Vec<PortId> {
         let is_chosen = |port: &PortRow| {

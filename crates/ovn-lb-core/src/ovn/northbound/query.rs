@@ -183,15 +183,16 @@ impl Northbound {
     pub(crate) fn gives_address(&self, id: LoadBalancerId, carrier: Uuid, address: IpAddr) -> bool {
         let all = self.by.balancer_id.get(id).chain(self.by.excerpt_balancer.get(id));
         let mut carried = rows(&self.tables.balancers, all.filter(|row| self.columns.carried.has(carrier, *row)));
-        let lists = [keys::VIP, keys::ADDITIONAL_VIPS, keys::VIP_FLOATING, keys::ADDITIONAL_FLOATING, keys::ADDRESSES];
-        carried.any(|(_, row)| {
-            let mut listed = lists.iter().filter_map(|key| row.external_ids.get(*key)).flat_map(|it| keys::items(it));
-            listed.any(|item| item.parse() == Ok(address))
-        })
+        carried.any(|(_, row)| row.addresses().any(|own| own == address))
     }
 
     pub(crate) fn is_member(&self, subnet: SubnetId, address: IpAddr) -> bool {
         self.by.balancer_member.contains((subnet, address))
+    }
+
+    pub(crate) fn has_members_on(&self, subnet: SubnetId) -> bool {
+        let (lowest, highest) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::from_bits(u128::MAX).into());
+        self.by.balancer_member.within((subnet, lowest)..=(subnet, highest)).next().is_some()
     }
 
     pub(crate) fn port(&self, id: PortId) -> Option<(Uuid, &PortRow)> {
@@ -215,8 +216,13 @@ impl Northbound {
     }
 
     pub(crate) fn is_address_pair(&self, network: NetworkId, address: IpAddr) -> bool {
-        let mut ports = rows(&self.tables.ports, self.by.port_with_pairs.get(network));
-        ports.any(|(_, port)| port.address_pairs().any(|range| range.contains(&address)))
+        self.ports_with_pair(network, address).next().is_some()
+    }
+
+    /// The ports whose allowed address pairs let them use this address.
+    pub(crate) fn ports_with_pair(&self, network: NetworkId, address: IpAddr) -> impl Iterator<Item = &PortRow> {
+        let ports = rows(&self.tables.ports, self.by.port_with_pairs.get(network)).map(|(_, port)| port);
+        ports.filter(move |port| port.address_pairs().any(|range| range.contains(&address)))
     }
 
     pub(crate) fn has_gateway_on(&self, network: NetworkId) -> bool {

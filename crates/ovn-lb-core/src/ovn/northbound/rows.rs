@@ -86,6 +86,13 @@ impl BalancerRow {
         self.external_ids.get(keys::MARKER).map_or(0, |marker| xxh3_64(marker.as_bytes()))
     }
 
+    /// Its VIPs and floating IPs, whether or not a listener is open on them.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let lists = [keys::VIP, keys::ADDITIONAL_VIPS, keys::VIP_FLOATING, keys::ADDITIONAL_FLOATING, keys::ADDRESSES];
+        let lists = lists.into_iter().filter_map(|key| self.external_ids.get(key));
+        lists.flat_map(|list| keys::items(list)).filter_map(|item| item.parse().ok())
+    }
+
     pub fn has_backends(&self) -> bool {
         self.vips.values().any(|backends| !backends.is_empty())
     }

@@ -197,10 +197,10 @@ impl Northbound {
             PROBER_TABLE => {
                 for changed in prober.apply(uuid, update)? {
                     match changed.name {
-                        RowName::Orders(id) => touches.add(Touch::Access(id)),
+                        RowName::Orders(id) | RowName::Addresses(id, _) => touches.add(Touch::Access(id)),
                         RowName::Link(subnet) => touches.about(About::Link(subnet)),
                         RowName::Prober(_) => touches.about(About::Probers),
-                        RowName::Trunk => {}
+                        RowName::Trunk(_) | RowName::Meters => {}
                     }
                 }
             }
@@ -280,6 +280,11 @@ impl Indexes {
         for port in row.ip_port_mappings.values().filter_map(|target| keys::mapped_port(target)) {
             self.balancer_mapped_port.set(port, uuid, present);
             touches.about(About::MonitorsOf(port));
+        }
+        for (address, subnet) in keys::map_at::<keys::MonitorSubnets>(&row.external_ids, keys::MONITOR_SUBNETS) {
+            if let Some(source) = row.ip_port_mappings.get(&keys::host(address)).and_then(|it| keys::probe_source(it)) {
+                self.balancer_probe_source.set((subnet, source), uuid, present);
+            }
         }
         for (key, value) in &row.external_ids {
             let Some(Ok(Key::Pool(pool, _))) = Key::parse(key) else { continue };

@@ -1,6 +1,6 @@
-//! A replica of the rows that agents and probers share.
+//! A replica of the rows that agents and probers share, and of the meters' checkpoint.
 //!
-//! They are address sets without addresses: of the tables with unique names, that one costs OVN the least.
+//! They are address sets, most of them without addresses: of the tables with unique names, that one costs OVN the least.
 
 #![allow(missing_docs, reason = "docs/prober.md has the format")]
 
@@ -15,11 +15,11 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use uuid::Uuid;
 
 use self::records::{
-    LOST, Link, LinkPort, MEMBER, ON_DUTY, Order, POOL, Prober, Probing, RECORD, RowName, SUBNET, Trunk, VERDICT,
-    Verdict,
+    LOST, Link, LinkPort, MEMBER, ON_DUTY, ON_TRIAL, Order, PHYSICAL_NETWORK, POOL, Prober, Probing, RECORD, RowName,
+    SUBNET, TRUNK, Trunk, TrunkNumber, VERDICT, Verdict,
 };
 use super::format::keys::{OWNER, json};
-use super::replica::{Columns, ReplicaError, Table, TextMap, each_row, merge_map, take_row, text};
+use super::replica::{Columns, ReplicaError, Table, TextMap, each_row, merge_map, take_row, text, toggle_texts};
 use crate::spec::{LoadBalancerId, MemberId, PoolId, SubnetId};
 
 pub(crate) const PROBER_TABLE: &str = "Address_Set";
@@ -28,6 +28,7 @@ pub(crate) const PROBER_TABLE: &str = "Address_Set";
 struct SharedRow {
     name: Option<RowName>,
     entries: TextMap,
+    addresses: Vec<String>,
 }
 
 impl Columns for SharedRow {
@@ -35,6 +36,7 @@ impl Columns for SharedRow {
         match column {
             "name" => self.name = RowName::parse(text(diff)),
             "external_ids" => merge_map(&mut self.entries, diff),
+            "addresses" => toggle_texts(&mut self.addresses, diff),
             _ => {}
         }
     }
@@ -70,7 +72,7 @@ pub struct ProberRows {
 
 impl ProberRows {
     pub fn monitor() -> Monitor {
-        let mut monitor = Monitor::new(PROBER_TABLE, &["name", "external_ids"]);
+        let mut monitor = Monitor::new(PROBER_TABLE, &["name", "addresses", "external_ids"]);
         monitor.conditions.push(Condition::includes("external_ids", Datum::map([OWNER])));
         monitor
     }
@@ -119,8 +121,16 @@ impl ProberRows {
         self.row(name).map(|row| &row.entries)
     }
 
-    fn value<T: DeserializeOwned>(&self, name: RowName, key: &str) -> Option<T> {
+    pub(crate) fn value<T: DeserializeOwned>(&self, name: RowName, key: &str) -> Option<T> {
         serde_json::from_str(self.entries(name)?.get(key)?).ok()
+    }
+
+    pub(crate) fn values_under<K: FromStr, V: DeserializeOwned>(
+        &self,
+        name: RowName,
+        prefix: &str,
+    ) -> impl Iterator<Item = (K, V)> {
+        self.row(name).into_iter().flat_map(move |row| row.under(prefix))
     }
 
     /// The operation that gives a key this value, if it has another. It makes the row where needed.
@@ -156,12 +166,37 @@ impl ProberRows {
         self.names(RowName::Prober(0), RowName::Prober(u64::MAX)).next().is_some()
     }
 
-    pub fn on_duty(&self) -> Option<Prober> {
-        self.value(RowName::of_chassis(&self.value::<String>(RowName::Trunk, ON_DUTY)?), RECORD)
+    pub fn trunk_numbers(&self) -> impl Iterator<Item = TrunkNumber> {
+        let all = self.names(RowName::Trunk(TrunkNumber(0)), RowName::Trunk(TrunkNumber(u8::MAX)));
+        all.filter_map(|(name, _)| if let RowName::Trunk(number) = name { Some(number) } else { None })
     }
 
-    pub fn trunk(&self) -> Option<Trunk> {
-        self.value(RowName::Trunk, RECORD)
+    pub fn on_duty(&self, number: TrunkNumber) -> Option<Prober> {
+        self.value(RowName::of_chassis(&self.value::<String>(RowName::Trunk(number), ON_DUTY)?), RECORD)
+    }
+
+    /// The trunks whose work the prober on this chassis has.
+    pub fn duties_of(&self, chassis: &str) -> impl Iterator<Item = TrunkNumber> {
+        self.trunk_numbers().filter(move |number| self.on_duty(*number).is_some_and(|it| it.chassis == chassis))
+    }
+
+    /// Whether its prober has the work from one that was doing it well.
+    pub fn is_on_trial(&self, number: TrunkNumber) -> bool {
+        self.value(RowName::Trunk(number), ON_TRIAL).unwrap_or(false)
+    }
+
+    pub fn trunk(&self, number: TrunkNumber) -> Option<Trunk> {
+        self.value(RowName::Trunk(number), RECORD)
+    }
+
+    /// The trunk that has the subnet's port, or is to get it.
+    pub fn trunk_of(&self, subnet: SubnetId) -> TrunkNumber {
+        self.value(RowName::Link(subnet), TRUNK).unwrap_or_default()
+    }
+
+    /// `None` for a subnet that is reached through tunnels.
+    pub fn physical_network_of(&self, subnet: SubnetId) -> Option<String> {
+        self.value(RowName::Link(subnet), PHYSICAL_NETWORK)
     }
 
     pub fn link(&self, subnet: SubnetId) -> Option<Link> {
@@ -202,12 +237,23 @@ impl ProberRows {
         self.all_names().filter_map(|name| if let RowName::Orders(id) = name { Some(id) } else { None })
     }
 
+    /// The subnets on which a load balancer wants the prober.
+    pub(crate) fn subnets_of(&self, id: LoadBalancerId) -> impl Iterator<Item = SubnetId> {
+        self.values_under::<SubnetId, IgnoredAny>(RowName::Orders(id), SUBNET).map(|(subnet, _)| subnet)
+    }
+
+    /// Each of a load balancer's sets of addresses, which are sorted as text.
+    pub(crate) fn address_sets(&self, id: LoadBalancerId) -> impl Iterator<Item = (RowName, &[String])> {
+        let [first, last] = [Uuid::nil(), Uuid::max()].map(|subnet| RowName::Addresses(id, SubnetId(subnet)));
+        self.names(first, last).filter_map(|(name, row)| Some((name, self.rows.get(&row)?.addresses.as_slice())))
+    }
+
     pub fn pools(&self, id: LoadBalancerId) -> impl Iterator<Item = (PoolId, Probing)> {
-        self.row(RowName::Orders(id)).into_iter().flat_map(|row| row.under(POOL))
+        self.values_under(RowName::Orders(id), POOL)
     }
 
     pub fn orders(&self, id: LoadBalancerId) -> impl Iterator<Item = (MemberId, Order)> {
-        self.row(RowName::Orders(id)).into_iter().flat_map(|row| row.under(MEMBER))
+        self.values_under(RowName::Orders(id), MEMBER)
     }
 
     pub(crate) fn has_order(&self, id: LoadBalancerId, member: MemberId) -> bool {

@@ -171,6 +171,7 @@ impl Plan {
     fn orders(&mut self, northbound: &Northbound, orders: &Orders) {
         let written = self.operations.len();
         self.group(northbound.probe_group_of(self.id), orders.group(self.id).as_ref());
+        self.operations.extend(orders.address_operations(self.id, northbound.prober_rows()));
         self.operations.extend(orders.operation(self.id, northbound.prober_rows()));
         if self.operations.len() > written {
             self.note([Finding::Orders]);

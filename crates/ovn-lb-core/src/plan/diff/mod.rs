@@ -6,6 +6,7 @@ pub(crate) mod finding;
 mod groups;
 pub(crate) mod mappings;
 mod operations;
+pub(crate) mod reflush;
 mod row;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use ovsdb_proto::{Atom, Condition, Datum, Mutation, Mutator, Operation};
 use uuid::Uuid;
 
 use self::finding::Finding;
+use self::reflush::Reflush;
 use crate::ovn::northbound::rows::{ROUTER, SWITCH};
 use crate::spec::LoadBalancerId;
 
@@ -36,6 +38,7 @@ pub struct Plan {
     members: usize,
     operations: Vec<Operation>,
     moves: Vec<Move>,
+    pub(crate) reflush: Reflush,
 }
 
 /// One row joins or leaves one switch or router.

@@ -4,6 +4,7 @@ use ovsdb_proto::{Atom, Condition, Datum, Operation, Row};
 use uuid::Uuid;
 
 use super::Plan;
+use super::reflush::Reflush;
 use crate::ovn::northbound::query::StoredRow;
 use crate::ovn::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
 use crate::ovn::replica::TextMap;
@@ -81,6 +82,7 @@ impl Plan {
             members: 0,
             operations: Vec::new(),
             moves: Vec::new(),
+            reflush: Reflush::default(),
         }
     }
 

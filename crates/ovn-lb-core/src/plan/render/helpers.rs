@@ -131,10 +131,10 @@ fn probes(assessment: &Assessment<'_>, protocol: Protocol) -> WantedRow {
     let monitored = assessment.pools.values().filter_map(|it| Some((it, it.pool.monitor.as_ref()?)));
     for ((assessed, monitor), number) in monitored.zip(1..=u16::MAX) {
         let mut own = Backends::new();
-        for placed in assessed.probed_aside().filter(|it| it.place.mapping.target(it.member.address.ip()).is_some()) {
+        for placed in assessed.probed_aside().filter(|it| it.probed().mapping.target(it.probed().address).is_some()) {
             let (probed_with, port) = assessed.pool.probe_target(&placed.member);
             if probed_with == protocol {
-                add(&mut own, number, SocketAddr::new(placed.member.address.ip(), port));
+                add(&mut own, number, SocketAddr::new(placed.probed().address, port));
                 members.push(placed);
             }
         }
@@ -146,7 +146,12 @@ fn probes(assessment: &Assessment<'_>, protocol: Protocol) -> WantedRow {
         backends.append(&mut own);
     }
     let mut wanted = WantedRow { checks, ..helper(&assessment.subject, RowRole::Probes, protocol, &backends) };
-    wanted.row.ip_port_mappings = mappings(members.into_iter());
+    wanted.row.ip_port_mappings = mappings(members.iter().map(|placed| placed.probed()));
+    let watched = members.iter().filter_map(|placed| placed.watched.as_ref());
+    let subnets: keys::MonitorSubnets = watched.filter_map(|place| Some((place.address, place.subnet?))).collect();
+    if !subnets.is_empty() {
+        wanted.row.external_ids.insert(keys::MONITOR_SUBNETS.into(), keys::json(&subnets));
+    }
     sealed(wanted)
 }
 

@@ -231,6 +231,7 @@ fn for_python(spec: &LoadBalancer) -> LoadBalancer {
     for pool in spec.pools.values_mut() {
         for member in pool.members.values_mut() {
             member.monitor_port = None;
+            member.monitor_address = None;
         }
         // It would not keep the list at a length that the datapath's hash spreads fairly.
         if pool.algorithm == Algorithm::RoundRobin {

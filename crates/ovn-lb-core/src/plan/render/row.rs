@@ -9,6 +9,7 @@ use super::hashing;
 use super::lists::{Candidate, Lineup, Presence};
 use super::parking::Parking;
 use crate::member::assess::Assessment;
+use crate::member::place::Place;
 use crate::member::pool::{AssessedPool, Placed};
 use crate::octavia::OperatingStatus;
 use crate::ovn::format::keys;
@@ -54,7 +55,7 @@ impl Renderer<'_> {
         let row = BalancerRow {
             name: self.spec.id.to_string(),
             protocol: share.protocol.map(|protocol| protocol.to_string()).unwrap_or_default(),
-            ip_port_mappings: mappings(pools.values().flat_map(|assessed| &assessed.members)),
+            ip_port_mappings: mappings(pools.values().flat_map(|assessed| &assessed.members).map(|it| &it.place)),
             external_ids: self.external_ids(share, &pools),
             ..BalancerRow::default()
         };
@@ -208,11 +209,10 @@ impl Renderer<'_> {
     }
 }
 
-pub(super) fn mappings<'a>(members: impl Iterator<Item = &'a Placed<'a>>) -> TextMap {
-    let entries = members.filter_map(|placed| {
-        let address = placed.member.address.ip();
-        let (port, source) = placed.place.mapping.target(address)?;
-        Some((keys::host(address), format!("{port}:{}", keys::host(source))))
+pub(super) fn mappings<'a>(places: impl Iterator<Item = &'a Place<'a>>) -> TextMap {
+    let entries = places.filter_map(|place| {
+        let (port, source) = place.mapping.target(place.address)?;
+        Some((keys::host(place.address), format!("{port}:{}", keys::host(source))))
     });
     entries.collect()
 }

@@ -1,0 +1,107 @@
+//! Which prober does what.
+
+use std::time::Duration;
+
+use ovn_lb_core::prober::{Prober, Readiness, RowName, TRUNKS, is_misplaced, review_probers};
+
+use crate::probers::http;
+use crate::stage::*;
+
+fn announce(world: &mut Stage, chassis: &str, edit: impl FnOnce(&mut Prober)) {
+    let prober = edited(Prober::new(chassis, chassis, "1", TRUNKS), edit);
+    world.write(world.nb.prober_rows().record(RowName::of_chassis(chassis), &prober));
+}
+
+/// Returns who has each network's subnet, after a review in which "east" has been silent for so many seconds.
+fn review<const N: usize>(world: &mut Stage, silence_of_east: u64, networks: [u64; N]) -> [String; N] {
+    let silence = |name| Duration::from_secs(if name == RowName::of_chassis("east") { silence_of_east } else { 0 });
+    world.write(review_probers(world.nb.prober_rows(), |name| (silence(name), true)));
+    let rows = world.nb.prober_rows();
+    networks.map(|network| rows.on_duty(rows.trunk_of(subnet(network))).unwrap().chassis)
+}
+
+fn east_alone() -> Stage {
+    let mut world = Stage::new();
+    world.start_prober("east");
+    world.link_prober(BACK);
+    world
+}
+
+#[test]
+fn the_duty_moves_from_a_silent_prober_and_stays_there() {
+    let mut world = east_alone();
+    assert_eq!(review(&mut world, 0, [BACK]), ["east"]);
+    world.start_prober("west");
+    for (silence, expected, listed) in [(9, "east", 2), (10, "west", 2), (0, "west", 2), (60, "west", 1)] {
+        assert_eq!(review(&mut world, silence, [BACK]), [expected]);
+        assert_eq!(world.nb.prober_rows().probers().count(), listed);
+    }
+}
+
+#[test]
+fn probers_share_the_subnets_and_one_that_returns_gets_a_share_unless_it_rests() {
+    let mut world = east_alone();
+    world.start_prober("west");
+    world.link_prober(SIDE);
+    assert_eq!(review(&mut world, 0, [BACK, SIDE]), ["east", "west"]);
+    assert_eq!(review(&mut world, 10, [BACK, SIDE]), ["west", "west"]);
+    announce(&mut world, "east", |it| it.readiness = Readiness::Resting);
+    assert_eq!(review(&mut world, 0, [BACK, SIDE]), ["west", "west"]);
+    announce(&mut world, "east", |_| {});
+    for _ in 0..2 {
+        assert_eq!(review(&mut world, 0, [BACK, SIDE]), ["east", "west"]);
+    }
+}
+
+#[test]
+fn a_prober_that_leaves_hands_over_if_anybody_can_take_over() {
+    let mut world = east_alone();
+    announce(&mut world, "east", |it| it.readiness = Readiness::Leaving);
+    assert_eq!(review(&mut world, 0, [BACK]), ["east"]);
+    world.start_prober("west");
+    assert_eq!(review(&mut world, 0, [BACK]), ["west"]);
+}
+
+#[test]
+fn a_subnet_goes_only_to_a_prober_that_has_its_physical_network() {
+    let mut world = Stage::new();
+    world.start_prober("east");
+    world.link_prober(SIDE);
+    world.link_prober_over(BACK, Some("public"));
+    assert!(world.converge(&http()).probe_reasons[&FIRST].contains(r#"physical network "public""#));
+    announce(&mut world, "west", |it| it.physical_networks = Some(["public".into()].into()));
+    world.link_prober_over(BACK, Some("public"));
+    announce(&mut world, "west", |it| {
+        (it.physical_networks, it.readiness) = (Some(["public".into()].into()), Readiness::Leaving)
+    });
+    assert_eq!(review(&mut world, 0, [SIDE, BACK]), ["east", "west"]);
+    assert!(!is_misplaced(world.nb.prober_rows(), subnet(BACK)));
+}
+
+#[test]
+fn a_full_trunk_is_followed_by_another() {
+    let mut world = east_alone();
+    let link = world.nb.prober_rows().link(subnet(BACK)).unwrap();
+    let rows = world.nb.prober_rows();
+    let others = (1000..1000 + 4092).map(|number| rows.record(RowName::Link(subnet(number)), &link).unwrap());
+    world.write(Vec::from_iter(others));
+    world.link_prober(SIDE);
+    world.link_prober(FRONT);
+    assert_eq!([SIDE, FRONT].map(|network| world.nb.prober_rows().trunk_of(subnet(network)).0), [0, 1]);
+}
+
+/// These values are what the first release with a prober wrote.
+#[test]
+fn a_prober_of_the_first_release_keeps_the_one_trunk_that_it_knows() {
+    let mut world = Stage::new();
+    let record = serde_json::json!({"chassis": "east", "host": "east", "version": "0.1.0"});
+    world.write(world.nb.prober_rows().record(RowName::of_chassis("east"), &record));
+    world.link_prober(BACK);
+    world.start_prober("west");
+    world.link_prober(SIDE);
+    assert_eq!(review(&mut world, 0, [BACK, SIDE]), ["east", "east"]);
+    assert!(world.nb.prober_rows().all_names().any(|name| name.to_string() == "octavia_prober_trunk"));
+    world.converge(&http());
+    let stored = format!("{:?}", Vec::from_iter(world.cloud.nb.rows("Address_Set")));
+    assert!(stored.contains(r#"{\"check\":{\"type\":\"HTTP\",\"method\":\"GET\""#), "{stored}");
+}

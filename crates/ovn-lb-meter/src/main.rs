@@ -1,0 +1,5 @@
+//! `octavia-ovn-meter`.
+
+fn main() -> std::process::ExitCode {
+    ovn_lb_meter::cli::main()
+}
