@@ -78,7 +78,8 @@ impl ProberPorts {
     }
 
     async fn fetch(&self, fetched: &mut Fetched, number: TrunkNumber, host: &str) -> Result<(), CallError> {
-        let (trunk, subports) = self.services.trunks.ensure(number, host).await?;
+        let network = self.rows(|rows| rows.physical_network_of_trunk(number));
+        let (trunk, subports) = self.services.trunks.ensure(number, host, network.as_deref()).await?;
         self.write(self.rows(|rows| rows.record(RowName::Trunk(number), &trunk))).await?;
         fetched.insert(number, (trunk, subports));
         Ok(())

@@ -171,8 +171,13 @@ pub trait Trunks: Send + Sync {
     /// The physical network that a subnet is on, if any.
     async fn physical_network(&self, subnet: SubnetId) -> Result<Option<String>, CallError>;
 
-    /// Makes what is missing of a trunk, and binds its parent to `host`.
-    async fn ensure(&self, number: TrunkNumber, host: &str) -> Result<(Trunk, Subports), CallError>;
+    /// Makes what is missing of a trunk, and binds its parent to `host`. A new one suits that physical network.
+    async fn ensure(
+        &self,
+        number: TrunkNumber,
+        host: &str,
+        physical_network: Option<&str>,
+    ) -> Result<(Trunk, Subports), CallError>;
 
     /// Makes what is missing of a subnet's subport. It is in no security group, so only our ACLs let anything through.
     async fn link(&self, trunk: &Trunk, subports: &mut Subports, subnet: SubnetId) -> Result<LinkPort, CallError>;

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use super::find;
 use super::shared::{Loaded, listed_problems, write_problem, write_unchecked};
-use crate::inspector::{LASTING, LOOK_AGAIN, OWNERS_UNCHECKED, keep_lasting};
+use crate::inspector::{LASTING, LOOK_AGAIN, OWNERS_UNCHECKED, glance, keep_lasting};
 
 const NOT_IN_OCTAVIA: &str = "Octavia has no such ovn load balancer";
 
@@ -170,7 +170,13 @@ async fn picture(cloud: &Cloud, id: LoadBalancerId) -> Result<Picture, String> {
     let obstacle = match cloud.view(id, Look::Octavia { prunes: false }, &mut Answers::default()).await {
         Ok(Ended::Done(seen)) => {
             let differences = seen.differences();
-            if let Some((spec, wanted)) = seen.view.state {
+            if let Some((spec, mut wanted)) = seen.view.state {
+                // The dry run takes it that a missing probe port can be made. Until it is, those members are unprobed.
+                if !seen.missing_probe_ports.is_empty()
+                    && let Some((_, as_it_is)) = glance(cloud, id, Look::Spec(&spec)).await
+                {
+                    wanted = as_it_is;
+                }
                 return Ok(Picture { spec, wanted, differences, source: "octavia", is_gone });
             }
             is_gone = true;

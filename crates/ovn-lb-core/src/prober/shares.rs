@@ -42,7 +42,12 @@ struct Shares(BTreeMap<TrunkNumber, Share>);
 
 impl Shares {
     fn of(rows: &ProberRows) -> Self {
-        let empty = |number| Share { chassis: rows.on_duty(number).map(|it| it.chassis), ..Share::default() };
+        // A trunk's parent suits one physical network, also while it has no subport.
+        let empty = |number| Share {
+            chassis: rows.on_duty(number).map(|it| it.chassis),
+            subnets: 0,
+            physical_networks: [rows.physical_network_of_trunk(number)].into(),
+        };
         let mut shares: BTreeMap<_, _> = rows.trunk_numbers().map(|number| (number, empty(number))).collect();
         for subnet in rows.linked_subnets().filter(|subnet| rows.link_port(*subnet).is_some()) {
             if let Some(share) = shares.get_mut(&rows.trunk_of(subnet)) {
@@ -145,7 +150,8 @@ pub fn begin_link(
         operations.push(name.edit(vec![(TRUNK.into(), json(number))], Vec::new()));
     }
     if !rows.has(RowName::Trunk(*number)) {
-        operations.push(RowName::Trunk(*number).insert(vec![(ON_DUTY.into(), json(&prober.chassis))]));
+        let entries = vec![(ON_DUTY.into(), json(&prober.chassis)), (PHYSICAL_NETWORK.into(), json(&physical_network))];
+        operations.push(RowName::Trunk(*number).insert(entries));
     }
     operations
 }

@@ -79,6 +79,16 @@ fn a_subnet_goes_only_to_a_prober_that_has_its_physical_network() {
 }
 
 #[test]
+fn a_trunk_without_subports_is_not_used_for_another_physical_network() {
+    let mut world = east_alone();
+    announce(&mut world, "east", |it| it.physical_networks = Some(["public".into()].into()));
+    world.write([RowName::Link(subnet(BACK)).delete()]);
+    world.link_prober_over(SIDE, Some("public"));
+    let rows = world.nb.prober_rows();
+    assert_eq!(rows.physical_network_of_trunk(rows.trunk_of(subnet(SIDE))).as_deref(), Some("public"));
+}
+
+#[test]
 fn a_full_trunk_is_followed_by_another() {
     let mut world = east_alone();
     let link = world.nb.prober_rows().link(subnet(BACK)).unwrap();

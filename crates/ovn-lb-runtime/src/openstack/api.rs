@@ -58,7 +58,10 @@ impl Api {
         let status = reply.status.as_u16();
         let refusal = reply.status.is_client_error() && !matches!(status, 401 | 408 | 429);
         match self.fault(&reply.body) {
-            Some((kind, message)) if refusal => CallError::Refused { status, kind, message },
+            // Neutron says 503 when it has no VLAN left, which is no outage.
+            Some((kind, message)) if refusal || kind == "NoNetworkAvailable" => {
+                CallError::Refused { status, kind, message }
+            }
             Some((_, message)) => request.failed(reply.fault(), format!("{}: {message}", reply.describe())),
             // A proxy that has lost its route says nothing about whether the object exists.
             None if status == 404 => request.unavailable(format!("{}, but not from {}", reply.describe(), self.peer())),

@@ -13,7 +13,7 @@ use super::service::found;
 use crate::errors::CallError;
 use crate::services::{FixedIp, Subports, Trunks};
 
-/// Of the first trunk, its parent port and the network of all parents.
+/// Of the first trunk, its parent port and the network of the parents that serve tunnels.
 const NAME: &str = "ovn-lb-prober";
 const OWNER: &str = "ovn-lb:prober";
 /// The description of that network, unless it is the operator's own.
@@ -110,7 +110,21 @@ impl NeutronClient {
         self.of_our_project("port", &[("device_id", NAME)]).await
     }
 
-    /// The prober's packets fit any network, so a larger MTU is no reason to leave a port out.
+    /// A VLAN of the subports' own physical network has an MTU that none of theirs exceeds.
+    async fn network_for_parent(&self, physical_network: Option<&str>) -> Result<NetworkId, CallError> {
+        if let Some(physical) = physical_network {
+            let body = json!({"description": MADE_BY_US, "provider:network_type": "vlan",
+                "provider:physical_network": physical});
+            match self.find_or_make::<Identified<NetworkId>>("network", &format!("{NAME}-{physical}"), body).await {
+                Err(CallError::Refused { .. }) => {}
+                outcome => return Ok(outcome?.id),
+            }
+        }
+        Ok(self.find_or_make::<Identified<NetworkId>>("network", NAME, json!({"description": MADE_BY_US})).await?.id)
+    }
+
+    /// The prober's packets fit any network, so a larger MTU is no reason to leave a port out. Neutron allows the way
+    /// around that only to the role `service`.
     async fn put_behind(&self, trunk: &Trunk, port: PortId, vlan: u16) -> Result<(), CallError> {
         let added = json!([{"port_id": port, "segmentation_type": "vlan", "segmentation_id": vlan}]);
         match self.0.put::<IgnoredAny>(&format!("trunks/{}/add_subports", trunk.id), "sub_ports", &added).await {
@@ -154,14 +168,18 @@ impl Trunks for NeutronClient {
         Ok(medium.physical_network.or_else(|| medium.segments.into_iter().find_map(|it| it.physical_network)))
     }
 
-    async fn ensure(&self, number: TrunkNumber, host: &str) -> Result<(Trunk, Subports), CallError> {
+    async fn ensure(
+        &self,
+        number: TrunkNumber,
+        host: &str,
+        physical_network: Option<&str>,
+    ) -> Result<(Trunk, Subports), CallError> {
         let name = trunk_name(number);
         let trunk = match self.ours::<TrunkFields>("trunk", &name).await?.into_iter().min_by_key(|trunk| trunk.id) {
             Some(trunk) => trunk,
             None => {
-                let network = json!({"description": MADE_BY_US});
-                let network: Identified<NetworkId> = self.find_or_make("network", NAME, network).await?;
-                let parent = json!({"network_id": network.id, "fixed_ips": [], "security_groups": [],
+                let network = self.network_for_parent(physical_network).await?;
+                let parent = json!({"network_id": network, "fixed_ips": [], "security_groups": [],
                     "device_owner": OWNER, "device_id": NAME});
                 let parent: Identified<PortId> = self.find_or_make("port", &name, parent).await?;
                 self.0.post("trunks", "trunk", &json!({"name": name, "port_id": parent.id})).await?
@@ -237,7 +255,7 @@ impl Trunks for NeutronClient {
         for port in ports {
             self.0.delete(&format!("ports/{}", port.id)).await?;
         }
-        for network in self.ours::<Network>("network", NAME).await? {
+        for network in self.of_our_project::<Network>("network", &[("description", MADE_BY_US)]).await? {
             if network.description.as_deref() == Some(MADE_BY_US) {
                 self.0.delete(&format!("networks/{}", network.id)).await?;
             }

@@ -100,7 +100,7 @@ impl Trunks for Process {
         Ok(None)
     }
 
-    async fn ensure(&self, _: TrunkNumber, host: &str) -> Result<(Trunk, Subports), CallError> {
+    async fn ensure(&self, _: TrunkNumber, host: &str, _: Option<&str>) -> Result<(Trunk, Subports), CallError> {
         let trunk = Trunk { id: id(40), parent: PortId(id(41)), host: host.into() };
         self.ask_neutron(false, |state| Ok((trunk, state.subports.values().map(|port| (port.id, port.vlan)).collect())))
             .await

@@ -199,6 +199,11 @@ impl ProberRows {
         self.value(RowName::Link(subnet), PHYSICAL_NETWORK)
     }
 
+    /// The one that it was made for.
+    pub fn physical_network_of_trunk(&self, number: TrunkNumber) -> Option<String> {
+        self.value(RowName::Trunk(number), PHYSICAL_NETWORK)
+    }
+
     pub fn link(&self, subnet: SubnetId) -> Option<Link> {
         self.value(RowName::Link(subnet), RECORD)
     }

@@ -24,7 +24,8 @@ pub(crate) const LOST: &str = "lost";
 pub(crate) const ON_DUTY: &str = "on_duty";
 /// In a trunk's row: the prober before this one was at work, so this one is no second opinion.
 pub(crate) const ON_TRIAL: &str = "on_trial";
-/// In a link's row: the number of its trunk, and the physical network that its subnet is on.
+/// In a link's row: the number of its trunk, and the physical network that its subnet is on. A trunk has the
+/// second too.
 pub(crate) const TRUNK: &str = "trunk";
 pub(crate) const PHYSICAL_NETWORK: &str = "physical_network";
 /// The prefixes of the keys in a load balancer's row. The prober writes the last, and agents the others.
