@@ -29,7 +29,7 @@ class Meter:
     def __init__(self, chassis: str, **options: str) -> None:
         self._chassis = chassis
         self.options = {
-            "meter_agents": f"{AGENT_HOST}, {AGENT_HOST}:{SECOND_PORT}",
+            "meter_agents": f"{AGENT_HOST}:5565, {AGENT_HOST}:{SECOND_PORT}",
             "meter_keys": KEY,
             "meter_interval": "5",
             "meter_state_dir": f"/run/meter-{uuid.uuid4().hex}",

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::prober::{Prober, Readiness, RowName, TRUNKS, is_misplaced, review_probers};
+use ovn_lb_core::prober::{Prober, ProberRows, Readiness, RowName, TRUNKS, berth_for, is_misplaced, review_probers};
+use ovsdb_proto::Updates;
 
 use crate::probers::http;
 use crate::stage::*;
@@ -90,14 +91,22 @@ fn a_trunk_without_subports_is_not_used_for_another_physical_network() {
 
 #[test]
 fn a_full_trunk_is_followed_by_another() {
-    let mut world = east_alone();
-    let link = world.nb.prober_rows().link(subnet(BACK)).unwrap();
-    let rows = world.nb.prober_rows();
-    let others = (1000..1000 + 4092).map(|number| rows.record(RowName::Link(subnet(number)), &link).unwrap());
-    world.write(Vec::from_iter(others));
-    world.link_prober(SIDE);
-    world.link_prober(FRONT);
-    assert_eq!([SIDE, FRONT].map(|network| world.nb.prober_rows().trunk_of(subnet(network)).0), [0, 1]);
+    let world = east_alone();
+    let mut rows = ProberRows::default();
+    let snapshot: serde_json::Value = serde_json::from_str(&world.cloud.nb.snapshot()).unwrap();
+    let sets = snapshot["Address_Set"].as_object().unwrap();
+    let link = sets.values().find(|row| row["initial"]["name"] == RowName::Link(subnet(BACK)).to_string()).unwrap();
+    let mut load = |sets: serde_json::Map<_, _>| {
+        rows.update(Updates::from_json(&serde_json::json!({"Address_Set": sets}).to_string())).unwrap();
+        berth_for(&rows, None).unwrap().number.0
+    };
+    let copies = |numbers: std::ops::Range<u64>| {
+        let named = |number| {
+            edited(link.clone(), |row| row["initial"]["name"] = RowName::Link(subnet(number)).to_string().into())
+        };
+        numbers.map(|number| (ovn_lb_testkit::id(number).to_string(), named(number))).collect()
+    };
+    assert_eq!([load(sets.clone()), load(copies(1000..5092)), load(copies(5092..5093))], [0, 0, 1]);
 }
 
 /// These values are what the first release with a prober wrote.
