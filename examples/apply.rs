@@ -21,9 +21,7 @@ struct Feed {
 
 impl Replica for Feed {
     fn monitors(&mut self, schema: &Schema) -> Vec<Monitor> {
-        self.settings.send_modify(|it| {
-            it.follow_schema(schema.version(), |table, column, value| schema.allows(table, column, value))
-        });
+        self.settings.send_modify(|it| it.follow_schema(|table, column, value| schema.allows(table, column, value)));
         Northbound::monitors()
     }
 

@@ -21,8 +21,9 @@ from . import options
 LOG = logging.getLogger(__name__)
 
 SOCKET_NAME = "ovn-reporter.sock"
-# The lab's releases, and snapshots of their stable branches. X.Y.0.devN may be on its way to the next release.
-TESTED_OCTAVIA = re.compile(r"(14|16|19)\.\d+\.(\d+|[1-9]\d*\.dev\d+)")
+# The releases whose `DriverUpdater` is the one that the lab tests, and snapshots of their stable branches. X.Y.0.devN
+# may be on its way to the next release.
+TESTED_OCTAVIA = re.compile(r"1[4-9]\.\d+\.(\d+|[1-9]\d*\.dev\d+)")
 START_SECONDS = 60.0
 PROBE_SECONDS = 2.0
 # A reporter that froze in mid-message must be dead before the leader may take that request over.

@@ -230,7 +230,8 @@ supervisor.supervise({agent!r}, lambda: False, Rig({str(rig.folder)!r}).keeper.t
     ("release", "setting", "reason"),
     [
         *((release, "true", None) for release in ("14.0.2", "16.1.0", "16.0.2.dev7", "19.0.0")),
-        *((release, "true", "not tested") for release in ("15.0.0", "19.1.0.dev3", "19.0.0.0rc1", "20.0.0", "140.0.0")),
+        *((release, "true", None) for release in ("15.0.0", "17.0.1", "18.0.1")),
+        *((release, "true", "not tested") for release in ("13.0.0", "19.1.0.dev3", "19.0.0.0rc1", "20.0.0", "140.0.0")),
         ("19.0.0", "false", "switched off"),
     ],
 )

@@ -21,6 +21,8 @@ pub struct Settings {
     pub form: Form,
     /// Until [`follow_schema`](Self::follow_schema) has been called, rows get what they need or have already.
     pub(crate) offers: Option<Offers>,
+    /// A backend under a check gets no traffic before its first probe has passed, as after OVN 26.03.
+    pub(crate) probes_start_offline: bool,
 }
 
 /// Who sends the probes that both OVN and the prober can send.
@@ -51,26 +53,24 @@ pub(crate) struct Offers {
     pub ipv6_hashing: bool,
     /// A QoS rule may set `pkt.mark`, which OVN 23.03 cannot.
     pub marks: bool,
-    /// A backend under a check gets no traffic before its first probe has passed, as after OVN 26.03.
-    pub probes_start_offline: bool,
 }
 
 /// The version of Northbound's schema in OVN 26.03, without its last number.
 const SCHEMA_OF_26_03: [u32; 2] = [7, 18];
 
 impl Settings {
-    /// Takes note of Northbound's schema: its `version`, and whether it `allows` a table's column to hold a value.
-    pub fn follow_schema(&mut self, version: &str, allows: impl Fn(&str, &str, &str) -> bool) {
-        let numbers = version.split('.').take(2).map_while(|number| number.parse::<u32>().ok());
+    /// Takes note of Northbound's schema, by whether it `allows` a table's column to hold a value.
+    pub fn follow_schema(&mut self, allows: impl Fn(&str, &str, &str) -> bool) {
         self.offers = Some(Offers {
             ipv6_hashing: allows("Load_Balancer", "selection_fields", "ipv6_src"),
             marks: allows("QoS", "action", "mark"),
-            probes_start_offline: numbers.gt(SCHEMA_OF_26_03),
         });
     }
 
-    pub(crate) fn probes_start_offline(&self) -> bool {
-        self.offers.is_some_and(|offers| offers.probes_start_offline)
+    /// Takes note of that schema's version, which tells how OVN's probes begin.
+    pub fn follow_schema_version(&mut self, version: &str) {
+        let numbers = version.split('.').take(2).map_while(|number| number.parse::<u32>().ok());
+        self.probes_start_offline = numbers.gt(SCHEMA_OF_26_03);
     }
 
     /// Without the schema, an OVN that is too old refuses a sticky row. That is better than all clients on one member.

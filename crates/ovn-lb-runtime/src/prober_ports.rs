@@ -153,7 +153,8 @@ impl ProberPorts {
         }
         self.write(self.rows(|rows| begin_link(rows, subnet, network.as_deref(), berth.as_ref()))).await?;
         let Some(Berth { number, prober }) = berth else {
-            warn!("no prober that is alive can take subnet {subnet}, which is on the physical network {network:?}");
+            let medium = network.map_or("a tunnel".into(), |name| format!("the physical network {name:?}"));
+            warn!("no prober that is alive can take subnet {subnet}, which is reached through {medium}");
             return Ok(Link::Begun);
         };
         if !fetched.contains_key(&number) {

@@ -189,8 +189,7 @@ fn would_cut_off<'a>(
     ports: &BTreeSet<u16>,
     mut serving: impl Iterator<Item = &'a Placed<'a>>,
 ) -> bool {
-    if !subject.context.settings.probes_start_offline() || !subject.is_in_full_form() || pool.protocol == Protocol::Sctp
-    {
+    if !subject.context.settings.probes_start_offline || !subject.is_in_full_form() || pool.protocol == Protocol::Sctp {
         return false;
     }
     if subject.rows_of(pool.protocol).any(|stored| !stored.checked_ports().is_disjoint(ports)) {

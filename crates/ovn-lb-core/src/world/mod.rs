@@ -85,9 +85,10 @@ impl World {
         Context { knowledge: &self.knowledge, settings: self.settings, now, ..Context::new(&self.northbound) }
     }
 
-    /// What to monitor in Northbound. It takes the schema as [`Settings::follow_schema`] does.
+    /// What to monitor in Northbound. It takes the schema's version, and `allows` as [`Settings::follow_schema`] does.
     pub fn northbound_monitors(&mut self, version: &str, allows: impl Fn(&str, &str, &str) -> bool) -> Vec<Monitor> {
-        self.settings.follow_schema(version, allows);
+        self.settings.follow_schema(allows);
+        self.settings.follow_schema_version(version);
         Northbound::monitors()
     }
 

@@ -122,7 +122,8 @@ fn waiting_backups_are_probed_and_only_live_ones_step_in() {
 
 fn on_newer_ovn(spec: &LoadBalancer) -> Stage {
     let mut world = Stage::new();
-    world.settings.follow_schema("7.19.0", |_, _, _| true);
+    world.settings.follow_schema(|_, _, _| true);
+    world.settings.follow_schema_version("7.19.0");
     world.cloud.monitors_start_offline = true;
     world.converge(spec);
     world

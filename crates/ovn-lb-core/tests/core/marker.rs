@@ -27,8 +27,7 @@ fn rows_of_marker_version_1_stay_readable_and_lack_only_the_new_acls_and_helpers
     let northbound = Northbound::load(Updates::from_json(include_str!("marker_v1.json"))).unwrap();
     assert_eq!(decode(&northbound, LB), Stored::Marked(everything()));
     // They are from an OVN that can neither hash IPv6 addresses nor mark packets.
-    let context =
-        edited(Context::new(&northbound), |context| context.settings.follow_schema("7.11.0", |_, _, _| false));
+    let context = edited(Context::new(&northbound), |context| context.settings.follow_schema(|_, _, _| false));
     let plan = diff(&northbound, &render(&everything(), &context).unwrap());
     let missing = |role: &str| Finding::MissingHelper { role: role.into() };
     assert_eq!(plan.findings(), [missing("ipv6"), missing("probes"), Finding::Access]);

@@ -206,7 +206,7 @@ impl Stage {
 
     /// Says what Northbound's schema offers.
     pub fn offer(&mut self, ipv6_hashing: bool, marks: bool) {
-        self.settings.follow_schema("7.11.0", |table, _, _| if table == "QoS" { marks } else { ipv6_hashing });
+        self.settings.follow_schema(|table, _, _| if table == "QoS" { marks } else { ipv6_hashing });
     }
 
     pub fn learn(&mut self, query: Query, fact: Fact) {

@@ -53,7 +53,7 @@ impl Parking {
             if pool.checked_ports.is_empty() {
                 let is_taken = |ip: &IpAddr| probed.contains(ip) || parking.has_parked(*ip);
                 // Where probes start offline, even a check that probes nobody would stop the pool for a moment.
-                let is_safe = !subject.context.settings.probes_start_offline() && !serving.iter().any(is_taken);
+                let is_safe = !subject.context.settings.probes_start_offline && !serving.iter().any(is_taken);
                 let Some(stand_ins) = stand_ins(subject, pool).filter(|_| is_safe) else { continue };
                 parking.stand_ins.extend(stand_ins);
                 parking.screened.insert(*id);
