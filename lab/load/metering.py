@@ -86,7 +86,9 @@ def measure_meter(binary: Path, entries: int, folder: Path, stack: ExitStack) ->
     switch, file = folder / "db.sock", folder / "conf.db"
     schema = OVN / "root/usr/share/openvswitch/vswitch.ovsschema"
     subprocess.run([OVN / "bin/ovsdb-tool", "create", file, schema], check=True)
-    stack.enter_context(running(OVN / "bin/ovsdb-server", file, f"--remote=punix:{switch}", f"--unixctl={file}.ctl"))
+    stack.enter_context(
+        running(OVN / "bin/ovsdb-server", file, f"--remote=punix:{switch}", f"--unixctl={file}.ctl", "-voff")
+    )
     setup = "--no-wait --retry init -- set Open_vSwitch . external_ids:system-id=bench -- add-br br-int"
     setup += " -- set Bridge br-int"
     zones = (f"external_ids:ct-zone-port{number}={number}" for number in range(1, ZONES + 1))
