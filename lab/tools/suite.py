@@ -76,7 +76,11 @@ IN_CI = (
         "test_kernel_datapath.py::test_allowed_cidrs_hold_for_fragments",
         KERNEL,
     ),
-    Run("test_deployments.py", Cloud("2024.1")),
+    Run(
+        "test_deployments.py::test_octavia_offers_the_provider "
+        "test_deployments.py::test_vlan_project_networks_serve_their_own_clients",
+        Cloud("2024.1"),
+    ),
 )
 # `./dev test --all` runs every file of lab/acceptance/ on the default cloud, and these files on each of these clouds.
 MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), Cloud("2026.2"))
