@@ -66,6 +66,11 @@ def fill_ovn() -> None:
     tenants.populate(nb, southbound(), sites, "02:00:00:00:00:01")
     nameless = {"name": "other", "external_ids": ["map", []]}
     nb.transact([{"op": "update", "table": "Load_Balancer", "where": [], "row": nameless}])
+    # The leader would delete their probe ports as unused, each at the cost of a recompute.
+    hidden = {"external_ids": ["map", [["neutron:revision_number", "0"]]]}
+    nb.transact(
+        [{"op": "update", "table": "Logical_Switch_Port", "where": [["type", "==", "localport"]], "row": hidden}]
+    )
     sh("lab", "start", "northd")
     wait_until_ovn_rests()
     seed.start_neutron()
