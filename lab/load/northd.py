@@ -55,7 +55,7 @@ def cost_of(action: Callable[[], object], has_followed: Callable[[], bool]) -> C
 
 def fill_ovn() -> None:
     """The other load balancers have OVN's checks, and no keys by which a provider would know them."""
-    from cloud import sh
+    from cloud import Cloud, sh
     from harness import ovn_rows, seed, tenants
     from harness.ovsdb import northbound, southbound
     from harness.sizes import Totals
@@ -74,6 +74,7 @@ def fill_ovn() -> None:
     sh("lab", "start", "northd")
     wait_until_ovn_rests()
     seed.start_neutron()
+    Cloud().warm_up()
     sh("lab", "start", "driver-agent", "octavia")
 
 
