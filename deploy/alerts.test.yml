@@ -50,3 +50,22 @@ tests:
           - exp_labels: {severity: warning, host: west}
             exp_annotations:
               summary: The meter on west has lost events, so the statistics miss short connections there.
+  - interval: 1m
+    input_series:
+      - {series: 'octavia_ovn_provisioning_errors{kind="pool"}', values: 0x10 2x10}
+      - {series: 'octavia_ovn_service_usable{instance="api1", service="neutron"}', values: 1x10 0x10}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: OctaviaOvnProvisioningErrors}
+      - {eval_time: 12m, alertname: OctaviaOvnServiceUnusable}
+      - eval_time: 20m
+        alertname: OctaviaOvnProvisioningErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: pool}
+            exp_annotations:
+              summary: 2 objects of the kind pool are in provisioning ERROR. The leader's log names them.
+      - eval_time: 20m
+        alertname: OctaviaOvnServiceUnusable
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: api1, service: neutron}
+            exp_annotations:
+              summary: The agent on api1 cannot use neutron. Run octavia-ovn-agent status there.

@@ -71,6 +71,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} keeps ending as {{ $labels.result }} on {{ $labels.instance }}."
+      - alert: OctaviaOvnProvisioningErrors
+        expr: max by (kind) (octavia_ovn_provisioning_errors) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects of the kind {{ $labels.kind }} are in provisioning ERROR. The leader's log names them."
       - alert: OctaviaOvnConstantRepairs
         expr: increase(octavia_ovn_repairs_total[30m]) > 20
         for: 30m

@@ -64,6 +64,23 @@ def claimants() -> list[int]:
     return [n for n, state in zip(MEMBERS, states) if "Role: leader" in state]
 
 
+def renew_certificate(key):
+    """The agent presents the new files at its next connection, without a restart."""
+
+    def reconnect():
+        for n in MEMBERS:
+            sh("ovs-appctl", "-t", f"{FOLDER}/{n}.ctl", "ovsdb-server/reconnect")
+
+    uptime = status()["uptime_seconds"]
+    pki("req+sign", "successor", "switch")
+    (FOLDER / "successor-cert.pem").rename(FOLDER / "agent-cert.pem")
+    reconnect()
+    until(lambda: not status()["northbound"]["ok"], 30, "the old key to fail with the new certificate")
+    (FOLDER / "successor-privkey.pem").rename(key)
+    wait_until_settled()
+    assert status()["uptime_seconds"] >= uptime
+
+
 def test_requests_and_events_survive_the_loss_of_the_clusters_leader(cloud):
     servers = form_cluster()
     key = FOLDER / "renewed-privkey.pem"
@@ -74,6 +91,7 @@ def test_requests_and_events_survive_the_loss_of_the_clusters_leader(cloud):
     (FOLDER / "agent-privkey.pem").rename(key)
     wait_until_settled()
 
+    renew_certificate(key)
     cloud.warm_up()
     (subnet,), (joining,) = cloud.network("10.1.0.0/24"), cloud.network("10.2.0.0/24")
     router, lbs = cloud.router(subnet), [Service(cloud, subnet) for _ in range(2)]

@@ -210,7 +210,11 @@ def test_round_robin_is_served_only_by_the_operators_choice(cloud):
 
 def test_help_version_completions_and_the_sample_configuration():
     assert "explain" in run(AGENT, "--help").stdout and "Exit codes" in run(SYNC, "--help").stdout
-    assert all(re.fullmatch(rf"{name} \d+\.\d+\.\d+\n", run(name, "--version").stdout) for name in (AGENT, SYNC))
+    running = status()
+    assert re.fullmatch(r"\d+\.\d+\.\d+ \([0-9a-f]{7,}\)", version := f"{running['version']} ({running['commit']})")
+    for name in (AGENT, SYNC, "octavia-ovn-prober", "octavia-ovn-meter"):
+        assert run(name, "--version").stdout == f"{name} {version}\n"
+    assert version in run(AGENT, "status").stdout
     assert "explain" in run(AGENT, "completions", "bash").stdout
     assert "--dry-run" in run(SYNC, "--completions", "zsh").stdout
     sample = run("oslo-config-generator", "--namespace", "octavia.api.drivers.ovn").stdout

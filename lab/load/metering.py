@@ -1,14 +1,15 @@
 """Measures a meter and the leader at a tenth of their size and at all of it: python lab/load/metering.py FOLDER.
 
 FOLDER holds `octavia-ovn-meter` and `octavia-ovn-agent`. The kernel's table and the databases are real. This process
-makes the connections' entries, and stands in for the other meters and for the resident reporter. It needs root, and the
-OVN of `lab install`.
+makes the connections' entries, and stands in for the other meters, for the resident reporter and for Octavia's list of
+load balancers. It needs root, and the OVN of `lab install`.
 """
 
 import hmac
 import json
 import os
 import random
+import re
 import socket
 import struct
 import subprocess
@@ -18,11 +19,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
 from alone import OVN, processor_seconds, running, serve, settle
 from harness import ovn_rows, tenants
+from harness.model import Balancer
 from harness.ovsdb import Json
 from harness.sizes import Totals
 
@@ -129,6 +132,28 @@ def measure_meter(binary: Path, entries: int, folder: Path, stack: ExitStack) ->
     return f"meter, {table} entries, {ending} ending each second: {shown}; counted {sum(counted)} of {made}"
 
 
+def serve_projects(balancers: list[Balancer]) -> str:
+    """Returns the URL of a list that tells the leader whose each load balancer is. All else there is forbidden."""
+
+    def entry_of(lb: Balancer) -> Json:
+        front = lb.site.front
+        vip = {"address": lb.vip, "port_id": lb.vip_port_id, "network_id": front.id, "subnet_id": front.subnet_id}
+        own = {"id": lb.id, "project_id": lb.site.project_id, "provider": "ovn", "listeners": [], "pools": []}
+        statuses = {"provisioning_status": "ACTIVE", "operating_status": "ONLINE"}
+        return own | statuses | {f"vip_{key}": value for key, value in vip.items()}
+
+    class Api(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response_only(200 if "provider=" in self.path else 403)
+            self.end_headers()
+            listed = balancers if re.search(r"provider=ovn(&|$)", self.path) else []
+            self.wfile.write(json.dumps({"loadbalancers": list(map(entry_of, listed))}).encode())
+
+    server = HTTPServer(("127.0.0.1", 0), Api)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
 def measure_leader(binary: Path, meters: int, folder: Path, stack: ExitStack) -> str:
     (nb, _), (sb, _) = serve(stack, folder, "nb", "OVN_Northbound"), serve(stack, folder, "sb", "OVN_Southbound")
     sites, added = tenants.background(Totals(10 * meters, meters, 50 * meters), []), []
@@ -147,11 +172,12 @@ def measure_leader(binary: Path, meters: int, folder: Path, stack: ExitStack) ->
     keep_answering(socket.create_server(str(folder / "ovn-reporter.sock"), family=socket.AF_UNIX), take_statistics)
     settings = {f"OS_OVN__OVN_{name.upper()}_CONNECTION": f"unix:{folder}/{name}.sock" for name in ("nb", "sb")}
     settings |= {"OS_DRIVER_AGENT__STATUS_SOCKET_PATH": str(folder / "status.sock"), "OS_OVN__METER_KEYS": KEY}
+    balancers, lists = [lb for site in sites for lb in site.balancers], []
+    settings |= {"OS_SERVICE_AUTH__AUTH_TYPE": "none", "OS_SERVICE_AUTH__ENDPOINT": serve_projects(balancers)}
     agent = stack.enter_context(running(binary, "--no-default-config", **settings))
     time.sleep(3)
     settle()
 
-    balancers, lists = [lb for site in sites for lb in site.balancers], []
     for number in range(meters):
         chosen = balancers[10 * number :][:10] + random.Random(number).sample(balancers, DESTINATIONS_OF_A_METER - 10)
         places = [{"zone": lb.members[0].port.id, "protocol": "tcp", "address": f"{lb.vip}:80"} for lb in chosen]

@@ -28,7 +28,7 @@ from octavia_ovn import binaries
 for name in (binaries.AGENT, binaries.SYNC_UTILITY, "octavia-ovn-prober", "octavia-ovn-meter"):
     subprocess.run([binaries.find(name), "--help"], check=True, stdout=subprocess.DEVNULL)
 entry_points = metadata.distribution(binaries.DISTRIBUTION).entry_points
-assert len(entry_points) == 4 and all(util.find_spec(entry.module) for entry in entry_points), entry_points
+assert len(entry_points) == 5 and all(util.find_spec(entry.module) for entry in entry_points), entry_points
 """
 
 
@@ -94,6 +94,7 @@ def try_wheel() -> None:
     confirmed = re.search(r'platform\s+tag:\s+"manylinux_2_(\d+)_', shown)
     if not confirmed or int(confirmed[1]) > int(PLATFORM.split("_")[2]):
         sys.exit(f"auditwheel does not confirm {PLATFORM}:{shown}")
+    subprocess.run([sys.executable, "-m", "twine", "check", "--strict", wheel], check=True)
     _try(wheel)
 
 

@@ -1,4 +1,4 @@
-"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|promtool."""
+"""Installs the other projects' programs that some tests need: python -m lab.tools.programs clients|prometheus."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ def install_clients() -> None:
     subprocess.run([UV, "pip", "install", "-q", "--python", ansible, *ANSIBLE], check=True)
 
 
-def install_promtool() -> None:
+def install_prometheus() -> None:
     """Unpacked and not installed, since Debian's package would start a server."""
     folder = TOOLS / "prometheus"
     if not (folder / "usr/bin/promtool").exists():
@@ -46,4 +46,4 @@ def install_promtool() -> None:
 
 
 if __name__ == "__main__":
-    {"clients": install_clients, "promtool": install_promtool}[sys.argv[1]]()
+    {"clients": install_clients, "prometheus": install_prometheus}[sys.argv[1]]()

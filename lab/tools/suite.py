@@ -13,7 +13,9 @@ from .programs import TOOLS
 
 LAB = str(ROOT / "lab" / "lab")
 ACCEPTANCE = ROOT / "lab" / "acceptance"
-UPGRADE, ROLLBACK, TEMPEST, CLIENTS = "upgrade.py", "rollback.py", "tempest", "test_clients.py"
+UPGRADE, ROLLBACK, TEMPEST = "upgrade.py", "rollback.py", "tempest"
+# A lab has no network, so the programs that these files need are installed beforehand.
+NEEDED_PROGRAMS = {"test_clients.py": "clients", "test_dashboard.py": "prometheus"}
 
 
 class Cloud(NamedTuple):
@@ -32,6 +34,7 @@ CHOSEN_CLOUD = Cloud(
 KERNEL = Cloud("2026.2", datapath="kernel")
 # These show nothing on the userspace datapath.
 KERNEL_FILES = (
+    "test_dashboard.py",
     "test_kernel_datapath.py",
     "test_kernel_prober.py",
     "test_metering.py",
@@ -83,13 +86,14 @@ IN_CI = (
     ),
 )
 # `./dev test --all` runs every file of lab/acceptance/ on the default cloud, and these files on each of these clouds.
-MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), Cloud("2026.2"))
+MATRIX_CLOUDS = (Cloud("2024.1"), Cloud("2024.1", "bookworm"), Cloud("2025.1"), Cloud("2026.1", "sid"), Cloud("2026.2"))
 MATRIX_FILES = (
     "test_isolation.py",
     "test_fail_closed.py",
     "test_evidence.py",
     "test_connections.py",
     "test_members.py",
+    "test_prober.py",
     "test_liveness.py",
     "test_topology.py",
     "test_faults.py",
@@ -115,7 +119,7 @@ ALSO_IN_ALL = (
         Run(file, Cloud("2026.2", "sid"))
         for file in ("test_isolation.py", "test_fail_closed.py", "test_changed_cidrs.py", "test_connections.py")
     ),
-    Run("test_connections.py", KERNEL),
+    *(Run(file, KERNEL) for file in ("test_connections.py", "test_fail_closed.py", "test_health.py")),
     Run("test_statistics.py", KERNEL._replace(ovn="sid")),
     Run("test_statistics.py", KERNEL._replace(openstack="2024.1")),
     Run("test_northd_cost.py", Cloud("2026.2", "sid")),
@@ -161,11 +165,12 @@ PACKAGES_IN_CI = (
     # The sdist shows that the sources compile elsewhere, so the crates need not be built once more.
     _cargo("package", "--quiet", "--workspace", "--no-verify", "--allow-dirty"),
     _module("lab.tools.packages", "try-wheel"),
+    _module("lab.tools.licences"),
 )
 PACKAGES_IN_ALL = (
     # One round of each benchmark at its smallest size, for the sake of its assertions.
     _cargo("test", "--quiet", "--package=ovn-lb-benches", "--bench=scale", "--", "/1000$"),
-    _module("lab.tools.programs", "promtool"),
+    _module("lab.tools.programs", "prometheus"),
     Job(
         "promtool", [str(TOOLS / "prometheus/usr/bin/promtool"), "test", "rules", str(ROOT / "deploy/alerts.test.yml")]
     ),
@@ -205,8 +210,9 @@ def _install_lab(cloud: Cloud) -> Job:
 
 def _run_labs(runner: Runner, runs: list[Run], beside: list[Job]) -> None:
     installs = [_install_lab(cloud) for cloud in dict.fromkeys(run.cloud for run in runs)]
-    if any(CLIENTS in run.tests for run in runs):  # A lab has no network.
-        installs.append(_module("lab.tools.programs", "clients"))
+    for file, programs in NEEDED_PROGRAMS.items():
+        if any(file in run.tests for run in runs):
+            installs.append(_module("lab.tools.programs", programs))
     # Installing mostly waits for the network and the database, so it goes beside the compiler.
     if runner.run(_module("lab.tools.packages", "wheel"), installs, at_once=2):
         # The jobs of `beside` run one after another: cargo would make them wait for each other anyway.

@@ -11,7 +11,7 @@ use crate::commands::{check, explain, list, movable, status};
 use crate::daemon;
 use ovn_lb_runtime::config::{Config, ConfigArgs};
 use ovn_lb_runtime::logging::{self, Stream};
-use ovn_lb_runtime::program::{Format, block_on, print, print_completions};
+use ovn_lb_runtime::program::{Format, VERSION, block_on, print, print_completions};
 
 const PROGRAM: &str = "octavia-ovn-agent";
 /// The exit status that clap gives too.
@@ -21,7 +21,7 @@ const BAD_ARGUMENT: u8 = 2;
 ///
 /// Without a command it runs the agent, which octavia-driver-agent normally starts by itself.
 #[derive(Parser)]
-#[command(name = PROGRAM, version)]
+#[command(name = PROGRAM, version = VERSION)]
 struct Arguments {
     #[command(flatten)]
     config: ConfigArgs,

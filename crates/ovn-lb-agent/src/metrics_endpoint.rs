@@ -12,9 +12,11 @@ use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use ovn_lb_core::OperatingStatus;
 use ovn_lb_core::diagnosis::Code;
+use ovn_lb_runtime::program::{COMMIT, RELEASE};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 use tokio::net::TcpListener;
@@ -78,6 +80,11 @@ fn by<K: Eq + std::hash::Hash + ToString>(
 fn metrics(state: &State) -> String {
     let (counted, status) = (state.agent.metrics.clone(), state.status());
     let mut registry = Registry::with_prefix("octavia_ovn");
+    registry.register(
+        "build",
+        "This agent's release and commit",
+        Info::new([("version", RELEASE), ("commit", COMMIT)]),
+    );
     registry.register("requests", "Driver calls by kind and result", counted.requests);
     registry.register("request_duration_seconds", "From Octavia's commit to the end of a request", counted.latency);
     let replans = ConstCounter::new(state.agent.cloud.committer.failed_guards());
@@ -120,6 +127,14 @@ fn metrics(state: &State) -> String {
         let gauge: Gauge = Gauge::default();
         gauge.set(value.try_into().unwrap_or(i64::MAX));
         registry.register(name, help, gauge);
+    }
+    if status.leader {
+        let mut counts = HashMap::new();
+        for object in state.agent.progress.lock().failed.values().flatten() {
+            *counts.entry(object.kind()).or_default() += 1;
+        }
+        let failed = by("kind", &["loadbalancer", "listener", "pool", "member", "healthmonitor"], &counts);
+        registry.register("provisioning_errors", "Objects in provisioning ERROR at the last comparison", failed);
     }
     if let Some(fleet) = &state.agent.progress.lock().fleet {
         use OperatingStatus::{Degraded, Draining, Error, NoMonitor, Offline, Online};

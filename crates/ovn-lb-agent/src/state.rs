@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ovn_lb_core::LoadBalancerId;
 use ovn_lb_runtime::ovn::remote_of;
+use ovn_lb_runtime::program::{COMMIT, RELEASE};
 use ovn_lb_runtime::services::ReportRoute;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -20,6 +21,8 @@ use crate::statistics::status::Meters;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub version: String,
+    /// An earlier release does not send it.
+    pub commit: Option<String>,
     pub uptime_seconds: u64,
     pub leader: bool,
     pub northbound: Health,
@@ -43,6 +46,16 @@ pub(crate) struct Status {
     /// Every task that has run in this term. An earlier release does not send it.
     #[serde(default)]
     pub tasks: BTreeMap<String, TaskStatus>,
+}
+
+impl Status {
+    /// As `--version` gives it.
+    pub fn version_and_commit(&self) -> String {
+        match &self.commit {
+            Some(commit) => format!("{} ({commit})", self.version),
+            None => self.version.clone(),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -122,7 +135,8 @@ impl State {
         };
         let oldest_pending = progress.pending.iter().min_by_key(|(_, since)| **since);
         Status {
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: RELEASE.into(),
+            commit: Some(COMMIT.into()),
             uptime_seconds: self.started.elapsed().as_secs(),
             leader: cloud.world.is_leading(),
             northbound: remote_of(&*cloud.services.northbound).into(),

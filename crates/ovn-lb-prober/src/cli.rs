@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use ovn_lb_runtime::config::{Config, ConfigArgs};
 use ovn_lb_runtime::logging::{self, Stream};
 use ovn_lb_runtime::privileges::{CapabilitySet, keep_only};
-use ovn_lb_runtime::program::{block_on, print_completions};
+use ovn_lb_runtime::program::{VERSION, block_on, print_completions};
 
 use crate::{daemon, tap, watchdog};
 
@@ -17,7 +17,7 @@ const PROGRAM: &str = "octavia-ovn-prober";
 ///
 /// Run it on any chassis, with CAP_NET_ADMIN. It finds Open vSwitch's db.sock in OVS_RUNDIR, or /var/run/openvswitch.
 #[derive(Parser)]
-#[command(name = PROGRAM, version)]
+#[command(name = PROGRAM, version = VERSION)]
 struct Arguments {
     #[command(flatten)]
     config: ConfigArgs,

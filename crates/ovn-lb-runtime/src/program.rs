@@ -6,8 +6,12 @@ use std::time::Duration;
 use clap::{CommandFactory, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 
+/// The number of this release.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// The commit that was built. A debug build says `unknown`.
+pub const COMMIT: &str = env!("OVN_LB_COMMIT");
 /// What every program gives as its version.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("OVN_LB_COMMIT"), ")");
 
 /// The value of `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -28,7 +28,7 @@ Exit codes:
 
 /// Repairs OVN's load balancers from Octavia. It is safe beside live traffic and running agents.
 #[derive(Parser)]
-#[command(name = PROGRAM, version, after_help = EXIT_CODES)]
+#[command(name = PROGRAM, version = program::VERSION, after_help = EXIT_CODES)]
 struct Arguments {
     /// Write nothing, and print what is wrong
     #[arg(long)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ovn_lb_core::api::Graph;
+use ovn_lb_core::octavia::Provider;
 use ovn_lb_core::upkeep::{Loss, losses_in_rollback};
 use ovn_lb_core::{LoadBalancerId, Wanted};
 use ovn_lb_runtime::cloud::Cloud;
@@ -11,7 +12,7 @@ use ovn_lb_runtime::prober_ports::ProberPorts;
 use ovn_lb_runtime::services::{Claim, Database};
 
 use crate::entry::SyncError;
-use crate::options::Acls;
+use crate::options::{Acls, Options};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -25,6 +26,21 @@ pub async fn keep_leaders_out(northbound: &dyn Database) -> Result<Claim, SyncEr
 
 pub async fn remove_prober_ports(ports: &ProberPorts) -> Result<(), SyncError> {
     ports.delete_all_unused().await.map_err(|cause| SyncError(format!("cannot delete the prober's ports: {cause}")))
+}
+
+/// Runs before anything is written. Octavia's API cannot change a load balancer's provider.
+pub fn require_old_name(
+    mut names: impl Iterator<Item = (LoadBalancerId, Option<Provider>)>,
+    options: &Options,
+) -> Result<(), SyncError> {
+    let (old, new) = (Provider::Ovn, Provider::OvnL4);
+    match names.find(|(_, name)| *name == Some(new)) {
+        Some((id, _)) if options.for_rollback && !options.dry_run => Err(SyncError(format!(
+            "the Python provider lacks the provider name {new}, which load balancer {id} has. Nothing was changed. \
+             Rename all such in Octavia's database: UPDATE load_balancer SET provider = '{old}' WHERE provider = '{new}';"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Runs before anything is written, since only the operator can say which harm is the lesser.

@@ -155,6 +155,7 @@ impl<'a> Run<'a> {
                     "Octavia has no ovn load balancer in a project with the id {project:?}"
                 )));
             }
+            rollback::require_old_name(trees.iter().map(|it| (it.id(), it.loadbalancer.our_name())), self.options)?;
             ids.extend(trees.iter().map(|tree| tree.id()));
             let graphs =
                 stream::iter(trees).map(move |tree| async move { (tree.id(), octavia.complete(tree).await.ok()) });
@@ -169,6 +170,7 @@ impl<'a> Run<'a> {
             }
             match octavia.graph(id).await? {
                 Some(graph) => {
+                    rollback::require_old_name([(id, graph.provider)].into_iter(), self.options)?;
                     ids.insert(id);
                     streams.push(stream::iter([(id, Some(graph))]).boxed());
                 }

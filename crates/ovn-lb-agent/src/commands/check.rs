@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ovn_lb_core::LoadBalancerId;
+use ovn_lb_core::octavia::Provider;
 use ovsdb_proto::{Client, Monitor, Replica, Schema, Updates, Uuid};
 use serde::Serialize;
 
-use super::{northd, remedies, status};
+use super::ovn_checks::{self, Findings};
+use super::{remedies, status};
 use crate::access::Need;
 use crate::state::Status;
 use ovn_lb_runtime::config::{Config, ConfigError, OvsdbConfig};
@@ -116,19 +118,9 @@ async fn services(config: &Config) -> Vec<Check> {
     let report = async {
         direct.report(&[]).await.map_err(CallError::from).map(|()| config.sockets.status.display().to_string())
     };
-    let northd = async {
-        let remedy = "on ovn-northd's hosts, run ovn-appctl -t ovn-northd status: one must be active; else start it, or read its log";
-        // It loads whole tables, for which a large cloud needs longer.
-        let outcome = tokio::time::timeout(TIMEOUT * 4, northd::keeps_up(config)).await;
-        Check::new(
-            "northd",
-            outcome.unwrap_or_else(|_| Ok("not tried, since the databases are slow to load".into())),
-            remedy,
-        )
-    };
     let driver_agent =
         "start octavia-driver-agent on this host, or restart it if it runs; [driver_agent] names its sockets";
-    let (driver, northbound, southbound, northd, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
+    let (driver, northbound, southbound, ovn, keystone, ports, rest, role, get, report, route, agent) = tokio::join!(
         driver(config, &octavia),
         Check::of(
             "northbound",
@@ -140,7 +132,7 @@ async fn services(config: &Config) -> Vec<Check> {
             database(&config.southbound),
             "check that the database runs, that [ovn] ovn_sb_connection names all its servers, and that this user may open its socket or TLS files"
         ),
-        northd,
+        in_ovn(config),
         Check::of("keystone", keystone, remedies::KEYSTONE),
         Check::of(
             "neutron",
@@ -169,7 +161,23 @@ async fn services(config: &Config) -> Vec<Check> {
     );
     let remedy = "run pip uninstall ovn-octavia-provider, then install this wheel again";
     let python = Check::new("python-provider", python_provider(), remedy);
-    vec![driver, northbound, southbound, northd, keystone, ports, rest, role, get, report, route, agent, python]
+    let mut checks = vec![driver, northbound, southbound];
+    checks.extend(ovn);
+    checks.extend([keystone, ports, rest, role, get, report, route, agent, python]);
+    checks
+}
+
+async fn in_ovn(config: &Config) -> Vec<Check> {
+    // It loads whole tables, for which a large cloud needs longer.
+    let findings = tokio::time::timeout(TIMEOUT * 4, ovn_checks::run(config)).await;
+    let Findings { northd, networks } = findings.unwrap_or(Findings::not_tried("the databases are slow to load"));
+    let remedy = "on ovn-northd's hosts, run ovn-appctl -t ovn-northd status: one must be active; else start it, or read its log";
+    let mut checks = vec![Check::new("northd", northd, remedy)];
+    if let Some(cause) = networks {
+        let remedy = "leave Neutron's [ovn] logical_switch_per_vlan_segment off, which this provider does not support";
+        checks.push(Check::new("networks", Err(cause), remedy));
+    }
+    checks
 }
 
 async fn meters(config: &Config, status: &Status) -> Result<String, Failure> {
@@ -186,7 +194,7 @@ async fn meters(config: &Config, status: &Status) -> Result<String, Failure> {
 
 fn running_agent(status: &Status, has_own_line: impl Fn(Need) -> bool) -> Result<String, Failure> {
     let Some((need, health)) = status.access.iter().find(|(need, health)| !health.ok && !has_own_line(**need)) else {
-        return Ok(format!("version {}", status.version));
+        return Ok(format!("version {}", status.version_and_commit()));
     };
     let remedy = match need {
         Need::Keystone | Need::Neutron | Need::OctaviaApi => {
@@ -214,20 +222,25 @@ async fn at_endpoint<T>(
 }
 
 async fn driver(config: &Config, octavia: &OctaviaClient) -> Check {
-    if !config.provider_driver_enabled {
-        let remedy = "list ovn in [api_settings] enabled_provider_drivers, and restart Octavia's API";
-        return Check::new("driver", Err("ovn is not enabled".to_owned()), remedy);
-    }
-    let outcome = match tokio::time::timeout(TIMEOUT, octavia.providers()).await {
-        Ok(Ok(offered)) if offered.iter().any(|name| name == "ovn") => {
-            Ok("ovn is enabled, and Octavia's API offers it")
+    let names: Vec<_> = config.enabled_providers.iter().map(Provider::to_string).collect();
+    let (enabled, them) = match &names[..] {
+        [] => {
+            let remedy = "list ovn in [api_settings] enabled_provider_drivers, and restart Octavia's API";
+            return Check::new("driver", Err("ovn is not enabled".to_owned()), remedy);
         }
-        Ok(Ok(offered)) => Err(format!("ovn is enabled, but Octavia's API offers only {offered:?}")),
+        [name] => (format!("{name} is enabled"), "it"),
+        _ => (format!("{} are enabled", names.join(" and ")), "them"),
+    };
+    let outcome = match tokio::time::timeout(TIMEOUT, octavia.providers()).await {
+        Ok(Ok(offered)) if names.iter().all(|name| offered.contains(name)) => {
+            Ok(format!("{enabled}, and Octavia's API offers {them}"))
+        }
+        Ok(Ok(offered)) => Err(format!("{enabled}, but Octavia's API offers only {offered:?}")),
         // An API that does not answer fails a check of its own.
-        _ => Ok("ovn is enabled; Octavia's API does not say whether it offers it"),
+        _ => Ok(format!("{enabled}; Octavia's API does not say whether it offers {them}")),
     };
     let remedy = "restart Octavia's API; if it still lacks ovn, its log says why it cannot load the driver";
-    Check::new("driver", outcome.map(String::from), remedy)
+    Check::new("driver", outcome, remedy)
 }
 
 /// Connects without loading anything.

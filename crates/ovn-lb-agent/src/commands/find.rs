@@ -37,7 +37,7 @@ pub(super) async fn load_balancer(
         address.map(|address| ("vip_address", address.to_string())).into_iter().chain([("name", handle.into())]);
     for (field, value) in fields {
         if ids.is_empty() {
-            let found = octavia.list_ours(&[(field, &value)]).await;
+            let found = octavia.find_ours(&[(field, &value)]).await;
             entries =
                 found.map_err(|cause| format!("cannot look for {handle:?} in Octavia; try its id or VIP: {cause}"))?;
             entries

@@ -5,7 +5,7 @@ pub mod explain;
 pub(crate) mod find;
 pub mod list;
 pub mod movable;
-mod northd;
+mod ovn_checks;
 mod remedies;
 mod shared;
 pub mod status;

@@ -101,7 +101,7 @@ impl fmt::Display for Status {
         };
         let health = |health: &Health, bad: &str| format!("{}{}", if health.ok { "" } else { bad }, health.detail);
         let QueueStatus { requests, other_jobs, running, .. } = self.queue;
-        writeln!(f, "agent        {}, up for {} s", self.version, self.uptime_seconds)?;
+        writeln!(f, "agent        {}, up for {} s", self.version_and_commit(), self.uptime_seconds)?;
         writeln!(f, "leader       {}", if self.leader { "yes" } else { "no" })?;
         writeln!(f, "northbound   {}", health(&self.northbound, "DISCONNECTED: "))?;
         writeln!(f, "southbound   {}", health(&self.southbound, "DISCONNECTED: "))?;

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ovn_lb_core::Answer;
-use ovn_lb_core::octavia::Tree;
+use ovn_lb_core::octavia::{Graph, Tree};
 use ovn_lb_core::ovn::{Stored, decode};
 use ovn_lb_core::world::Baseline;
 use ovn_lb_runtime::errors::{CallError, Setback};
 use tokio::time::Instant;
-use tracing::info;
+use tracing::{info, warn};
 
-use super::task::{Next, Task};
+use super::task::{Next, Progress, Task};
 use crate::agent::Agent;
 use crate::job::Job;
 
@@ -85,7 +85,7 @@ impl Task for CompareWithOctavia {
 }
 
 impl Round {
-    async fn begin(Agent { cloud, queue, .. }: &Agent, is_routine: bool) -> Result<Self, CallError> {
+    async fn begin(Agent { cloud, queue, progress, .. }: &Agent, is_routine: bool) -> Result<Self, CallError> {
         cloud.services.octavia.sees_all_projects().await?;
         let (baseline, started) = (cloud.world.baseline(), Instant::now());
         let mut marked = BTreeSet::new();
@@ -99,21 +99,36 @@ impl Round {
         // Those without trustworthy rows come first, and then those that were changed last.
         unread.sort_by_cached_key(|tree| (!marked.contains(&tree.id()), tree.loadbalancer.updated_at.clone()));
         let listed: BTreeSet<_> = unread.iter().map(Tree::id).collect();
+        progress.lock().failed.retain(|id, _| listed.contains(id));
         queue.push_all(marked.difference(&listed).map(|id| (*id, Job::Repair(None))));
         Ok(Self { baseline, started, is_routine, listed: listed.len(), unread })
     }
 
     /// Returns how long to rest, or `None` if all have been read.
-    async fn read_next(&mut self, Agent { cloud, queue, .. }: &Agent) -> Option<Duration> {
+    async fn read_next(&mut self, Agent { cloud, queue, progress, .. }: &Agent) -> Option<Duration> {
         let (tree, asked) = (self.unread.last()?.clone(), Instant::now());
         let id = tree.id();
         // A repair without a reading asks for itself.
         let graph = cloud.services.octavia.complete(tree).await.ok();
         self.unread.pop();
+        if let Some(graph) = &graph {
+            note_failures(graph, &mut progress.lock());
+        }
         queue.push(id, Job::Repair(graph.map(|graph| Box::new(self.baseline.reading(id, Answer::Graph(graph))))));
         if self.is_routine {
             return Some(SLOW_PACE.saturating_sub(asked.elapsed()).max(asked.elapsed() * LEAST_REST));
         }
         Some(if self.started.elapsed() > AT_FULL_PACE { asked.elapsed() } else { Duration::ZERO })
+    }
+}
+
+/// Only their owner, or an operator, can clear these, so they are counted for an alert and logged once.
+fn note_failures(graph: &Graph, progress: &mut Progress) {
+    let (failed, known) = (BTreeSet::from_iter(graph.failed()), progress.failed.remove(&graph.id).unwrap_or_default());
+    if let Some(object) = failed.difference(&known).next() {
+        warn!(loadbalancer = %graph.id, "{} object(s) have the provisioning status ERROR, such as {object}", failed.len());
+    }
+    if !failed.is_empty() {
+        progress.failed.insert(graph.id, failed);
     }
 }

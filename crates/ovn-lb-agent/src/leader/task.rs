@@ -1,9 +1,9 @@
 //! The one driver of the leader's tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ovn_lb_core::LoadBalancerId;
+use ovn_lb_core::{LoadBalancerId, Object};
 use ovn_lb_runtime::errors::Setback;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -56,6 +56,8 @@ pub struct Progress {
     /// Pending load balancers, and since when they have not moved, by the world's clock.
     pub pending: BTreeMap<LoadBalancerId, Duration>,
     pub has_compared_all: bool,
+    /// The objects that the comparison last found in provisioning `ERROR`.
+    pub(crate) failed: BTreeMap<LoadBalancerId, BTreeSet<Object>>,
     /// The comparison must begin again.
     pub(super) has_seen_restore: bool,
     pub(crate) fleet: Option<Fleet>,

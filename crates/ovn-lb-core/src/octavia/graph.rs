@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Refusal;
 use super::listed::{ListedLoadBalancer, ListedMember, Summary, Tree};
 use super::locks::Locks;
+use super::provider::Provider;
 use super::status::{ProvisioningStatus, Statuses};
 use crate::spec::address::same_family;
 use crate::spec::{LoadBalancer, LoadBalancerId, Member, Object, PortId};
@@ -29,6 +30,8 @@ pub struct Graph {
     pub progress: u64,
     /// Whether a listener or pool has the protocol `HTTPS`, which the spec shows as TCP.
     pub has_https: bool,
+    /// The name that it knows this provider by.
+    pub provider: Option<Provider>,
     deleted: BTreeSet<Object>,
 }
 
@@ -68,6 +71,7 @@ impl Graph {
             provisioning: tree.summaries().map(|it| (it.object, it.provisioning)).collect(),
             progress: progress(tree),
             has_https: has_https_listener || tree.pools.iter().any(|pool| pool.rest.fields.is_https()),
+            provider: tree.loadbalancer.our_name(),
             deleted,
         })
     }
@@ -75,6 +79,11 @@ impl Graph {
     /// Whether a request holds the load balancer or any of its descendants.
     pub fn is_pending(&self) -> bool {
         self.provisioning.values().any(|status| status.is_pending())
+    }
+
+    /// The objects whose provisioning status is `ERROR`.
+    pub fn failed(&self) -> impl Iterator<Item = Object> {
+        self.provisioning.iter().filter(|(_, status)| **status == ProvisioningStatus::Error).map(|(object, _)| *object)
     }
 
     /// Whether the load balancer itself is `PENDING_UPDATE`.
@@ -101,8 +110,7 @@ impl Graph {
     /// What a failover releases: the pending objects, and those in `ERROR`, which it has rebuilt.
     pub fn failover_locks(&self) -> Locks {
         let mut locks = self.locks();
-        let failed = self.provisioning.iter().filter(|(_, status)| **status == ProvisioningStatus::Error);
-        locks.changed.extend(failed.map(|(object, _)| *object));
+        locks.changed.extend(self.failed());
         locks
     }
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::Refusal;
 use super::fields::{ListenerFields, LoadBalancerFields, MemberFields, PoolFields};
 use super::monitor_fields::MonitorFields;
+use super::provider::Provider;
 use super::status::{OperatingStatus, ProvisioningStatus};
 use crate::spec::{ListenerId, LoadBalancer, LoadBalancerId, MemberId, MonitorId, Object, PoolId, ProjectId};
 
@@ -100,9 +101,14 @@ impl ListedLoadBalancer {
         self.rest.provider.as_deref().unwrap_or_default()
     }
 
-    /// Whether its provider is `ovn`. Octavia can be set to ignore filters, so a filtered list proves nothing.
+    /// The name that it knows us by. `None` if it is another provider's.
+    pub fn our_name(&self) -> Option<Provider> {
+        Provider::named(self.provider())
+    }
+
+    /// Whether it is this provider's. Octavia can be set to ignore filters, so a filtered list proves nothing.
     pub fn is_ours(&self) -> bool {
-        self.provider() == "ovn"
+        self.our_name().is_some()
     }
 
     /// The primary VIP.

@@ -12,6 +12,7 @@ mod models;
 pub(crate) mod monitor_fields;
 mod movable;
 mod premise;
+mod provider;
 pub(crate) mod status;
 
 pub use self::call::{Call, Target};
@@ -23,6 +24,7 @@ pub use self::listed::{
 pub use self::locks::Locks;
 pub use self::models::LoadBalancerModel;
 pub use self::movable::{Hindrance, hindrances};
+pub use self::provider::Provider;
 pub use self::status::{OperatingStatus, ProvisioningStatus, Record, Statuses, changed_statuses, status_message};
 
 /// Why a call or a load balancer cannot be served. The text is meant for the tenant.

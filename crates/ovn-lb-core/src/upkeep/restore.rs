@@ -1,6 +1,6 @@
 //! Whether Octavia's database has gone back in time.
 
-use crate::octavia::ProvisioningStatus;
+use crate::octavia::{Provider, ProvisioningStatus};
 use crate::ovn::Northbound;
 use crate::spec::LoadBalancerId;
 
@@ -24,7 +24,7 @@ pub fn has_gone_back(earlier: Option<&LatestUpdate>, latest: Option<&LatestUpdat
     }
     // Rows are written before the report, so a load balancer that is active without them was deleted before.
     if let Some(latest) = latest
-        && latest.provider.as_deref() == Some("ovn")
+        && latest.provider.as_deref().and_then(Provider::named).is_some()
         && latest.provisioning_status == ProvisioningStatus::Active
         && !northbound.has_provider_rows(latest.id)
     {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::member::Duty;
-use crate::octavia::Graph;
+use crate::octavia::{Graph, Provider};
 use crate::ovn::format::layout;
 use crate::plan::Wanted;
 use crate::spec::{ListenerId, MemberId, MonitorId, Pool, Probe, Protocol};
@@ -11,6 +11,8 @@ use crate::spec::{ListenerId, MemberId, MonitorId, Pool, Probe, Protocol};
 /// One feature that stops working.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Loss {
+    /// It has a provider name that the Python provider lacks.
+    ProviderName,
     /// The pools of this protocol hash differently.
     Hashing(Protocol),
     /// This member has a `monitor_port`.
@@ -42,6 +44,9 @@ pub fn losses_in_rollback(graph: &Graph, wanted: &Wanted) -> Vec<Loss> {
     let Ok(Some(spec)) = &graph.spec else { return Vec::new() };
     let split = spec.protocols().into_iter().filter(|protocol| layout::hashings(spec, *protocol).len() > 1);
     let mut losses: Vec<_> = split.map(Loss::Hashing).collect();
+    if graph.provider == Some(Provider::OvnL4) {
+        losses.push(Loss::ProviderName);
+    }
     for (id, member) in spec.members() {
         if member.monitor_port.is_some() {
             losses.push(Loss::MonitorPort(id));
@@ -85,6 +90,7 @@ fn is_weighted(pool: &Pool) -> bool {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::ProviderName => write!(f, "nothing answers for its provider {}; rename it first", Provider::OvnL4),
             Self::Hashing(protocol) => {
                 write!(f, "all its {protocol} pools get the algorithm and persistence of the stickiest")
             }

@@ -22,6 +22,8 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ovn_lb_core::octavia::Provider;
+
 pub use args::ConfigArgs;
 pub use error::ConfigError;
 pub use logins::LoginSource;
@@ -56,8 +58,8 @@ pub struct Config {
     pub meters: MeterConfig,
     /// The files that were read, weakest first.
     pub files: Vec<PathBuf>,
-    /// Whether `[api_settings] enabled_provider_drivers` lists `ovn`.
-    pub provider_driver_enabled: bool,
+    /// Those of our names that `[api_settings] enabled_provider_drivers` lists.
+    pub enabled_providers: Vec<Provider>,
     /// Settings that have no effect, or probably not the intended one. Show them once logging is set up.
     pub warnings: Vec<String>,
 }
@@ -119,7 +121,9 @@ impl Config {
         warnings.extend(LogConfig::unsupported(store)?);
         // A dictionary's items are `name:description`.
         let drivers = store.get("api_settings", "enabled_provider_drivers")?;
-        let lists_ovn = drivers.list().iter().any(|item| item.split(':').next().map(str::trim) == Some("ovn"));
+        let drivers = drivers.list();
+        let names = drivers.iter().filter_map(|item| item.split(':').next());
+        let enabled_providers = names.filter_map(|name| Provider::named(name.trim())).collect();
         let (mut neutron, octavia) = (service::neutron(store), service::octavia(store));
         if let (Ok(neutron), Ok(octavia)) = (&mut neutron, &octavia) {
             neutron.share_refusals_with(octavia);
@@ -135,7 +139,7 @@ impl Config {
             agent: AgentConfig::read(store)?,
             meters: MeterConfig::read(store)?,
             files: store.files.iter().map(|file| file.path.clone()).collect(),
-            provider_driver_enabled: lists_ovn,
+            enabled_providers,
             warnings,
         })
     }

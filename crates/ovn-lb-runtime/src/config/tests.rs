@@ -46,7 +46,7 @@ fn defaults() {
     assert_eq!(config.sockets.agent, Path::new("/var/run/octavia/ovn-agent.sock"));
     assert_eq!(config.agent.maintenance_interval, Duration::from_secs(600));
     assert_eq!(config.agent.metrics_address, None);
-    assert!(!config.provider_driver_enabled && config.warnings.is_empty());
+    assert!(config.enabled_providers.is_empty() && config.warnings.is_empty());
     assert_eq!(config.octavia.unwrap_err().to_string(), "[service_auth]: auth_type is not set");
     let client = config.southbound.client_config();
     assert_eq!((client.probe_interval, client.timeout.as_secs()), (Some(Duration::from_secs(60)), 180));
@@ -61,7 +61,7 @@ fn options_are_read_however_the_file_was_saved() {
         [api_settings]\nenabled_provider_drivers = amphora:The first, ovn:OVN\n";
     let plain = Config::from_text(text).unwrap();
     assert_eq!(plain.agent.metrics_address, "[::1]:9100".parse().ok());
-    assert!(plain.agent.settings.allow_round_robin && plain.provider_driver_enabled);
+    assert!(plain.agent.settings.allow_round_robin && plain.enabled_providers == [ovn_lb_core::octavia::Provider::Ovn]);
     let client = plain.northbound.client_config();
     assert_eq!(client.probe_interval, Some(Duration::from_secs(1)));
     assert!(format!("{client:?}").contains("/pki/ca"));

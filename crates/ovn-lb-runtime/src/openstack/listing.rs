@@ -1,10 +1,13 @@
 //! Reads load balancers with their descendants from Octavia's REST API.
 
+use std::collections::HashSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use ovn_lb_core::LoadBalancerId;
-use ovn_lb_core::octavia::{Listed, ListedListener, ListedLoadBalancer, ListedPool, Tree};
+use ovn_lb_core::octavia::{Listed, ListedListener, ListedLoadBalancer, ListedPool, Provider, Tree};
 use ovsdb_proto::Uuid;
 use serde::de::DeserializeOwned;
+use strum::VariantArray;
 
 use super::OctaviaClient;
 use super::service::found;
@@ -33,19 +36,20 @@ impl OctaviaClient {
         self.api.list(&format!("lbaas/{kinds}"), kinds, filters).await
     }
 
-    /// The `ovn` load balancers. Octavia can be set to ignore filters, so the caller must apply its own again.
-    pub async fn list_ours(&self, filters: Filters<'_>) -> Result<Vec<ListedLoadBalancer>, CallError> {
-        let mut all = self.list("loadbalancers", &[filters, &[("provider", "ovn")]].concat()).await?;
-        all.retain(ListedLoadBalancer::is_ours);
-        Ok(all)
+    /// Our load balancers among the few that the filters leave. Octavia can be set to ignore filters, so the caller must
+    /// apply its own again.
+    pub async fn find_ours(&self, filters: Filters<'_>) -> Result<Vec<ListedLoadBalancer>, CallError> {
+        let mut found = self.list("loadbalancers", filters).await?;
+        found.retain(ListedLoadBalancer::is_ours);
+        Ok(found)
     }
 
-    /// An `ovn` load balancer without its descendants.
+    /// One of our load balancers, without its descendants.
     pub async fn balancer(&self, id: LoadBalancerId) -> Result<Option<ListedLoadBalancer>, CallError> {
         Ok(self.show("loadbalancer", id.0).await?.filter(ListedLoadBalancer::is_ours))
     }
 
-    /// An `ovn` load balancer with all its descendants.
+    /// One of our load balancers, with all its descendants.
     pub async fn tree(&self, id: LoadBalancerId) -> Result<Option<Tree>, CallError> {
         let Some(balancer) = self.balancer(id).await? else { return Ok(None) };
         // Naming the project turns a silently narrowed list, which would read as "no children", into a refusal.
@@ -76,9 +80,16 @@ impl OctaviaClient {
         Ok(Tree::join(balancers, listeners, pools, monitors))
     }
 
+    /// It asks for each of our names, since other providers may have many more.
     pub(super) async fn of_ours(&self, project: Option<&str>) -> Result<Vec<ListedLoadBalancer>, CallError> {
-        let mut ours = self.list_ours(&of_project(project)).await?;
-        ours.retain(|balancer| project.is_none_or(|project| balancer.project() == project));
+        let mut ours = Vec::new();
+        for provider in Provider::VARIANTS {
+            let name = provider.to_string();
+            ours.extend(self.find_ours(&[of_project(project), vec![("provider", &name)]].concat()).await?);
+        }
+        // One comes twice if it is renamed meanwhile, or if Octavia ignores filters.
+        let mut seen = HashSet::new();
+        ours.retain(|it| project.is_none_or(|project| it.project() == project) && seen.insert(it.id));
         Ok(ours)
     }
 
@@ -90,7 +101,7 @@ impl OctaviaClient {
         Ok(tree)
     }
 
-    /// The `ovn` load balancers, with only those listeners and pools that have a field without effect.
+    /// Our load balancers, with only those listeners and pools that have a field without effect.
     pub async fn overview(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
         let filters = of_project(project);
         let (balancers, listeners, pools) = tokio::try_join!(

@@ -102,7 +102,7 @@ impl Octavia for OctaviaClient {
     }
 
     async fn bare_specs(&self) -> Result<Vec<LoadBalancer>, CallError> {
-        Ok(self.list_ours(&[]).await?.iter().filter_map(|listed| listed.bare_spec().ok()).collect())
+        Ok(self.of_ours(None).await?.iter().filter_map(|listed| listed.bare_spec().ok()).collect())
     }
 
     async fn owner_of(&self, pool: PoolId) -> Result<Option<LoadBalancerId>, CallError> {
@@ -169,7 +169,7 @@ impl Octavia for OctaviaClient {
     async fn pending(&self) -> Result<BTreeSet<LoadBalancerId>, CallError> {
         let mut ids = BTreeSet::new();
         for state in PENDING {
-            let listed = self.list_ours(&[("provisioning_status", state)]).await?;
+            let listed = self.find_ours(&[("provisioning_status", state)]).await?;
             ids.extend(listed.iter().filter(|it| it.provisioning_status.is_pending()).map(|it| it.id));
         }
         Ok(ids)
@@ -200,7 +200,7 @@ impl Octavia for OctaviaClient {
 
     async fn leaving(&self, ids: &[LoadBalancerId]) -> Result<Vec<LoadBalancerId>, CallError> {
         let stays = |it: &ListedLoadBalancer| it.provisioning_status != ProvisioningStatus::PendingDelete;
-        let listed = if ids.len() > FEW { self.list_ours(&[]).await? } else { Vec::new() };
+        let listed = if ids.len() > FEW { self.of_ours(None).await? } else { Vec::new() };
         let staying: BTreeSet<_> = listed.iter().filter(|it| stays(it)).map(|it| it.id).collect();
         let mut leaving = Vec::new();
         for &id in ids.iter().filter(|id| !staying.contains(id)) {

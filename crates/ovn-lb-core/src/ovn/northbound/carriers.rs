@@ -21,6 +21,24 @@ impl Northbound {
         found
     }
 
+    /// The names of the switches that Neutron has made for one segment each, in place of one for their network.
+    pub fn segment_switches(&self) -> Vec<&str> {
+        let mut found = Vec::new();
+        for (port, row) in rows(&self.tables.ports, self.by.localnet.children.rows()) {
+            let Some(segment) = row.other_name.strip_prefix("provnet-") else { continue };
+            // Old releases of Neutron named such a port after its network, and so after its switch too.
+            for (uuid, switch) in rows(&self.tables.switches, self.by.localnet.parents.get(port)) {
+                let mut ports = rows(&self.tables.ports, self.columns.switch_ports.children.get(uuid));
+                if switch.name.strip_prefix("neutron-") == Some(segment)
+                    && !ports.any(|(_, it)| it.network().is_some() && it.network() == switch.network())
+                {
+                    found.push(switch.name.as_str());
+                }
+            }
+        }
+        found
+    }
+
     pub(crate) fn switch_with(&self, port: PortId) -> Option<Uuid> {
         self.columns.switch_ports.parents.get(self.port(port)?.0).next()
     }

@@ -1,7 +1,8 @@
-//! Whether `ovn-northd` passes changes on. The test only reads, so an idle cloud cannot show a stopped one.
+//! The checks that load OVN's databases.
 
 use std::sync::Arc;
 
+use ovn_lb_core::Northbound;
 use ovn_lb_core::diagnosis::is_behind;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
@@ -12,13 +13,39 @@ use tokio::time::{Instant, sleep};
 
 use crate::inspector::{Inspector, LASTING, LOOK_AGAIN};
 
-pub(super) async fn keeps_up(config: &Config) -> Result<String, String> {
+pub(super) struct Findings {
+    pub northd: Result<String, String>,
+    /// Why some networks cannot be served.
+    pub networks: Option<String>,
+}
+
+impl Findings {
+    pub fn not_tried(cause: &str) -> Self {
+        Self { northd: Ok(format!("not tried, since {cause}")), networks: None }
+    }
+}
+
+pub(super) async fn run(config: &Config) -> Findings {
     let cloud = Cloud::connect(config, no_alarm(), Arc::new(OctaviaClient::new(config)));
     let inspector = Inspector::connect(config);
     // A database that cannot be read fails a check of its own.
     if !inspector.loaded().await.is_empty() || loaded(&cloud.services).await.is_err() {
-        return Ok("not tried, since it takes both databases".into());
+        return Findings::not_tried("it takes both databases");
     }
+    Findings { northd: northd_keeps_up(&cloud, &inspector).await, networks: cloud.world.northbound(unserved_networks) }
+}
+
+fn unserved_networks(northbound: &Northbound) -> Option<String> {
+    let switches = northbound.segment_switches();
+    Some(format!(
+        "Neutron has made {} switch(es) for single VLAN segments, such as {:?}; load balancers cannot use their networks",
+        switches.len(),
+        switches.first()?
+    ))
+}
+
+/// It only reads, so an idle cloud cannot show a stopped `ovn-northd`.
+async fn northd_keeps_up(cloud: &Cloud, inspector: &Inspector) -> Result<String, String> {
     let numbers = || inspector.filters.read(|filters| filters.map(|it| it.sequence_numbers()).unwrap_or_default());
     let (asked, deadline) = (numbers().0, Instant::now() + LASTING);
     let mut behind = cloud.world.northbound(|northbound| northbound.load_balancers());
