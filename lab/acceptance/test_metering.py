@@ -119,3 +119,20 @@ def test_restarts_and_a_new_leader_under_steady_traffic_lose_under_a_hundredth(c
             assert shown(lb, "total_connections") == [pytest.approx(4 + len(brief), abs=1)]
             assert (set(brief), totals) == ({"a"}, sorted(totals))
             print(sh("octavia-ovn-agent", "status"))
+
+
+def test_restarts_of_ovn_controller_and_open_vswitch_count_nothing_twice(cloud, net, east):
+    lb, client = build(cloud, net, east), cloud.host("client", net)
+    settle()
+    with meters("lab", east), flows(client, lb.vip, 80, "tcp", 3, timeout=60) as answers:
+        before = counted_by(client)
+        for services in ([], ["controller"], ["vswitchd", "ovsdb"]):
+            if services:
+                sh("lab", "kill", *services)
+                sh("lab", "start", *reversed(services))
+                settle(5)
+            assert answers(20_000, 100_000) == ["a"] * 3
+            settle()
+            truth = [now - was for was, now in zip(before, counted_by(client))]
+            eventually(lambda: shown(lb, "bytes_in", "bytes_out"), pytest.approx(truth, rel=0.01), 60)
+            assert shown(lb, "total_connections") == [3]

@@ -1,14 +1,13 @@
 """The steps of docs/runbooks.md that no other file tries."""
 
 import os
-import signal
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 from agents import LOGS, agent_configured_with, status
 from balancer import eventually, who_answers
-from cloud import KERNEL_DATAPATH, sh, until
+from cloud import KERNEL_DATAPATH, on, sh, until
 from meters import AGENT_HOST, KEY, open_the_way
 from operations import Service, stays, tidy  # noqa: F401
 from probers import DATABASES, prober
@@ -16,7 +15,7 @@ from programs import AGENT, run_json
 from scenes import HTTP, hammering, migrating
 from servers import Website
 
-pytestmark = pytest.mark.skipif(KERNEL_DATAPATH, reason="it signals processes, which the guest would hide")
+pytestmark = pytest.mark.skipif(not KERNEL_DATAPATH, reason="needs LAB_DATAPATH=kernel")
 
 # What a container engine gives: the host's network, processes of its own, and no capability but one.
 CONTAINER = "unshare --pid --fork --kill-child --mount-proc setpriv --no-new-privs --bounding-set=-all,+net_admin"
@@ -24,14 +23,21 @@ CONTAINER = "unshare --pid --fork --kill-child --mount-proc setpriv --no-new-pri
 
 @contextmanager
 def container(program, **env):
+    """Yields a function that kills all its processes at once."""
+    script = f"echo $$ >/run/{program}.pid; exec {CONTAINER} {program} --no-default-config"
     with (LOGS / f"container-{program}.log").open("a") as log:
-        argv = [*CONTAINER.split(), program, "--no-default-config"]
+        argv = ["lab", "on", "lab", "setsid", "--wait", "sh", "-c", script]
         engine = subprocess.Popen(argv, env=os.environ | env, stdout=log, stderr=log)
+
+    def kill():
+        if engine.poll() is None:
+            on("lab", "bash", "-c", f"kill -KILL -- -$(cat /run/{program}.pid)")
+            engine.wait()
+
     try:
-        yield engine
+        yield kill
     finally:
-        engine.kill()
-        engine.wait()
+        kill()
 
 
 def probers():
@@ -51,19 +57,19 @@ def test_the_prober_runs_in_a_container_and_another_takes_over_when_that_is_kill
         cloud.host("client", net),
         [cloud.host("a", net).serve(), cloud.host("b", net, chassis=east).serve()],
     )
-    with container("octavia-ovn-prober", **DATABASES) as engine:
+    with container("octavia-ovn-prober", **DATABASES) as kill:
         until(lambda: "lab" in probers(), 60, "the prober")
         lb, pages = monitored(cloud, net, tmp_path, hosts)
         with prober(east):
-            engine.send_signal(signal.SIGKILL)
+            kill()
             pages[1].answer(503)
             eventually(lambda: lb.operating(*lb.members), ["ONLINE", "ERROR"], 60)
             stays(lambda: (lb.operating(*lb.members), who_answers(client, lb.vip)), (["ONLINE", "ERROR"], {"a"}), 25)
 
 
-def test_the_meter_runs_in_a_container(tmp_path):
+def test_the_meter_runs_in_a_container():
     open_the_way()
-    options = {"AGENTS": AGENT_HOST, "KEYS": KEY, "STATE_DIR": str(tmp_path)}
+    options = {"AGENTS": AGENT_HOST, "KEYS": KEY, "STATE_DIR": "/run/meter"}
     with agent_configured_with(f"[ovn]\nmeter_keys = {KEY}"):
         with container("octavia-ovn-meter", **{f"OS_OVN__METER_{name}": value for name, value in options.items()}):
             eventually(lambda: [each["chassis"] for each in status()["meters"]], ["lab"], 60)

@@ -38,6 +38,7 @@ KERNEL_FILES = (
     "test_kernel_datapath.py",
     "test_kernel_prober.py",
     "test_metering.py",
+    "test_runbooks.py",
     "test_statistics.py",
     "test_systemd.py",
 )

@@ -60,6 +60,9 @@ def expected_vips(snapshot: Snapshot) -> dict[tuple[str, str], set[str]]:
     if not select(model, "loadbalancer", admin_state_up=True):
         return vips
     for listener in select(model, "listener", admin_state_up=True).values():
+        # No member has a port, so all fail under a monitor. Those of UDP leave `vips` then, which moves their flows.
+        if listener["protocol"] == "UDP" and select(model, "healthmonitor", pool=listener["pool"]):
+            continue
         if listener["pool"] in select(model, "pool", admin_state_up=True):
             members = select(model, "member", pool=listener["pool"], admin_state_up=True).values()
             if backends := {f"{m['address']}:{m['protocol_port']}" for m in members if m["weight"]}:
