@@ -19,7 +19,8 @@ use crate::queue::{Lane, Laned};
 
 /// Works for ever.
 pub async fn work(agent: &Agent) {
-    tokio::join!(biased; run_jobs(agent), outbox::deliver(agent));
+    // Reports come first. A long run of jobs uses up each turn's budget, and would leave them none until it ends.
+    tokio::join!(biased; outbox::deliver(agent), run_jobs(agent));
 }
 
 /// The jobs share one task, so those that are ready together commit together.

@@ -110,7 +110,10 @@ impl Patient<'_, '_> {
             return false;
         }
         match health {
-            Health::ServerOff | Health::ChassisDead => self.probe_status(notes) == ProbeStatus::Down,
+            Health::ServerOff => self.probe_status(notes) == ProbeStatus::Down,
+            Health::ChassisDead => {
+                matches!(self.probe_status(notes), ProbeStatus::Down | ProbeStatus::DownFromBirth(_))
+            }
             Health::New(Newcomer::Outside) => false,
             Health::FailedBefore => self.history.is_listed || !self.can_wait_outside,
             _ => true,

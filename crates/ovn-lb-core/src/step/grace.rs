@@ -10,10 +10,7 @@ use super::job::Job;
 use crate::decide::Intent;
 use crate::ovn::{Stored, decode};
 use crate::spec::{Algorithm, LoadBalancer, Probe};
-use crate::world::{Dispute, Work, World};
-
-/// How often Octavia is read again during the grace period.
-const READ_AGAIN: Duration = Duration::from_secs(60);
+use crate::world::{Dispute, READ_AGAIN, Work, World};
 
 impl World {
     /// Keeps the intent to what the rows say, until every reading has agreed for the whole grace period.

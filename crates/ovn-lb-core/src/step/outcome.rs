@@ -73,8 +73,10 @@ impl World {
             self.forget_edit(id);
         }
         let Attempt { intent, wanted, findings, planned_at, reflush, .. } = attempt;
-        if intent.as_ref().is_some_and(|intent| !intent.mandate.is_provisional) {
-            self.suspicions.settle_doubt(id, planned_at);
+        if intent.as_ref().is_some_and(|intent| !intent.mandate.is_provisional)
+            && self.suspicions.settle_doubt(id, planned_at)
+        {
+            self.read_again_later(id, now);
         }
         if matches!(job.cause(), Some(Cause::Removal)) {
             self.suspicions.unconfirmed.remove(&id);

@@ -38,6 +38,8 @@ use crate::topic::{Affected, Query};
 
 /// Fetched subnets are forgotten beyond this number, so that deleted ones do not pile up.
 const MAX_SUBNETS: usize = 200_000;
+/// The pause before Octavia is read again, where its answer may have been an old one.
+pub(crate) const READ_AGAIN: Duration = Duration::from_secs(60);
 const ANSWERS_LAST: Duration = Duration::from_secs(600);
 
 /// The state of a controller. Feed it OVN's updates, run [`step`](Self::step) for each job, and start a job for each
@@ -96,7 +98,7 @@ impl World {
     pub fn replace_northbound(&mut self, northbound: Northbound, now: Duration) -> Northbound {
         // A server that cannot say what has changed may have been restored from a file.
         if self.is_loaded {
-            self.suspicions.doubt(northbound.marked_differently_from(&self.northbound), now);
+            self.doubt(northbound.marked_differently_from(&self.northbound), now);
         }
         self.is_loaded = true;
         let old = std::mem::replace(&mut self.northbound, northbound);
@@ -111,7 +113,7 @@ impl World {
         for &id in affected.edited.iter().filter(|id| !self.northbound.has_provider_rows(**id)) {
             self.suspicions.note_vanished(id, now);
         }
-        self.suspicions.doubt(affected.restored.iter().copied(), now);
+        self.doubt(affected.restored.iter().copied(), now);
         if let Some(term) = &mut self.term {
             term.edits.extend(affected.edited.difference(&affected.restored).map(|id| (*id, now)));
         }
@@ -213,6 +215,20 @@ impl World {
     /// The jobs that have become necessary since the last call. Any call that takes `now` can add some.
     pub fn take_wakeups(&mut self) -> Vec<Wakeup> {
         std::mem::take(&mut self.wakeups)
+    }
+
+    fn doubt(&mut self, ids: impl IntoIterator<Item = LoadBalancerId>, now: Duration) {
+        for id in ids {
+            self.suspicions.doubt(id, now);
+            self.read_again_later(id, now);
+        }
+    }
+
+    /// Rows from a backup follow Octavia at once, although its answer may come from a node that lags.
+    pub(crate) fn read_again_later(&mut self, id: LoadBalancerId, now: Duration) {
+        if self.is_leading() {
+            self.wake(id, Work::Repair, now + READ_AGAIN);
+        }
     }
 
     /// No row shows that a network has become external, or that Neutron was wrong to deny a subnet.

@@ -27,8 +27,8 @@ pub(crate) struct Suspicions {
 }
 
 impl Suspicions {
-    pub fn doubt(&mut self, ids: impl IntoIterator<Item = LoadBalancerId>, now: Duration) {
-        self.doubted.extend(ids.into_iter().map(|id| (id, now)));
+    pub fn doubt(&mut self, id: LoadBalancerId, now: Duration) {
+        self.doubted.insert(id, now);
     }
 
     pub fn doubted(&self) -> impl Iterator<Item = LoadBalancerId> {
@@ -39,11 +39,9 @@ impl Suspicions {
         self.doubted.contains_key(&id)
     }
 
-    /// A restore after `planned_at` has undone what was written, so that doubt stays.
-    pub fn settle_doubt(&mut self, id: LoadBalancerId, planned_at: Duration) {
-        if self.doubted.get(&id).is_some_and(|since| *since <= planned_at) {
-            self.doubted.remove(&id);
-        }
+    /// Returns whether it ends a doubt. A restore after `planned_at` has undone what was written, so that doubt stays.
+    pub fn settle_doubt(&mut self, id: LoadBalancerId, planned_at: Duration) -> bool {
+        self.doubted.get(&id).is_some_and(|since| *since <= planned_at) && self.doubted.remove(&id).is_some()
     }
 
     pub fn note_vanished(&mut self, id: LoadBalancerId, now: Duration) {

@@ -69,6 +69,14 @@ fn the_cloud_converges_whatever_happens() {
     assert!(requests >= 5 * runs, "only {requests} requests got through, which proves little");
 }
 
+/// Northbound is restored while Octavia's API lags, and a probe that begins offline has its member on a dead chassis.
+#[test]
+fn it_converges_after_rare_pairs_of_faults() {
+    for seed in [110, 369, 334, 485] {
+        assert_eq!(simulate(seed, false).violations, [""; 0], "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_repeats_itself() {
     assert!(simulate(1, false).trace == simulate(1, false).trace);
