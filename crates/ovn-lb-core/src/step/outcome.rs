@@ -78,6 +78,10 @@ impl World {
         {
             self.read_again_later(id, now);
         }
+        let has_made_first_rows = self.suspicions.unconfirmed.contains(&id) && self.northbound.has_provider_rows(id);
+        if has_made_first_rows && matches!(job.cause(), Some(Cause::Repair)) {
+            self.read_again_later(id, now);
+        }
         if matches!(job.cause(), Some(Cause::Removal)) {
             self.suspicions.unconfirmed.remove(&id);
         }

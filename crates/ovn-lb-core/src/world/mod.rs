@@ -224,7 +224,7 @@ impl World {
         }
     }
 
-    /// Rows from a backup follow Octavia at once, although its answer may come from a node that lags.
+    /// Rows that are missing or from a backup follow Octavia at once, although its answer may come from a node that lags.
     pub(crate) fn read_again_later(&mut self, id: LoadBalancerId, now: Duration) {
         if self.is_leading() {
             self.wake(id, Work::Repair, now + READ_AGAIN);
