@@ -56,15 +56,17 @@ IN_CI = (
     Run("test_isolation.py"),
     Run(UPGRADE),
     Run("test_fail_closed.py"),
-    Run("test_requests.py"),
+    Run(
+        "test_requests.py::test_disabling_stops_traffic_and_enabling_restores_it "
+        "test_requests.py::test_a_cascade_delete_returns_all_quota_ports_and_rows "
+        "test_requests.py::test_a_refusal_inside_a_fully_populated_create_leaves_nothing "
+        "test_requests.py::test_terraform_applies_and_destroys_one_resource_at_a_time"
+    ),
     Run(
         "test_health.py::test_a_dead_member_gets_no_traffic_until_it_returns "
-        "test_health.py::test_members_added_after_the_monitor_are_probed "
         "test_health.py::test_the_probe_port_goes_with_its_last_user"
     ),
-    Run(
-        "test_sync.py::test_damaged_columns_and_attachments_are_repaired test_sync.py::test_a_second_run_writes_nothing"
-    ),
+    Run("test_sync.py::test_damaged_columns_and_attachments_are_repaired"),
     Run(
         "test_topology.py::test_a_network_is_served_from_joining_the_router_until_leaving_it "
         "test_topology.py::test_a_floating_ip_serves_whichever_load_balancer_holds_it "

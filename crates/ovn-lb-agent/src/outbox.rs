@@ -15,8 +15,16 @@ use crate::queue::{Lane, Laned, Queue};
 /// What a report is for.
 pub(crate) enum Occasion {
     Health,
-    Request { method: String, committed: Instant, ending: Ending, lease: Lease },
-    Recovery,
+    Request {
+        method: String,
+        committed: Instant,
+        ending: Ending,
+        lease: Lease,
+    },
+    /// With the `Graph::progress` at which the request was stuck.
+    Recovery {
+        progress: u64,
+    },
 }
 
 pub(crate) struct Letter {
@@ -67,7 +75,8 @@ pub(crate) async fn deliver(agent: &Agent) {
 }
 
 /// Returns whether the report has arrived.
-async fn send(Agent { cloud, metrics, .. }: &Agent, report: &Report, occasion: Occasion) -> bool {
+async fn send(agent: &Agent, report: &Report, occasion: Occasion) -> bool {
+    let Agent { cloud, metrics, .. } = agent;
     let records = report.records.clone();
     let complain = |what: &str, cause: &ReportError| warn!(peer = cause.peer(), "{what}: {cause}");
     match occasion {
@@ -86,9 +95,10 @@ async fn send(Agent { cloud, metrics, .. }: &Agent, report: &Report, occasion: O
             metrics.request_ended(&method, ending, Some(committed.elapsed()));
             outcome.is_ok()
         }
-        Occasion::Recovery => {
+        Occasion::Recovery { progress } => {
             let outcome = cloud.reporter.release(records, &mut Lease::since(Instant::now())).await;
             if outcome.is_ok() {
+                agent.progress.lock().recovered.push((report.id, progress));
                 metrics.recoveries.inc();
                 warn!("finished a request that nobody else had finished");
             }

@@ -62,11 +62,17 @@ impl Cloud {
 
     /// Whether OVN's probe of this backend keeps traffic from it.
     pub fn is_offline(&self, protocol: &str, backend: SocketAddr) -> bool {
-        self.sb.rows(TABLE).any(|(_, row)| {
+        self.ports_offline(protocol, backend).next().is_some()
+    }
+
+    /// The ports at which it is offline. Each load balancer heeds only the port that it maps the address to.
+    fn ports_offline(&self, protocol: &str, backend: SocketAddr) -> impl Iterator<Item = &str> {
+        let offline = self.sb.rows(TABLE).filter(move |(_, row)| {
             (row.text("ip"), row.text("protocol")) == (&backend.ip().to_string(), protocol)
                 && ["offline", "error"].contains(&row.text("status"))
                 && row["port"] == i64::from(backend.port()).into()
-        })
+        });
+        offline.map(|(_, row)| row.text("logical_port"))
     }
 
     /// The entries of one list of `vips` that get new connections, in the order in which Open vSwitch hashes them.
@@ -75,8 +81,10 @@ impl Cloud {
         let has_front = |check| self.nb.row("Load_Balancer_Health_Check", check).unwrap().text("vip") == front;
         let is_checked = protocol != "sctp" && balancer.uuids("health_check").into_iter().any(has_front);
         let is_chosen = |entry: &&str| {
-            let is_mapped = mappings.contains_key(entry.rsplit_once(':').unwrap().0);
-            !is_checked || (is_mapped && !self.is_offline(protocol, entry.parse().unwrap()))
+            let mapping = mappings.get(entry.rsplit_once(':').unwrap().0);
+            let is_offline =
+                |mapping: &&str| self.ports_offline(protocol, entry.parse().unwrap()).any(|it| mapping.starts_with(it));
+            !is_checked || mapping.is_some_and(|mapping| !is_offline(mapping))
         };
         let entries = balancer.map("vips")[front].split(',').filter(|entry| !entry.is_empty());
         entries.filter(is_chosen).map(|it| it.parse().unwrap()).collect()

@@ -24,7 +24,7 @@ pub async fn run(agent: &Agent, id: LoadBalancerId, progress: u64) -> Result<(),
 
     let is_still_stuck = cloud.services.octavia.graph(id).await?.is_some_and(|graph| graph.progress == progress);
     if is_still_stuck && cloud.world.is_leading() {
-        agent.outbox.post(report, Occasion::Recovery);
+        agent.outbox.post(report, Occasion::Recovery { progress });
     } else {
         // What was written may be older than what Octavia has now.
         agent.queue.push(id, job::Job::Repair(None));

@@ -67,6 +67,11 @@ impl FinishStuckRequests {
         let pending = octavia.pending().await?;
         suspects.append(&mut agent.found_pending.lock());
 
+        let doubted_until = world.context(|context| context.now + context.settings.restore_grace_period.0);
+        for (id, progress) in std::mem::take(&mut agent.progress.lock().recovered) {
+            self.sightings.note_finished(id, progress, doubted_until);
+        }
+
         for id in self.sightings.due(pending, suspects, world.now()) {
             if agent.has_request_for(id) {
                 continue;

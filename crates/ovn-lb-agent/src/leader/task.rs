@@ -55,6 +55,8 @@ pub struct Progress {
     pub tasks: BTreeMap<&'static str, LastRun>,
     /// Pending load balancers, and since when they have not moved, by the world's clock.
     pub pending: BTreeMap<LoadBalancerId, Duration>,
+    /// The requests that were finished since the last search for stuck ones, by their `Graph::progress`.
+    pub(crate) recovered: Vec<(LoadBalancerId, u64)>,
     pub has_compared_all: bool,
     /// The objects that the comparison last found in provisioning `ERROR`.
     pub(crate) failed: BTreeMap<LoadBalancerId, BTreeSet<Object>>,

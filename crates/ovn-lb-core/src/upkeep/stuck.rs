@@ -19,7 +19,11 @@ struct Sighting {
 
 /// The pending load balancers, each as it was when it last moved.
 #[derive(Debug, Default)]
-pub struct Sightings(BTreeMap<LoadBalancerId, Sighting>);
+pub struct Sightings {
+    pending: BTreeMap<LoadBalancerId, Sighting>,
+    /// The requests that this leader has finished, each with the time until which Octavia is not believed about it.
+    finished: BTreeMap<(LoadBalancerId, u64), Duration>,
+}
 
 impl Sightings {
     /// The load balancers to read now. `pending` are those that Octavia lists as pending themselves.
@@ -31,13 +35,13 @@ impl Sightings {
     ) -> BTreeSet<LoadBalancerId> {
         // One that has left the list is read once more, in case a member stayed behind.
         let mut due = suspects;
-        due.extend(self.0.keys());
-        self.0.retain(|id, sighting| {
+        due.extend(self.pending.keys());
+        self.pending.retain(|id, sighting| {
             let was_listed = sighting.provisioning.get(&Object::LoadBalancer(*id)).is_some_and(|it| it.is_pending());
             !was_listed || pending.contains(id)
         });
         due.extend(pending);
-        due.retain(|id| self.0.get(id).is_none_or(|sighting| now >= sighting.since + STUCK_AFTER));
+        due.retain(|id| self.pending.get(id).is_none_or(|sighting| now >= sighting.since + STUCK_AFTER));
         due
     }
 
@@ -47,28 +51,38 @@ impl Sightings {
             self.forget(id);
             return None;
         };
-        let last = self.0.get(&id);
+        self.finished.retain(|_, until| now < *until);
+        if self.finished.contains_key(&(id, progress)) {
+            self.forget(id);
+            return None;
+        }
+        let last = self.pending.get(&id);
         if last.is_some_and(|last| last.progress == progress) {
             return Some(progress);
         }
         let is_restless = last.is_some_and(|last| last.provisioning == provisioning);
-        self.0.insert(id, Sighting { since: now, progress, provisioning, is_restless });
+        self.pending.insert(id, Sighting { since: now, progress, provisioning, is_restless });
         None
+    }
+
+    /// A database node that lags goes on showing the request as pending. A second report could unlock the next one.
+    pub fn note_finished(&mut self, id: LoadBalancerId, progress: u64, doubted_until: Duration) {
+        self.finished.insert((id, progress), doubted_until);
     }
 
     /// Its wait begins again.
     pub fn forget(&mut self, id: LoadBalancerId) {
-        self.0.remove(&id);
+        self.pending.remove(&id);
     }
 
     /// Those of which only the timestamps move. Health reports do that, so they must wait until it is clear whether
     /// the request is stuck.
     pub fn restless(&self) -> BTreeSet<LoadBalancerId> {
-        self.0.iter().filter(|(_, sighting)| sighting.is_restless).map(|(id, _)| *id).collect()
+        self.pending.iter().filter(|(_, sighting)| sighting.is_restless).map(|(id, _)| *id).collect()
     }
 
     /// Since when each has not moved.
     pub fn since(&self) -> BTreeMap<LoadBalancerId, Duration> {
-        self.0.iter().map(|(id, sighting)| (*id, sighting.since)).collect()
+        self.pending.iter().map(|(id, sighting)| (*id, sighting.since)).collect()
     }
 }

@@ -82,8 +82,10 @@ impl Rig {
             let state = &mut *self.lock();
             let wrong = state.cloud.sb.rows("Service_Monitor").filter_map(|(uuid, row)| {
                 let (address, topology) = (row.text("ip"), &state.topology);
-                // northd fails what was online on a port that is down. Only a living chassis probes.
+                // northd fails what was online on a port that is down. Only a living chassis probes, and none has a VIP's port.
+                let is_unbound = row.text("logical_port").parse().is_ok_and(|port| state.ports.contains_key(&port));
                 let status = match row.text("status") {
+                    status if is_unbound => status,
                     "online" if topology.off.contains(address) => "offline",
                     status if topology.off.contains(address) || topology.is_on_dead_node(address) => status,
                     _ if topology.failing.contains(address) => "offline",
