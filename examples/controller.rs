@@ -10,9 +10,7 @@ use std::error::Error;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ovn_lb_core::{
-    Answers, Call, Cause, Deferred, Halt, Job, Northbound, Question, Reply, Settings, Southbound, Target, World,
-};
+use ovn_lb_core::{Answers, Call, Cause, Halt, Job, Northbound, Question, Reply, Settings, Southbound, Target, World};
 use ovsdb_proto::{Client, ClientConfig, ConnectionState, Monitor, Replica, Schema, TransactError, Updates};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -108,10 +106,11 @@ impl Controller {
             if let Err(cause) = self.south.transact(outcome.southbound).await {
                 eprintln!("new members are not held back: {cause}");
             }
-            for Deferred { after, operations } in outcome.deferred {
-                let south = self.south.clone();
+            for deferred in outcome.deferred {
+                let (south, world) = (self.south.clone(), self.world.clone());
                 tokio::spawn(async move {
-                    tokio::time::sleep(after).await;
+                    tokio::time::sleep(deferred.after).await;
+                    let operations = deferred.operations(world.lock().northbound());
                     south.transact(operations).await
                 });
             }

@@ -143,10 +143,11 @@ impl Cloud {
         Ok(Done { view, report })
     }
 
-    fn defer(&self, Deferred { after, operations }: Deferred) {
-        let southbound = self.services.southbound.clone();
+    fn defer(&self, deferred: Deferred) {
+        let (southbound, world) = (self.services.southbound.clone(), self.world.clone());
         tokio::spawn(async move {
-            tokio::time::sleep(after).await;
+            tokio::time::sleep(deferred.after).await;
+            let operations = world.northbound(|northbound| deferred.operations(northbound));
             if let Err(cause) = southbound.transact(operations).await {
                 debug!("cannot have the flows of former UDP members forgotten once more: {cause}");
             }

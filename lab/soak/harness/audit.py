@@ -39,18 +39,31 @@ def pending(cloud: Cloud) -> list[Json]:
     return [o for o in found if o["provisioning_status"].startswith("PENDING")]
 
 
+def _only_parks(check: Json) -> bool:
+    """Such a check keeps new flows from the draining UDP members, which stay in `vips` without a mapping."""
+    return check["external_ids"].get("octavia:role") == "draining"
+
+
 def wrong_rows(snapshots: dict[str, Snapshot]) -> list[str]:
     balancers = rows("Load_Balancer")
-    checks = {row["_uuid"]: row["external_ids"] for row in rows("Load_Balancer_Health_Check")}
+    checks = {row["_uuid"]: row for row in rows("Load_Balancer_Health_Check")}
     findings = []
     for name, snapshot in snapshots.items():
         if not snapshot.model:
             continue
         own = [row for row in balancers if row["name"] == snapshot.ids[name]]
-        vips = {(r["protocol"], vip): set(ends.split(",")) for r in own for vip, ends in r["vips"].items() if ends}
-        checked = {
-            checks.get(uuid, {}).get("octavia:healthmonitor") for r in own for uuid in as_list(r["health_check"])
-        }
+        vips: dict[tuple[str, str], set[str]] = {}
+        checked: set[str | None] = set()
+        for row in own:
+            own_checks = [checks[uuid] for uuid in as_list(row["health_check"]) if uuid in checks]
+            screened = {check["vip"] for check in own_checks if _only_parks(check)}
+            checked |= {it["external_ids"].get("octavia:healthmonitor") for it in own_checks if not _only_parks(it)}
+            for vip, listed in row["vips"].items():
+                backends = set(filter(None, listed.split(",")))
+                if vip in screened:
+                    backends = {it for it in backends if it.rpartition(":")[0] in row["ip_port_mappings"]}
+                if backends:
+                    vips[row["protocol"], vip] = backends
         monitors = {snapshot.ids[monitor] for monitor in select(snapshot.model, "healthmonitor")}
         where = f"{name} ({snapshot.ids[name]}) in Northbound"
         if not own:
@@ -102,6 +115,8 @@ def false_alarms() -> list[str]:
     command = ["octavia-ovn-agent", "list", "--problems", "--format", "json"]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout)
     found = [(lb, problem) for lb in report["load_balancers"] if lb["name"] != HOSTILE for problem in lb["problems"]]
+    # A round may have the pool disabled just now.
+    found = [(lb, it) for lb, it in found if not (lb["name"] == CHANGING and it["message"].endswith(" is disabled"))]
     return report["unchecked"] + [
         f"{lb['name']}: {problem['code']}: {problem['message']}"
         for lb, problem in found

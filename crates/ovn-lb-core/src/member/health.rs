@@ -86,7 +86,7 @@ impl Patient<'_, '_> {
             return Health::Failing;
         }
         if self.may_be_migrating(notes) {
-            return Health::PassedBefore;
+            return if self.was_online() { Health::PassedBefore } else { self.without_a_result(false) };
         }
         if let Some(health) = self.by_its_power(notes).or_else(|| self.by_its_chassis(notes)) {
             return health;
@@ -149,13 +149,20 @@ impl Patient<'_, '_> {
         }
     }
 
+    fn was_online(&self) -> bool {
+        self.history.last_status() == Some(OperatingStatus::Online)
+    }
+
     /// In a live migration a port is down for a while, and OVN then fails its probe. So for a member that was passing,
-    /// neither counts until the migration is over and probes have had their time.
+    /// neither counts until the migration is over and probes have had their time. One that is added or enabled
+    /// meanwhile has no probe to go by, and waits for its port in the same way.
     fn may_be_migrating(&self, notes: &mut Notes<'_>) -> bool {
-        let Some(port) = self.server().filter(|_| self.history.last_status() == Some(OperatingStatus::Online)) else {
-            return false;
-        };
+        let Some(port) = self.server() else { return false };
         let is_down = port.is_up == Some(false);
+        let is_unjudged = self.history.last_status() != Some(OperatingStatus::Error);
+        if !(self.was_online() || (is_down && is_unjudged)) {
+            return false;
+        }
         if port.is_migrating() {
             return is_down && !self.context.knowledge.chassis.is_dead(self.host(notes));
         }

@@ -13,6 +13,17 @@ use crate::spec::{Algorithm, LoadBalancer, Probe};
 use crate::world::{Dispute, READ_AGAIN, Work, World};
 
 impl World {
+    /// A node that lags still shows a load balancer that was just deleted. Rows that went together with their VIP port
+    /// therefore come back only after the grace period.
+    pub(super) fn keep_deleted_away(&mut self, intent: &mut Intent, now: Duration) {
+        let Some(went_at) = self.suspicions.rows_went_at(intent.id) else { return };
+        let due = went_at + self.settings.restore_grace_period.0;
+        if now < due && intent.spec.is_some() && !self.northbound.has_provider_rows(intent.id) {
+            intent.needs_vip_port = true;
+            self.wake(intent.id, Work::Repair, due.min(now + READ_AGAIN));
+        }
+    }
+
     /// Keeps the intent to what the rows say, until every reading has agreed for the whole grace period.
     pub(super) fn spare_marked_rows(&mut self, job: &mut Job<'_>, intent: &mut Intent, now: Duration) {
         let id = job.id;

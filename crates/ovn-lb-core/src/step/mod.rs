@@ -111,6 +111,7 @@ impl World {
         let mut intent = self.intent(job, cause, now)?;
         if matches!(cause, Cause::Repair) {
             self.spare_marked_rows(job, &mut intent, now);
+            self.keep_deleted_away(&mut intent, now);
             intent.mandate.is_disputed = Some(job.is_disputed);
         }
         job.locks.merge(intent.locks.clone());

@@ -52,6 +52,10 @@ impl Suspicions {
         self.disputes.remove(&id);
     }
 
+    pub fn rows_went_at(&self, id: LoadBalancerId) -> Option<Duration> {
+        self.vanished.get(&id).copied()
+    }
+
     pub fn rows_went_after(&self, id: LoadBalancerId, time: Duration) -> bool {
         self.vanished.get(&id).is_some_and(|went| *went > time)
     }

@@ -198,7 +198,9 @@ fn a_udp_backend_that_leaves_is_flushed_again_through_southbound() {
         let deferred = world.committed(&mut job, now).unwrap().deferred;
         assert_eq!(Vec::from_iter(deferred.iter().map(|it| it.after.as_secs())), expected);
         for (number, transaction) in deferred.iter().enumerate() {
-            let text = serde_json::to_string(&transaction.operations).unwrap();
+            let while_listed = serde_json::to_string(&transaction.operations(&stage.nb)).unwrap();
+            assert!(!while_listed.contains("10.0.2.11"), "a backend that is back is flushed: {while_listed}");
+            let text = serde_json::to_string(&transaction.operations(&Default::default())).unwrap();
             assert_eq!(text.contains(r#"["10.0.1.10:080","10.0.2.11:8080"]"#), number % 2 == 0, "{text}");
         }
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ovsdb_proto::{Condition, Datum, Mutation, Mutator, Operation};
 
+use crate::ovn::Northbound;
 use crate::ovn::format::keys;
 use crate::ovn::northbound::rows::{BALANCER, BalancerRow};
 use crate::spec::{LoadBalancerId, Protocol};
@@ -21,13 +22,41 @@ const TIMES: [(u64, u64); 2] = [(2, 5), (20, 25)];
 pub struct Deferred {
     /// How long after the commit.
     pub after: Duration,
-    /// The transaction.
-    pub operations: Vec<Operation>,
+    id: LoadBalancerId,
+    left: Reflush,
+    /// Otherwise it only takes out what an earlier one has put in.
+    puts_in: bool,
 }
 
-/// Each VIP in its other spelling, with the backends that leave it.
+impl Deferred {
+    /// The transaction, at the time when it is due. A backend that has come back meanwhile keeps its new flows.
+    pub fn operations(&self, northbound: &Northbound) -> Vec<Operation> {
+        let (mut fronts, mut entries, rows) = (Vec::new(), Vec::new(), northbound.rows_of(self.id));
+        for (vip, left) in &self.left.0 {
+            let Some(respelt) = keys::respelt(vip) else { continue };
+            let udp_rows = rows.iter().filter(|stored| stored.protocol() == Protocol::Udp);
+            let listed: BTreeSet<_> =
+                udp_rows.filter_map(|stored| stored.row.vips.get(vip)).flat_map(|list| keys::items(list)).collect();
+            let away: Vec<_> = left.iter().map(String::as_str).filter(|backend| !listed.contains(backend)).collect();
+            if self.puts_in && !away.is_empty() {
+                entries.push((respelt.clone(), keys::list(away)));
+            }
+            fronts.push(respelt);
+        }
+        let mutation = |mutator, value| Mutation { column: "vips".into(), mutator, value };
+        let mutations =
+            vec![mutation(Mutator::Delete, Datum::set(fronts)), mutation(Mutator::Insert, Datum::map(entries))];
+        let conditions = vec![
+            Condition::equal("name", self.id.to_string()),
+            Condition::equal("protocol", Protocol::Udp.to_string()),
+        ];
+        vec![Operation::Mutate { table: BALANCER.into(), conditions, mutations }]
+    }
+}
+
+/// Each VIP, with the backends that leave it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Reflush(Vec<(String, String)>);
+pub(crate) struct Reflush(Vec<(String, BTreeSet<String>)>);
 
 impl Reflush {
     pub fn note(&mut self, old: &BalancerRow, new: &BalancerRow) {
@@ -36,26 +65,18 @@ impl Reflush {
         }
         for (vip, list) in &old.vips {
             let staying: BTreeSet<_> = new.vips.get(vip).into_iter().flat_map(|list| keys::items(list)).collect();
-            let leaving: BTreeSet<_> = keys::items(list).filter(|backend| !staying.contains(backend)).collect();
-            if let (Some(respelt), false) = (keys::respelt(vip), leaving.is_empty()) {
-                self.0.push((respelt, keys::list(leaving)));
+            let leaving: BTreeSet<_> =
+                keys::items(list).filter(|backend| !staying.contains(backend)).map(String::from).collect();
+            if !leaving.is_empty() {
+                self.0.push((vip.clone(), leaving));
             }
         }
     }
 
     pub fn transactions(&self, id: LoadBalancerId) -> Vec<Deferred> {
-        let mutation = |mutator, value| Mutation { column: "vips".into(), mutator, value };
-        let take_out = || mutation(Mutator::Delete, Datum::set(self.0.iter().map(|(vip, _)| vip.as_str())));
-        let put_in = || mutation(Mutator::Insert, Datum::map(self.0.iter().cloned()));
-        let after = |seconds, mutations| {
-            let conditions =
-                vec![Condition::equal("name", id.to_string()), Condition::equal("protocol", Protocol::Udp.to_string())];
-            let operations = vec![Operation::Mutate { table: BALANCER.into(), conditions, mutations }];
-            Deferred { after: Duration::from_secs(seconds), operations }
-        };
+        let after =
+            |seconds, puts_in| Deferred { after: Duration::from_secs(seconds), id, left: self.clone(), puts_in };
         let times = TIMES.into_iter().filter(|_| !self.0.is_empty());
-        times
-            .flat_map(|(from, until)| [after(from, vec![take_out(), put_in()]), after(until, vec![take_out()])])
-            .collect()
+        times.flat_map(|(from, until)| [after(from, true), after(until, false)]).collect()
     }
 }
