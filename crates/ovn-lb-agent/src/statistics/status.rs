@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use ovn_lb_core::Northbound;
-use ovn_lb_core::statistics::{Checkpoint, Datapath, Losses, Meter, Shortfall};
+use ovn_lb_core::statistics::{Checkpoint, Datapath, Losses, Meter, Shortfall, Traffic};
 use serde::{Deserialize, Serialize};
 
 /// How many hosts a line names.
@@ -79,12 +79,10 @@ impl fmt::Display for Meters {
             writeln!(f)?;
         }
         let Shortfall { unmatched, doubtful } = self.shortfall;
-        if self.shortfall != Shortfall::default() {
-            let (unmatched, doubtful) = (unmatched.bytes(), doubtful.bytes());
-            writeln!(
-                f,
-                "statistics   {unmatched} bytes had an unknown client, and {doubtful} may not have reached Octavia"
-            )?;
+        for (cause, traffic) in [("had an unknown client", unmatched), ("may be missing in Octavia", doubtful)] {
+            if traffic != Traffic::default() {
+                writeln!(f, "statistics   {} bytes and {} connections {cause}", traffic.bytes(), traffic.connections)?;
+            }
         }
         Ok(())
     }

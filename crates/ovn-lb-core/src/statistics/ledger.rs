@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::checkpoint::{BATCH, COUNTED, Checkpoint, Counted, Listed, METER, SHORTFALL, UNCONFIRMED};
 use super::listeners::{Listeners, Match, listeners_of};
 use super::message::{Destination, Message, Meter, Receipt, Report, Traffic};
+use super::moves::{Moves, OpenFlows};
 use crate::ovn::Northbound;
 use crate::ovn::format::keys::json;
 use crate::ovn::prober_rows::records::RowName;
@@ -62,6 +63,8 @@ struct Heard {
 struct Batch {
     traffic: BTreeMap<ListenerId, Traffic>,
     by_project: BTreeMap<Option<ProjectId>, Traffic>,
+    /// As they stand once this batch has committed.
+    moves: Moves,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +79,7 @@ pub struct Ledger {
     /// The listeners that have open connections in Octavia. `None` until this term has written them all.
     shown_active: Option<HashMap<ListenerId, u32>>,
     by_project: BTreeMap<Option<ProjectId>, Traffic>,
+    moves: Moves,
 }
 
 fn patience_with(meter: &Meter) -> Duration {
@@ -179,11 +183,16 @@ impl Ledger {
             shortfall.doubtful += sum;
         }
 
-        let (mut listeners, mut by_balancer) = (Listeners::new(northbound), BTreeMap::<_, Traffic>::new());
-        let mut batch = Batch::default();
         for (chassis, heard) in &mut self.heard {
             heard.counted = heard.counted.max(counted_up_to(checkpoint, chassis, clock));
             heard.reports.retain(|number, _| *number > heard.counted);
+        }
+        let lists = self.heard.iter().filter_map(|(chassis, heard)| Some((chassis.as_str(), heard.active.as_deref()?)));
+        let open = OpenFlows::new(lists);
+
+        let (mut listeners, mut by_balancer) = (Listeners::new(northbound), BTreeMap::<_, Traffic>::new());
+        let mut batch = Batch { moves: self.moves.still_current(&open), ..Batch::default() };
+        for (chassis, heard) in &self.heard {
             let Some(&number) = heard.reports.keys().next_back() else { continue };
             let mut counted = Counted { number, ..checkpoint.counted(chassis).unwrap_or_default() };
             for report in heard.reports.values() {
@@ -191,8 +200,11 @@ impl Ledger {
                 for (destination, traffic) in &report.traffic {
                     match listeners.at(destination) {
                         Match::Listener(balancer, id) => {
-                            *batch.traffic.entry(id).or_default() += *traffic;
-                            *by_balancer.entry(balancer).or_default() += *traffic;
+                            let moved = batch.moves.take(destination, chassis, traffic.connections, &open);
+                            let traffic = Traffic { connections: traffic.connections - moved, ..*traffic };
+                            shortfall.doubtful += Traffic { connections: moved, ..Traffic::default() };
+                            *batch.traffic.entry(id).or_default() += traffic;
+                            *by_balancer.entry(balancer).or_default() += traffic;
                         }
                         Match::UnknownZone => shortfall.unmatched += *traffic,
                         Match::Foreign => {}
@@ -224,6 +236,7 @@ impl Ledger {
             return;
         };
         self.attempts.clear();
+        self.moves = batch.moves;
         for (project, traffic) in batch.by_project {
             *self.by_project.entry(project).or_default() += traffic;
         }

@@ -8,6 +8,7 @@ mod checkpoint;
 mod ledger;
 mod listeners;
 mod message;
+mod moves;
 
 pub use self::checkpoint::{Checkpoint, Listed, Shortfall};
 pub use self::ledger::{Addition, Clock, Ledger};

@@ -104,6 +104,36 @@ fn open_connections_are_written_when_they_change_and_go_with_a_silent_meter() {
 }
 
 #[test]
+fn udp_flows_that_go_on_at_another_chassis_count_once() {
+    let spec = edited(web(), |spec| (listener(spec).protocol, pool(spec).protocol) = (Protocol::Udp, Protocol::Udp));
+    let (mut world, mut ledger) = (Stage::with(&spec), Ledger::default());
+    let destination = Destination { protocol: Protocol::Udp, ..from_inside() };
+    // The chassis, its new and its open flows, and how many count.
+    let steps = [
+        ("east", 3, 3, 3),
+        ("west", 2, 2, 0),
+        ("west", 2, 4, 1),
+        ("west", 5, 9, 5),
+        // Back again, where three entries are left.
+        ("east", 7, 10, 1),
+        ("east", 0, 0, 0),
+        ("west", 1, 10, 1),
+        ("east", 10, 10, 0),
+    ];
+    for (number, (chassis, connections, open, expected)) in (1..).zip(steps) {
+        let mut message = message(&mut world, number, vec![(destination.clone(), Traffic { connections, ..bytes(9) })]);
+        message.meter.chassis = chassis.into();
+        message.active = Some(if open == 0 { Vec::new() } else { vec![(destination.clone(), open)] });
+        receive(&mut world, &mut ledger, message);
+        // A batch that does not commit uses nothing up.
+        close(&mut world, &mut ledger);
+        let counted = post(&mut world, &mut ledger)[0].traffic;
+        assert_eq!(counted, Traffic { connections: expected, ..bytes(9) }, "step {number}");
+    }
+    assert_eq!(Checkpoint::of(&world.nb).shortfall().doubtful, Traffic { connections: 19, ..Traffic::default() });
+}
+
+#[test]
 fn a_cloud_without_meters_gets_no_row_and_no_statistics() {
     let (mut world, mut ledger) = (Stage::with(&web()), Ledger::default());
     assert!(ledger.review_meters(&world.nb, clock(&world)).is_empty());
