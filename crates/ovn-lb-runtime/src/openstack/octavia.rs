@@ -13,7 +13,7 @@ use ovsdb_proto::Uuid;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::resident::ResidentReporter;
 use super::service::Service;
@@ -35,6 +35,8 @@ pub struct OctaviaClient {
     sockets: Sockets,
     pub(super) resident: ResidentReporter,
     gets: Semaphore,
+    /// Held while all load balancers are listed. A worker of the API keeps the memory of all that it builds at once.
+    long_lists: Mutex<()>,
     get_outage: Outage,
     status_outage: Outage,
 }
@@ -58,6 +60,7 @@ impl OctaviaClient {
             sockets: config.sockets.clone(),
             resident: ResidentReporter::new(config.sockets.reporter.clone()),
             gets: Semaphore::new(MAX_GETS),
+            long_lists: Mutex::default(),
             get_outage: Outage::of("Octavia's get socket"),
             status_outage: Outage::of("Octavia's status socket"),
         }
@@ -102,6 +105,7 @@ impl Octavia for OctaviaClient {
     }
 
     async fn bare_specs(&self) -> Result<Vec<LoadBalancer>, CallError> {
+        let _turn = self.long_lists.lock().await;
         Ok(self.of_ours(None).await?.iter().filter_map(|listed| listed.bare_spec().ok()).collect())
     }
 
@@ -159,6 +163,7 @@ impl Octavia for OctaviaClient {
     }
 
     async fn trees(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
+        let _turn = self.long_lists.lock().await;
         self.with_children(self.of_ours(project), project).await
     }
 
