@@ -1,9 +1,9 @@
 //! What the parts of one running agent share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ovn_lb_core::{LoadBalancerId, Wakeup};
+use ovn_lb_core::{LoadBalancerId, Object, Wakeup};
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::world::Alarm;
 use parking_lot::Mutex;
@@ -24,6 +24,8 @@ pub struct Agent {
     pub progress: Mutex<Progress>,
     /// Load balancers that a repair found pending, for the search for stuck requests.
     pub(crate) found_pending: Mutex<BTreeSet<LoadBalancerId>>,
+    /// The objects that the comparison last found in provisioning `ERROR`. Like the comparison, they outlast a term.
+    pub(crate) found_failed: Mutex<BTreeMap<LoadBalancerId, BTreeSet<Object>>>,
 }
 
 impl Agent {
@@ -38,6 +40,7 @@ impl Agent {
             metrics: Metrics::default(),
             progress: Mutex::default(),
             found_pending: Mutex::default(),
+            found_failed: Mutex::default(),
         })
     }
 

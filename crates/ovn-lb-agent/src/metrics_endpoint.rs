@@ -130,7 +130,7 @@ fn metrics(state: &State) -> String {
     }
     if status.leader {
         let mut counts = HashMap::new();
-        for object in state.agent.progress.lock().failed.values().flatten() {
+        for object in state.agent.found_failed.lock().values().flatten() {
             *counts.entry(object.kind()).or_default() += 1;
         }
         let failed = by("kind", &["loadbalancer", "listener", "pool", "member", "healthmonitor"], &counts);

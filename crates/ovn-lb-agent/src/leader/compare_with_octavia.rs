@@ -1,18 +1,18 @@
 //! A new leader compares every load balancer with Octavia, so that nothing that happened before is missed. It does so
 //! again after a restore of Octavia's database, and slowly all the time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ovn_lb_core::Answer;
 use ovn_lb_core::octavia::{Graph, Tree};
 use ovn_lb_core::ovn::{Stored, decode};
 use ovn_lb_core::world::Baseline;
+use ovn_lb_core::{Answer, LoadBalancerId, Object};
 use ovn_lb_runtime::errors::{CallError, Setback};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::task::{Next, Progress, Task};
+use super::task::{Next, Task};
 use crate::agent::Agent;
 use crate::job::Job;
 
@@ -85,7 +85,7 @@ impl Task for CompareWithOctavia {
 }
 
 impl Round {
-    async fn begin(Agent { cloud, queue, progress, .. }: &Agent, is_routine: bool) -> Result<Self, CallError> {
+    async fn begin(Agent { cloud, queue, found_failed, .. }: &Agent, is_routine: bool) -> Result<Self, CallError> {
         cloud.services.octavia.sees_all_projects().await?;
         let (baseline, started) = (cloud.world.baseline(), Instant::now());
         let mut marked = BTreeSet::new();
@@ -99,20 +99,20 @@ impl Round {
         // Those without trustworthy rows come first, and then those that were changed last.
         unread.sort_by_cached_key(|tree| (!marked.contains(&tree.id()), tree.loadbalancer.updated_at.clone()));
         let listed: BTreeSet<_> = unread.iter().map(Tree::id).collect();
-        progress.lock().failed.retain(|id, _| listed.contains(id));
+        found_failed.lock().retain(|id, _| listed.contains(id));
         queue.push_all(marked.difference(&listed).map(|id| (*id, Job::Repair(None))));
         Ok(Self { baseline, started, is_routine, listed: listed.len(), unread })
     }
 
     /// Returns how long to rest, or `None` if all have been read.
-    async fn read_next(&mut self, Agent { cloud, queue, progress, .. }: &Agent) -> Option<Duration> {
+    async fn read_next(&mut self, Agent { cloud, queue, found_failed, .. }: &Agent) -> Option<Duration> {
         let (tree, asked) = (self.unread.last()?.clone(), Instant::now());
         let id = tree.id();
         // A repair without a reading asks for itself.
         let graph = cloud.services.octavia.complete(tree).await.ok();
         self.unread.pop();
         if let Some(graph) = &graph {
-            note_failures(graph, &mut progress.lock());
+            note_failures(graph, &mut found_failed.lock());
         }
         queue.push(id, Job::Repair(graph.map(|graph| Box::new(self.baseline.reading(id, Answer::Graph(graph))))));
         if self.is_routine {
@@ -123,12 +123,12 @@ impl Round {
 }
 
 /// Only their owner, or an operator, can clear these, so they are counted for an alert and logged once.
-fn note_failures(graph: &Graph, progress: &mut Progress) {
-    let (failed, known) = (BTreeSet::from_iter(graph.failed()), progress.failed.remove(&graph.id).unwrap_or_default());
+fn note_failures(graph: &Graph, found: &mut BTreeMap<LoadBalancerId, BTreeSet<Object>>) {
+    let (failed, known) = (BTreeSet::from_iter(graph.failed()), found.remove(&graph.id).unwrap_or_default());
     if let Some(object) = failed.difference(&known).next() {
         warn!(loadbalancer = %graph.id, "{} object(s) have the provisioning status ERROR, such as {object}", failed.len());
     }
     if !failed.is_empty() {
-        progress.failed.insert(graph.id, failed);
+        found.insert(graph.id, failed);
     }
 }

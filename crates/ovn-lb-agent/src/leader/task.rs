@@ -1,9 +1,9 @@
 //! The one driver of the leader's tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ovn_lb_core::{LoadBalancerId, Object};
+use ovn_lb_core::LoadBalancerId;
 use ovn_lb_runtime::errors::Setback;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -58,8 +58,6 @@ pub struct Progress {
     /// The requests that were finished since the last search for stuck ones, by their `Graph::progress`.
     pub(crate) recovered: Vec<(LoadBalancerId, u64)>,
     pub has_compared_all: bool,
-    /// The objects that the comparison last found in provisioning `ERROR`.
-    pub(crate) failed: BTreeMap<LoadBalancerId, BTreeSet<Object>>,
     /// The comparison must begin again.
     pub(super) has_seen_restore: bool,
     pub(crate) fleet: Option<Fleet>,
