@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use ovn_lb_core::{Answer, Answers, LoadBalancerId, Question, Reply, Source, SubnetId};
+use ovn_lb_core::{
+    Answer, Answers, LoadBalancerId, MemberId, Object, OperatingStatus, Question, Record, Reply, Source, SubnetId,
+};
+use ovsdb_proto::Uuid;
 
 use crate::cloud::Cloud;
 use crate::directory::COMMAND_PATIENCE;
@@ -41,6 +44,10 @@ impl Cloud {
         let neutron = &self.services.neutron;
         let reply = match *question {
             Question::Octavia(source) => Reply::Octavia(self.read_octavia(asking.id, source).await?),
+            Question::Confirmation => {
+                self.write_to_octavia().await?;
+                Reply::Confirmation(self.read_octavia(asking.id, Source::GetSocket).await?)
+            }
             Question::Subnet(id) => Reply::Subnet(id, neutron.subnet(id).await?),
             Question::Network(id) => Reply::Network(id, neutron.network(id).await?.is_some_and(|it| it.is_external)),
             Question::Port(id) => {
@@ -68,6 +75,13 @@ impl Cloud {
         };
         self.world.edit(|world, now| world.learn(answers, reply, now));
         Ok(())
+    }
+
+    /// It changes nothing, since no member has that id.
+    async fn write_to_octavia(&self) -> Result<(), CallError> {
+        let object = Object::Member(MemberId(Uuid::nil()));
+        let record = Record { object, provisioning: None, operating: Some(OperatingStatus::Offline) };
+        Ok(self.reporter.send_health(vec![record]).await?)
     }
 
     async fn read_octavia(&self, id: LoadBalancerId, source: Source) -> Result<Answer, CallError> {

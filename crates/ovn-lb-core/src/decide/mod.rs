@@ -3,7 +3,7 @@
 //! What the crate's root does not export from here serves the provider's own programs, and may change in any release.
 
 mod intent;
-mod pending;
+pub(crate) mod pending;
 
 pub use self::intent::{Intent, Leftovers, Mandate};
 use crate::octavia::{Applied, Call, Change, Graph, ProvisioningStatus, Refusal};

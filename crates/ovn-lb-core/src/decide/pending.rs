@@ -5,7 +5,7 @@ use crate::octavia::Graph;
 use crate::spec::{LoadBalancer, Object, Pool, PoolId};
 
 /// The rows' spec, with Octavia's word on the objects that are pending for their own sake.
-pub(super) fn applied_to(rows: &LoadBalancer, octavia: &LoadBalancer, graph: &Graph) -> LoadBalancer {
+pub(crate) fn applied_to(rows: &LoadBalancer, octavia: &LoadBalancer, graph: &Graph) -> LoadBalancer {
     let is_pending = |object| graph.provisioning.get(&object).is_some_and(|status| status.is_pending());
     let pending: Vec<_> = graph.provisioning.keys().copied().filter(|object| is_pending(*object)).collect();
     let has_pending_pool = pending.iter().any(|object| matches!(object, Object::Pool(_)));

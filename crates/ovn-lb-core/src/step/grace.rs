@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::Halt;
 use super::job::Job;
-use crate::decide::Intent;
+use crate::decide::pending::applied_to;
+use crate::decide::{Intent, Skip};
 use crate::ovn::{Stored, decode};
 use crate::spec::{Algorithm, LoadBalancer, Probe};
-use crate::world::{Dispute, READ_AGAIN, Work, World};
+use crate::world::{Answer, Dispute, Question, READ_AGAIN, Work, World};
 
 impl World {
     /// A node that lags still shows a load balancer that was just deleted. Rows that went together with their VIP port
@@ -21,6 +23,28 @@ impl World {
         if now < due && intent.spec.is_some() && !self.northbound.has_provider_rows(intent.id) {
             intent.needs_vip_port = true;
             self.wake(intent.id, Work::Repair, due.min(now + READ_AGAIN));
+        }
+    }
+
+    /// A node that froze shows an old request as pending, and finishing it again would undo later ones. So the request
+    /// waits while a node that takes writes sides with the rows.
+    pub(super) fn vet_recovery(&self, job: &Job<'_>, intent: &Intent) -> Result<(), Halt> {
+        let stored = decode(&self.northbound, job.id);
+        let (Stored::Marked(rows), Some(wanted), Some(graph)) = (&stored, &intent.spec, job.answers.graph()) else {
+            return Ok(());
+        };
+        // The get socket still lists what is being deleted, and no later request can have brought that back.
+        let deleted = graph.locks().deleted;
+        let has_more_to_delete = rows.objects().any(|object| deleted.contains(&object));
+        if has_more_to_delete || essence(wanted) == essence(rows) || self.suspicions.is_doubted(job.id) {
+            return Ok(());
+        }
+        match &job.answers.confirmation {
+            None => Err(Question::Confirmation.into()),
+            Some(Answer::Spec(Ok(told))) if essence(&applied_to(rows, told, graph)) == essence(rows) => {
+                Err(Halt::Skip(Skip::MovedOn))
+            }
+            Some(_) => Ok(()),
         }
     }
 

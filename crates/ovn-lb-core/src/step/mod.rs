@@ -114,6 +114,9 @@ impl World {
             self.keep_deleted_away(&mut intent, now);
             intent.mandate.is_disputed = Some(job.is_disputed);
         }
+        if matches!(cause, Cause::Recovery { .. }) {
+            self.vet_recovery(job, &intent)?;
+        }
         job.locks.merge(intent.locks.clone());
         job.leftovers.merge(&intent.leftovers);
         job.leftovers.probed_subnets.extend(self.northbound.subnets_probed_for(job.id));

@@ -157,6 +157,7 @@ impl World {
     /// Takes the reply to a [`Question`].
     pub fn learn(&mut self, answers: &mut Answers, reply: Reply, now: Duration) {
         match reply {
+            Reply::Confirmation(answer) => answers.confirmation = Some(answer),
             Reply::Octavia(answer) => {
                 answers.reading = answers.asked.map(|it| Reading { basis: it.basis, asked_at: it.at, answer });
             }

@@ -17,6 +17,8 @@ use crate::topic::Query;
 pub enum Question {
     /// What Octavia has for the load balancer.
     Octavia(Source),
+    /// What the get socket has for it, after a write to Octavia's database has returned. A frozen node holds that up.
+    Confirmation,
     /// A subnet's network and range, from Neutron.
     Subnet(SubnetId),
     /// Whether Neutron has this network as an external one.
@@ -71,10 +73,11 @@ pub enum Source {
 
 /// The answer to a [`Question`], for [`World::learn`](crate::World::learn).
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "a reply is used up at once, and never stored")]
 pub enum Reply {
     /// What Octavia said.
     Octavia(Answer),
+    /// What the get socket said.
+    Confirmation(Answer),
     /// `None` if Neutron says that it has no such subnet.
     Subnet(SubnetId, Option<Subnet>),
     /// Whether the network is external.
@@ -162,6 +165,7 @@ pub struct Answers {
     pub(crate) reading: Option<Reading>,
     /// The last question to Octavia. The core notes it, so that no caller can take the fingerprint too late.
     pub(crate) asked: Option<Asked>,
+    pub(crate) confirmation: Option<Answer>,
     pub(crate) ports: PortAnswers,
     pub(crate) awaited_owners: BTreeSet<Query>,
     pub(crate) has_caught_up: bool,

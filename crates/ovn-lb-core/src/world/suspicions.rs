@@ -57,6 +57,6 @@ impl Suspicions {
     }
 
     pub fn rows_went_after(&self, id: LoadBalancerId, time: Duration) -> bool {
-        self.vanished.get(&id).is_some_and(|went| *went > time)
+        self.rows_went_at(id).is_some_and(|went| went > time)
     }
 }

@@ -14,6 +14,8 @@ pub struct Controller {
     pub now: Duration,
     /// What Octavia has for `LB`.
     pub spec: Option<LoadBalancer>,
+    /// What the REST API shows instead, while its database node is frozen.
+    pub frozen: Option<Graph>,
     /// The operating statuses that Octavia has been told.
     pub told: Statuses,
     wakeups: BTreeSet<Wakeup>,
@@ -30,7 +32,7 @@ impl Controller {
         world.replace_southbound(Southbound::load(Updates::from_json(&cloud.sb.snapshot())).unwrap(), now);
         world.learn_chassis(Vec::new(), now);
         world.set_leading(true, now);
-        let mut this = Self { cloud, world, now, spec, told: Statuses::new(), wakeups: BTreeSet::new() };
+        let mut this = Self { cloud, world, now, spec, frozen: None, told: Statuses::new(), wakeups: BTreeSet::new() };
         this.settle();
         this
     }
@@ -47,6 +49,9 @@ impl Controller {
     }
 
     fn reply(&mut self, question: Question) -> Reply {
+        if let (Question::Octavia(Source::RestApi), Some(graph)) = (&question, &self.frozen) {
+            return Reply::Octavia(Answer::Graph(graph.clone()));
+        }
         match question {
             Question::Octavia(source) => Reply::Octavia(match (self.spec.clone(), source) {
                 (None, _) => Answer::Gone,
@@ -59,6 +64,7 @@ impl Controller {
                     Answer::Graph(graph)
                 }
             }),
+            Question::Confirmation => Reply::Confirmation(self.spec.clone().map(Ok).map_or(Answer::Gone, Answer::Spec)),
             Question::Subnet(id) => Reply::Subnet(id, None),
             Question::Network(id) => Reply::Network(id, true),
             Question::Port(id) => Reply::Port(id, self.cloud.port(id.0).is_some()),

@@ -13,6 +13,7 @@ mod diagnosis;
 mod events;
 mod features;
 mod floating;
+mod frozen_node;
 mod generate;
 mod graph;
 mod guards;
