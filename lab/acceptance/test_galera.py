@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import galera
 import pytest
@@ -46,6 +46,38 @@ def test_an_agent_that_reads_a_lagging_node_undoes_nothing(cloud: Cloud, second_
         finally:
             sh("lab", "start", "driver-agent2")
     stays(answers, wanted, 15)
+
+
+@pytest.mark.parametrize("other_host", ["driver-agent", "driver-agent2"])
+def test_a_request_that_a_frozen_node_shows_as_pending_undoes_no_later_one(
+    cloud: Cloud, second_host: Cloud, net: Json, other_host: str
+) -> None:
+    friend, stranger, a = cloud.host("friend", net), cloud.host("stranger", net), cloud.host("a", net).serve()
+    lb = Service(second_host, net, a.ip)
+    allow(lb, f"{friend.ip}/32")
+
+    def answers() -> tuple[set[str], set[str]]:
+        return who_answers(friend, lb.vip), who_answers(stranger, lb.vip, count=2)
+
+    path = f"listeners/{lb.front['id']}"
+    with galera.using(1, "galera3"), ExitStack() as stack:
+        # Without Northbound, the request stays pending until the node has frozen.
+        sh("lab", "pause", "nb")
+        try:
+            second_host.octavia("PUT", path, listener={"allowed_cidrs": [f"{friend.ip}/32", f"{stranger.ip}/32"]})
+            stack.enter_context(galera.lagging("galera3"))
+        finally:
+            sh("lab", "resume", "nb")
+        assert second_host.settle(lb.id) == "ACTIVE"
+        allow(lb, f"{friend.ip}/32")
+        assert cloud.octavia("GET", path)["provisioning_status"] == "PENDING_UPDATE"
+        sh("lab", "kill", other_host)
+        try:
+            stays(answers, ({"a"}, {"-"}), 70)
+        finally:
+            sh("lab", "start", other_host)
+    stays(answers, ({"a"}, {"-"}), 15)
+    assert lb.unsettled() == {}
 
 
 def test_nothing_stays_pending_when_the_node_in_use_is_killed(cloud: Cloud, second_host: Cloud, net: Json) -> None:

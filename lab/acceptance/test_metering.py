@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from cloud import KERNEL_DATAPATH, on, sh
 from flows import flows, outcomes, serve
 from meters import KEY, SECOND_PORT, Meter, meters
 from operations import stays, tidy  # noqa: F401
-from scenes import allow, settle
+from scenes import allow, floating, migrating, settle
 from test_statistics import build, counted_by, shown
 
 pytestmark = pytest.mark.skipif(not KERNEL_DATAPATH, reason="needs LAB_DATAPATH=kernel")
@@ -136,3 +137,72 @@ def test_restarts_of_ovn_controller_and_open_vswitch_count_nothing_twice(cloud, 
             truth = [now - was for was, now in zip(before, counted_by(client))]
             eventually(lambda: shown(lb, "bytes_in", "bytes_out"), pytest.approx(truth, rel=0.01), 60)
             assert shown(lb, "total_connections") == [3]
+
+
+@contextmanager
+def gateway_on(chassis):
+    """Yields a function that moves every router's gateway there."""
+
+    def move():
+        cms_options(chassis, "enable-chassis-as-gw")
+        cms_options("lab", '""')
+        uuid = sh("ovn-sbctl", "--bare", "--columns=_uuid", "find", "Chassis", f"name={chassis}")
+        bound = ("ovn-sbctl", "--bare", "--columns=chassis", "find", "Port_Binding", "type=chassisredirect")
+        eventually(lambda: set(sh(*bound).split()), set(uuid.split()), 60)
+
+    try:
+        yield move
+    finally:
+        cms_options("lab", "enable-chassis-as-gw")
+        cms_options(chassis, '""')
+
+
+def cms_options(chassis, value):
+    on(chassis, "ovs-vsctl", "set", "Open_vSwitch", ".", f"external_ids:ovn-cms-options={value}")
+
+
+@pytest.mark.parametrize("mishap", ["migration", "gateway"])
+def test_flows_that_go_on_at_another_chassis_count_once(cloud, net, nova, east, mishap):
+    lb, member = build(cloud, net, "lab"), cloud.host("b", net)
+    serve(member, 7000)
+    udp = lb.listener(protocol="UDP")
+    lb.member(lb.pool(udp), member.ip, net, 7000)
+    if mishap == "migration":
+        client, address = cloud.host("client", net), lb.vip
+    else:
+        client, address = cloud.outside_host("visitor"), floating(cloud, lb)
+
+    def figures(*names):
+        stats = cloud.octavia("GET", f"loadbalancers/{lb.id}/stats")
+        return [stats[name] for name in names]
+
+    settle()
+    with (
+        meters("lab", east),
+        gateway_on(east) as move_gateway,
+        flows(client, address, 80, "tcp", 3, timeout=60) as over_tcp,
+        flows(client, address, 80, "udp", 4, timeout=10) as over_udp,
+    ):
+
+        def talk():
+            # The new chassis drops a first whole window, which only the client would count.
+            assert over_tcp() == ["a"] * 3
+            assert (over_tcp(20_000, 100_000), over_udp(1_000, 1_000)) == (["a"] * 3, ["b"] * 4)
+
+        before = counted_by(client)
+        talk()
+        eventually(lambda: figures("total_connections"), [7], 60)
+        if mishap == "migration":
+            with migrating(nova, client, east):
+                settle()
+                talk()
+        else:
+            move_gateway()
+        settle(5)
+        talk()
+        settle()
+        truth = [now - was for was, now in zip(before, counted_by(client))]
+        eventually(lambda: figures("bytes_in", "bytes_out"), pytest.approx(truth, rel=0.01), 60)
+        stays(lambda: figures("total_connections"), [7], 12)
+        assert outcomes(client, address, 80, "udp", count=2) == "b"
+        eventually(lambda: figures("total_connections"), [9], 60)

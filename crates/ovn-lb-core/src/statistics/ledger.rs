@@ -79,6 +79,7 @@ pub struct Ledger {
     /// The listeners that have open connections in Octavia. `None` until this term has written them all.
     shown_active: Option<HashMap<ListenerId, u32>>,
     by_project: BTreeMap<Option<ProjectId>, Traffic>,
+    open_flows: OpenFlows,
     moves: Moves,
 }
 
@@ -124,6 +125,7 @@ impl Ledger {
         heard.counted = heard.counted.max(counted);
         // A message that comes again says nothing of the present.
         if sent_at > heard.sent_at {
+            self.open_flows.note(&meter.chassis, active.as_deref().unwrap_or_default(), clock.now);
             (heard.meter, heard.sent_at, heard.at) = (meter, sent_at, clock.now);
             heard.active = active.or(heard.active.take());
         }
@@ -177,22 +179,18 @@ impl Ledger {
     pub fn close_batch(&mut self, name: u64, context: &Context<'_>, clock: Clock) -> Vec<Operation> {
         let (northbound, checkpoint) = (context.northbound, Checkpoint::of(context.northbound));
         self.settle(northbound);
+        self.open_flows.forget_old(clock.now);
         let (Some(base), None) = (checkpoint.batch(), &self.owed) else { return Vec::new() };
         let (mut shortfall, mut set) = (checkpoint.shortfall(), Vec::new());
         if let Some(sum) = checkpoint.unconfirmed().filter(|_| self.confirmed != Some(base)) {
             shortfall.doubtful += sum;
         }
 
+        let (mut listeners, mut by_balancer) = (Listeners::new(northbound), BTreeMap::<_, Traffic>::new());
+        let mut batch = Batch { moves: self.moves.still_current(&self.open_flows), ..Batch::default() };
         for (chassis, heard) in &mut self.heard {
             heard.counted = heard.counted.max(counted_up_to(checkpoint, chassis, clock));
             heard.reports.retain(|number, _| *number > heard.counted);
-        }
-        let lists = self.heard.iter().filter_map(|(chassis, heard)| Some((chassis.as_str(), heard.active.as_deref()?)));
-        let open = OpenFlows::new(lists);
-
-        let (mut listeners, mut by_balancer) = (Listeners::new(northbound), BTreeMap::<_, Traffic>::new());
-        let mut batch = Batch { moves: self.moves.still_current(&open), ..Batch::default() };
-        for (chassis, heard) in &self.heard {
             let Some(&number) = heard.reports.keys().next_back() else { continue };
             let mut counted = Counted { number, ..checkpoint.counted(chassis).unwrap_or_default() };
             for report in heard.reports.values() {
@@ -200,7 +198,7 @@ impl Ledger {
                 for (destination, traffic) in &report.traffic {
                     match listeners.at(destination) {
                         Match::Listener(balancer, id) => {
-                            let moved = batch.moves.take(destination, chassis, traffic.connections, &open);
+                            let moved = batch.moves.take(chassis, destination, traffic.connections, &self.open_flows);
                             let traffic = Traffic { connections: traffic.connections - moved, ..*traffic };
                             shortfall.doubtful += Traffic { connections: moved, ..Traffic::default() };
                             *batch.traffic.entry(id).or_default() += traffic;

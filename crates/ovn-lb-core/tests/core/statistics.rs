@@ -108,19 +108,20 @@ fn udp_flows_that_go_on_at_another_chassis_count_once() {
     let spec = edited(web(), |spec| (listener(spec).protocol, pool(spec).protocol) = (Protocol::Udp, Protocol::Udp));
     let (mut world, mut ledger) = (Stage::with(&spec), Ledger::default());
     let destination = Destination { protocol: Protocol::Udp, ..from_inside() };
-    // The chassis, its new and its open flows, and how many count.
+    // The seconds that pass, the chassis, its new and its open flows, and how many count.
     let steps = [
-        ("east", 3, 3, 3),
-        ("west", 2, 2, 0),
-        ("west", 2, 4, 1),
-        ("west", 5, 9, 5),
-        // Back again, where three entries are left.
-        ("east", 7, 10, 1),
-        ("east", 0, 0, 0),
-        ("west", 1, 10, 1),
-        ("east", 10, 10, 0),
+        (0, "east", 3, 3, 3),
+        (10, "east", 0, 0, 0),
+        (10, "west", 2, 2, 0),
+        (10, "west", 2, 4, 1),
+        (10, "west", 5, 9, 5),
+        (10, "east", 10, 10, 1),
+        (170, "east", 1, 11, 1),
+        (10, "west", 11, 11, 0),
+        (180, "west", 4, 15, 4),
     ];
-    for (number, (chassis, connections, open, expected)) in (1..).zip(steps) {
+    for (number, (seconds, chassis, connections, open, expected)) in (1..).zip(steps) {
+        world.now += Duration::from_secs(seconds);
         let mut message = message(&mut world, number, vec![(destination.clone(), Traffic { connections, ..bytes(9) })]);
         message.meter.chassis = chassis.into();
         message.active = Some(if open == 0 { Vec::new() } else { vec![(destination.clone(), open)] });
@@ -130,7 +131,7 @@ fn udp_flows_that_go_on_at_another_chassis_count_once() {
         let counted = post(&mut world, &mut ledger)[0].traffic;
         assert_eq!(counted, Traffic { connections: expected, ..bytes(9) }, "step {number}");
     }
-    assert_eq!(Checkpoint::of(&world.nb).shortfall().doubtful, Traffic { connections: 19, ..Traffic::default() });
+    assert_eq!(Checkpoint::of(&world.nb).shortfall().doubtful, Traffic { connections: 23, ..Traffic::default() });
 }
 
 #[test]
