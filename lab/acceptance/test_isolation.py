@@ -9,7 +9,7 @@ import pytest
 from balancer import Balancer, eventually, who_answers
 from cloud import ApiError, sh
 from operations import Service, nbctl, stays, tidy  # noqa: F401
-from scenes import HTTP, RECORDER, allow, server, settle
+from scenes import HTTP, RECORDER, allow, floating, server, settle
 from servers import Website, knock, power_off, start
 
 
@@ -81,6 +81,39 @@ def test_a_floating_ip_of_a_projects_own_making_takes_no_traffic_on_a_shared_net
     lb.member(lb.back, server(cloud, "impostor", shared, owner=tenant).serve().ip, shared)
     eventually(lambda: who_answers(user, lb.vip), {"impostor"})
     stays(lambda: who_answers(user, real.ip, count=4), {"real"}, 6)
+
+
+def test_a_guests_router_takes_no_traffic_from_a_neighbours_vip_or_floating_ip(cloud, tenant, other_tenant):
+    (shared,) = cloud.network("10.9.0.0/24", shared=True)
+    public = {"network_id": cloud.public_subnet()["network_id"]}
+    # It is there first, and of two routers that answer for an address, the first tends to win.
+    plug_by_port(tenant, guest := tenant.neutron("POST", "routers", router={"external_gateway_info": public}), shared)
+    user, visitor = server(cloud, "user", shared, owner=other_tenant), cloud.outside_host("visitor")
+    lb = Service(other_tenant, shared, server(cloud, "a", shared, owner=other_tenant).serve().ip)
+    eventually(lambda: who_answers(user, lb.vip), {"a"})
+    cloud.router(shared, gateway=True)
+    address = floating(other_tenant, lb)
+    guests = {port["mac_address"] for port in cloud.neutron("GET", f"ports?device_id={guest['id']}")}
+
+    def answers(client, ip):
+        client.run("ip", "neighbour", "flush", "all")
+        return who_answers(client, ip, count=4), guests & set(client.run("ip", "neighbour").split())
+
+    eventually(lambda: [answers(user, lb.vip), answers(visitor, address)], [({"a"}, set())] * 2)
+    stays(lambda: [answers(user, lb.vip), answers(visitor, address)], [({"a"}, set())] * 2, 4)
+
+
+def test_a_projects_own_router_does_not_answer_for_a_public_address_that_its_vip_copies(cloud, tenant):
+    real, visitor = cloud.outside_host("real").serve(), cloud.outside_host("visitor")
+    (copy,), (own,) = tenant.network(cloud.public_subnet()["cidr"]), tenant.network("10.7.0.0/24")
+    tenant.router(own, gateway=True)
+    lb = Service(tenant, copy, vip_address=real.ip)
+    lb.member(lb.back, server(cloud, "impostor", own, owner=tenant).serve().ip, own)
+    # A machine that is slower to answer than the router.
+    real.run("ip", "link", "set", "eth0", "arp", "off")
+    assert who_answers(visitor, real.ip) == {"-"}
+    real.run("ip", "link", "set", "eth0", "arp", "on")
+    eventually(lambda: who_answers(visitor, real.ip), {"real"})
 
 
 def test_a_guest_cannot_pick_an_address_that_a_shared_network_keeps_for_other_machines(cloud, tenant):

@@ -347,7 +347,8 @@ impl fmt::Display for Explanation {
             |is_router, name: &str| format!("{} {}", if is_router { "router" } else { "switch" }, name.escape_debug());
         let attachments = self.attachments.iter().map(|it| {
             let only = it.only.as_ref().map(|addresses| listed("only for", addresses)).unwrap_or_default();
-            format!("{}: {}{only}", carrier(it.is_router, &it.name), it.reason)
+            let silent = if it.is_silent { "; it answers no ARP requests" } else { "" };
+            format!("{}: {}{only}{silent}", carrier(it.is_router, &it.name), it.reason)
         });
         parts.push(section("attached to", attachments.collect(), "attached nowhere: no switch or router may carry it"));
         let kept_off = self.kept_off.iter().map(|it| {

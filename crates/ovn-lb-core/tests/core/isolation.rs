@@ -90,6 +90,63 @@ fn a_vip_on_a_shared_network_serves_all_who_route_to_it_without_a_word_from_neut
     assert_eq!(carriers_of(&world, "10.0.2.50"), [FRONT, BACK, SIDE, ROUTER].map(id));
 }
 
+/// The routers that carry this address, and would answer ARP requests for it.
+fn answering(world: &Stage, address: &str) -> Vec<Uuid> {
+    let rows = world.cloud.nb.rows(TABLE).filter(|(_, row)| {
+        row.map("vips").contains_key(&*format!("{address}:80"))
+            && !row.map("options").contains_key("neighbor_responder")
+    });
+    let carriers: Vec<_> = rows.flat_map(|(uuid, _)| world.cloud.carriers(uuid)).collect();
+    [ROUTER, OTHER_ROUTER].map(id).into_iter().filter(|router| carriers.contains(router)).collect()
+}
+
+#[test]
+fn of_the_routers_on_a_vips_subnet_only_the_most_trusted_answer_for_it() {
+    // The owners of the two routers, whether the first is the subnet's gateway, and who answers.
+    for (owners, is_gateway, expected) in [
+        (["third", "fourth"], true, &[ROUTER][..]),
+        (["third", TENANT], true, &[ROUTER]),
+        ([PROJECT, TENANT], false, &[ROUTER]),
+        (["third", TENANT], false, &[OTHER_ROUTER]),
+        (["third", PROJECT], true, &[ROUTER, OTHER_ROUTER]),
+        (["third", "fourth"], false, &[ROUTER, OTHER_ROUTER]),
+    ] {
+        let mut world = shared_cloud();
+        let spec = tenants(&mut world, BACK, "10.0.2.50");
+        world.connect(OTHER_ROUTER, BACK);
+        for (router, owner) in [ROUTER, OTHER_ROUTER].into_iter().zip(owners) {
+            world.learn(Query::Router(RouterId(id(router))), Fact::Router(owner.into()));
+        }
+        if !is_gateway {
+            world.cloud.remove_subnet(subnet(BACK).0);
+            for subnet in [subnet(BACK), subnet6(BACK)] {
+                let facts = SubnetFacts { project: PROJECT.into(), gateway: None, allocation_pools: Vec::new() };
+                world.learn(Query::Subnet(subnet), Fact::Subnet(Box::new(facts)));
+            }
+        }
+        let expected: Vec<_> = expected.iter().copied().map(id).collect();
+        // The second time, Neutron's answers are forgotten.
+        for _ in 0..2 {
+            world.converge(&spec);
+            assert_eq!(answering(&world, "10.0.2.50"), expected, "{owners:?}, {is_gateway}");
+            assert!([ROUTER, OTHER_ROUTER].iter().all(|it| carriers_of(&world, "10.0.2.50").contains(&id(*it))));
+            world.knowledge.tenancy = Tenancy::default();
+        }
+    }
+}
+
+#[test]
+fn a_projects_own_router_does_not_answer_for_its_vip_on_another_projects_network() {
+    for (address, answers) in [("10.0.2.50", false), ("10.0.7.50", true)] {
+        let mut world = shared_cloud();
+        let spec = tenants(&mut world, ISLAND, address);
+        world.connect(OTHER_ROUTER, BACK);
+        world.converge(&spec);
+        assert_eq!(carriers_of(&world, address), [ISLAND, OTHER_ROUTER].map(id));
+        assert_eq!(answering(&world, address) == [id(OTHER_ROUTER)], answers, "{address}");
+    }
+}
+
 #[test]
 fn a_network_relies_on_its_owners_router_and_on_its_gateway_and_on_no_other() {
     for (router_owner, gateway, gets_it) in

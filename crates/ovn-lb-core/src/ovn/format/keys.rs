@@ -44,6 +44,8 @@ const HELPER: &str = "-helper";
 pub const ROLE: &str = "octavia:role";
 
 pub const AFFINITY: &str = "affinity_timeout";
+/// The option with which a router answers no ARP request for a row's addresses.
+pub const SILENT: (&str, &str) = ("neighbor_responder", "none");
 pub const FLUSH: &str = "ct_flush";
 pub const REJECT: &str = "reject";
 pub const AFTER_BALANCING: &str = "apply-after-lb";

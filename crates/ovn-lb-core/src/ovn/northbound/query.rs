@@ -186,6 +186,13 @@ impl Northbound {
         carried.any(|(_, row)| row.addresses().any(|own| own == address))
     }
 
+    /// Whether the router carries an excerpt for whose addresses it answers no ARP request.
+    pub(crate) fn is_silent_on(&self, id: LoadBalancerId, router: Uuid) -> bool {
+        let carried = self.by.excerpt_balancer.get(id).filter(|row| self.columns.carried.has(router, *row));
+        let (option, value) = keys::SILENT;
+        rows(&self.tables.balancers, carried).any(|(_, row)| row.options.get(option).is_some_and(|it| it == value))
+    }
+
     pub(crate) fn is_member(&self, subnet: SubnetId, address: IpAddr) -> bool {
         self.by.balancer_member.contains((subnet, address))
     }

@@ -50,7 +50,7 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
     spare.into_iter().for_each(|stored| plan.delete_row(stored));
     plan.access(northbound, &wanted.groups, &wanted.gates);
     let serving = edits.iter().filter(|edit| wanted.needs_excerpts() && edit.role().leads_clients());
-    plan.excerpts(northbound, &serving.map(Edit::result).collect::<Vec<_>>(), &wanted.attachments);
+    plan.excerpts(northbound, &serving.map(Edit::result).collect::<Vec<_>>(), &wanted.attachments, &wanted.addresses);
     plan.orders(northbound, &wanted.orders);
     for (nat, address) in &wanted.centralise {
         let cleared = ["logical_port", "external_mac"].map(|column| (column, Datum::Set(Vec::new())));
@@ -99,7 +99,7 @@ fn diff_attachments(northbound: &Northbound, wanted: &Wanted) -> Plan {
         plan.moves.retain(|it| !it.attach);
         plan.findings.retain(|finding| !matches!(finding, Finding::Detached { .. }));
     } else {
-        plan.excerpts(northbound, &serving.map(as_it_is).collect::<Vec<_>>(), &wanted.attachments);
+        plan.excerpts(northbound, &serving.map(as_it_is).collect::<Vec<_>>(), &wanted.attachments, &wanted.addresses);
     }
     plan.extend_access(northbound, wanted);
     plan
@@ -111,7 +111,7 @@ pub fn diff_deletion(northbound: &Northbound, id: LoadBalancerId) -> Plan {
     let mut plan = Plan { needs_census: true, ..Plan::new(id, &rows) };
     rows.iter().for_each(|stored| plan.delete_row(stored));
     plan.access(northbound, &[], &BTreeSet::new());
-    plan.excerpts(northbound, &[], &[]);
+    plan.excerpts(northbound, &[], &[], &[]);
     plan.orders(northbound, &Orders::default());
     plan
 }
@@ -143,7 +143,7 @@ impl Plan {
         let mut present: BTreeSet<Uuid> =
             row.as_uuid().into_iter().flat_map(|row| northbound.carriers_of(row)).collect();
         let carriers = wanted.attachments.iter().filter(|attachment| match role {
-            RowRole::Serving | RowRole::Ipv6 => attachment.only.is_none(),
+            RowRole::Serving | RowRole::Ipv6 => !attachment.needs_excerpt(),
             RowRole::Draining => attachment.has_gateway,
             RowRole::Probes => false,
         });

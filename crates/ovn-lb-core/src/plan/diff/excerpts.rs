@@ -1,4 +1,4 @@
-//! An excerpt is a copy of a serving row with only some of its addresses, for the carriers that may not have them all.
+//! An excerpt is a copy of a serving row for the carriers that may not have all its addresses, or not answer for them.
 //!
 //! It is made from the row as that will be, so it balances alike whoever wrote the row. Its name is its own, so the
 //! Python provider and earlier releases never take it for the load balancer.
@@ -17,21 +17,34 @@ use crate::ovn::northbound::query::StoredRow;
 use crate::ovn::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
 use crate::plan::render::attachments::Attachment;
 use crate::plan::render::row::WantedRow;
+use crate::plan::render::trust::Address;
 use crate::spec::LoadBalancerId;
 
+/// What some carriers get of a load balancer.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Share {
+    addresses: BTreeSet<IpAddr>,
+    is_silent: bool,
+}
+
 impl Plan {
-    pub(super) fn excerpts(&mut self, northbound: &Northbound, serving: &[WantedRow], attachments: &[Attachment]) {
+    pub(super) fn excerpts(
+        &mut self,
+        northbound: &Northbound,
+        serving: &[WantedRow],
+        attachments: &[Attachment],
+        all: &[Address],
+    ) {
         let mut carriers = BTreeMap::<_, BTreeSet<_>>::new();
-        for attachment in attachments {
-            if let Some(addresses) = &attachment.only {
-                carriers.entry(addresses).or_default().insert(attachment.uuid);
-            }
+        for attachment in attachments.iter().filter(|it| it.needs_excerpt()) {
+            let addresses = attachment.only.clone().unwrap_or_else(|| all.iter().map(|address| address.ip).collect());
+            carriers.entry(Share { addresses, is_silent: attachment.is_silent }).or_default().insert(attachment.uuid);
         }
         let written = (self.operations.len(), self.moves.len());
         let mut spare = northbound.excerpts_of(self.id);
-        for (addresses, carriers) in carriers {
+        for (share, carriers) in carriers {
             for whole in serving {
-                let wanted = excerpt(self.id, whole, addresses);
+                let wanted = excerpt(self.id, whole, &share);
                 let stored = best_match(&spare, &wanted.row).map(|position| spare.remove(position));
                 let row = self.write_excerpt(stored.as_ref(), &wanted);
                 let present = stored.iter().flat_map(|stored| northbound.carriers_of(stored.uuid)).collect();
@@ -73,12 +86,15 @@ impl Plan {
     }
 }
 
-fn excerpt(id: LoadBalancerId, whole: &WantedRow, addresses: &BTreeSet<IpAddr>) -> WantedRow {
+fn excerpt(id: LoadBalancerId, whole: &WantedRow, Share { addresses, is_silent }: &Share) -> WantedRow {
     let is_given = |vip: &str| vip.parse::<SocketAddr>().is_ok_and(|vip| addresses.contains(&vip.ip()));
     let mut row = whole.row.clone();
     row.name = keys::excerpt_name(id);
     row.vips.retain(|vip, _| is_given(vip));
     row.external_ids = [(keys::ADDRESSES.into(), keys::list(addresses))].into_iter().collect();
+    if *is_silent {
+        row.options.insert(keys::SILENT.0.into(), keys::SILENT.1.into());
+    }
     let checks = whole.checks.iter().filter(|check| is_given(&check.vip));
     let checks = checks.map(|check| CheckRow { external_ids: Default::default(), ..check.clone() }).collect();
     WantedRow { row, checks }

@@ -83,7 +83,7 @@ impl fmt::Display for Finding {
             Self::Intrudes { carrier } => {
                 write!(f, "it is attached to {carrier}, which is another project's and does not route to its address")
             }
-            Self::Excerpts => f.write_str("its rows for carriers that get only some of its addresses are out of date"),
+            Self::Excerpts => f.write_str("the copies of its rows for other projects' carriers are out of date"),
             Self::Access => f.write_str("its ACLs do not match its allowed CIDRs"),
             Self::Distributed { floating_ip: address } => {
                 write!(f, "the floating IP {address} of a member is not centralised")

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use uuid::Uuid;
 
+use super::silence::Silence;
 use super::trust::{Address, Trust};
 use crate::ovn::Northbound;
 use crate::ovn::northbound::query::RouterLink;
@@ -26,10 +27,19 @@ pub struct Attachment {
     /// The addresses that it gets, if it is another project's and may not have them all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<BTreeSet<IpAddr>>,
+    /// Whether it is a router that balances, and leaves it to others to answer ARP for the addresses.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_silent: bool,
     #[serde(skip)]
     pub(crate) uuid: Uuid,
     #[serde(skip)]
     pub(crate) has_gateway: bool,
+}
+
+impl Attachment {
+    pub(crate) fn needs_excerpt(&self) -> bool {
+        self.only.is_some() || self.is_silent
+    }
 }
 
 /// A switch or router that would carry a load balancer, and does not get some of its addresses.
@@ -128,17 +138,29 @@ impl Carriers {
                     is_router,
                     reason,
                     only,
+                    is_silent: false,
                     uuid,
                     has_gateway,
                 });
             } else if !kept_off.is_certain && reason == AttachmentReason::Extra {
                 let name = row.name.clone();
-                this.attachments.push(Attachment { name, is_router, reason, only: None, uuid, has_gateway: false });
+                this.attachments.push(Attachment {
+                    name,
+                    is_router,
+                    reason,
+                    only: None,
+                    is_silent: false,
+                    uuid,
+                    has_gateway: false,
+                });
                 continue;
             }
             if !gets_all {
                 this.kept_off.push(kept_off);
             }
+        }
+        if !context.settings.form.is_plain() {
+            Silence { spec, site, northbound, trust: &mut trust }.impose_on(&mut this.attachments);
         }
         this.attachments.sort_by(|a, b| (a.reason, &a.name).cmp(&(b.reason, &b.name)));
         this

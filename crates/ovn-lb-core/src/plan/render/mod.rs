@@ -10,6 +10,7 @@ mod helpers;
 mod lists;
 mod parking;
 pub(crate) mod row;
+mod silence;
 pub(crate) mod trust;
 mod weights;
 
@@ -92,7 +93,7 @@ pub struct Wanted {
 
 impl Wanted {
     pub(crate) fn needs_excerpts(&self) -> bool {
-        self.attachments.iter().any(|attachment| attachment.only.is_some())
+        self.attachments.iter().any(Attachment::needs_excerpt)
     }
 
     /// Rows would take the traffic of the port that has the VIP's address now, so there are none.

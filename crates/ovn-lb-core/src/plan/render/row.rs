@@ -179,7 +179,7 @@ impl Renderer<'_> {
         // The Python provider has room for one floating IP of the primary VIP. It serves any in the other key too.
         let primary = floating.by_vip.get(&spec.vip.address).and_then(BTreeSet::first);
         let other_floating = floating.by_vip.values().flatten().filter(|address| Some(*address) != primary);
-        let routers = attachments.iter().filter(|it| it.is_router && it.only.is_none());
+        let routers = attachments.iter().filter(|it| it.is_router && !it.needs_excerpt());
         let additional = || spec.additional_vips.iter();
 
         let fixed = [

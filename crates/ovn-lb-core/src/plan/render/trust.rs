@@ -44,7 +44,7 @@ impl<'a, 'b> Trust<'a, 'b> {
         if self.is_on_subnet(router, address) {
             return Truth::Yes;
         }
-        let is_own = Truth::same(self.router_owner(router), self.asker.project_of(self.spec));
+        let is_own = self.is_own_router(router);
         if is_own == Truth::Yes {
             return Truth::Yes;
         }
@@ -78,8 +78,26 @@ impl<'a, 'b> Trust<'a, 'b> {
         if truth == Truth::Yes { truth } else { truth.or(self.is_public(address)) }
     }
 
+    pub fn is_own_router(&mut self, router: Uuid) -> Truth {
+        Truth::same(self.router_owner(router), self.asker.project_of(self.spec))
+    }
+
+    pub fn is_own_network(&mut self, network: NetworkId) -> Truth {
+        Truth::same(self.asker.network(network).map(|facts| &facts.project), self.asker.project_of(self.spec))
+    }
+
+    /// Whether the network of this interface relies on its router.
+    pub fn is_relied_on(&mut self, link: &RouterLink<'_>) -> Truth {
+        if self.northbound.is_default_gateway(link) {
+            return Truth::Yes;
+        }
+        let owner = self.asker.network(link.network).map(|facts| &facts.project);
+        let is_owners = Truth::same(owner, self.router_owner(link.router));
+        if is_owners == Truth::Yes { is_owners } else { is_owners.or(self.holds_gateway_ip(link)) }
+    }
+
     /// Whether the router has an interface or its gateway on the address's subnet.
-    fn is_on_subnet(&mut self, router: Uuid, address: Address) -> bool {
+    pub fn is_on_subnet(&mut self, router: Uuid, address: Address) -> bool {
         let is_there = |link: RouterLink<'_>| Some(link.network) == address.network && link.row.covers(address.ip);
         *self.on_subnet.entry((router, address)).or_insert_with(|| self.northbound.links_of(router).any(is_there))
     }
