@@ -195,7 +195,8 @@ fn each_address_is_judged_alone_and_so_are_its_checks_acls_and_policies() {
     let (mut world, spec) = with_a_floating_ip_of_its_own_making();
     assert_eq!(carriers_of(&world, "10.0.2.50"), [FRONT, BACK, SIDE, ROUTER, OTHER_ROUTER].map(id));
     assert_eq!(carriers_of(&world, "10.0.3.50"), [id(OTHER_ROUTER)]);
-    assert_eq!(world.checks(), ["10.0.2.50:80", "10.0.2.50:80", "10.0.3.50:80"]);
+    assert_eq!(world.checks(), [&["10.0.2.50:80"; 3][..], &["10.0.3.50:80"; 2]].concat());
+    assert_eq!(answering(&world, "10.0.2.50"), [id(ROUTER)]);
     assert_eq!(world.decode(), Stored::Marked(spec));
 
     let nb = &world.cloud.nb;
@@ -215,11 +216,31 @@ fn each_address_is_judged_alone_and_so_are_its_checks_acls_and_policies() {
 }
 
 #[test]
+fn a_floating_ip_of_its_own_making_is_not_answered_for_on_the_real_network_while_it_lingers() {
+    let mut world = shared_cloud();
+    let spec = tenants(&mut world, ISLAND, "10.0.4.50");
+    [ISLAND, SIDE].into_iter().for_each(|number| world.connect(OTHER_ROUTER, number));
+    let (address, fixed) = ("10.0.3.50".into(), "10.0.4.50".into());
+    let made = FloatingIp { network: id(ISLAND), address, port: id(7000), fixed, ..floating(1, BACK, 50) };
+    world.cloud.put_floating_ip(&made);
+    let is_silent = |world: &mut Stage| {
+        let wanted = world.converge(&spec);
+        wanted.attachments.iter().any(|it| it.is_silent && it.name.ends_with(&id(OTHER_ROUTER).to_string()))
+    };
+    assert!(is_silent(&mut world));
+    world.cloud.remove_floating_ip(made.id);
+    assert!(is_silent(&mut world));
+    world.now += Duration::from_secs(6);
+    assert!(!is_silent(&mut world));
+}
+
+#[test]
 fn an_excerpt_follows_its_row_and_goes_when_it_is_not_needed() {
     let (start, spec) = with_a_floating_ip_of_its_own_making();
     let excerpt = |world: &Stage| {
         let rows = world.cloud.nb.named(TABLE, &format!("{LB}-excerpt"));
-        rows.first().map(|(uuid, row)| (*uuid, row.map("vips").values().copied().collect::<String>()))
+        let mut narrowed = rows.into_iter().filter(|(_, row)| row.map("vips").len() == 1);
+        narrowed.next().map(|(uuid, row)| (uuid, row.map("vips").values().copied().collect::<String>()))
     };
     let (uuid, _) = excerpt(&start).unwrap();
     let mut world = start.clone();
@@ -241,9 +262,11 @@ fn an_excerpt_follows_its_row_and_goes_when_it_is_not_needed() {
             world.converge(&spec);
         },
     ];
-    for end in endings {
+    // The tenant's router stays silent, and so keeps an excerpt with all addresses.
+    for (end, left) in endings.into_iter().zip([0, 0, 1]) {
         let mut world = start.clone();
         end(&mut world);
+        assert_eq!(world.cloud.nb.named(TABLE, &format!("{LB}-excerpt")).len(), left);
         assert_eq!(excerpt(&world), None);
     }
 }

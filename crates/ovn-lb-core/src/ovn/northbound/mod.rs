@@ -29,6 +29,13 @@ use crate::spec::{LoadBalancerId, NetworkId, PoolId, PortId, SubnetId};
 /// Neutron removes and re-adds a floating IP's NAT row on any update, so its absence counts only after this long.
 pub(crate) const FLOATING_IP_GRACE: Duration = Duration::from_secs(5);
 
+/// A floating IP without a NAT row, which may still come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Lingering {
+    pub until: Duration,
+    pub network: Option<NetworkId>,
+}
+
 /// A replica of the tables that load balancers depend on.
 ///
 /// Every lookup goes through an index, so planning one load balancer costs the same in any cloud.
@@ -49,7 +56,7 @@ pub struct Northbound {
     by: Indexes,
     prober: ProberRows,
     /// Floating IPs whose NAT row went lately, by port, fixed address and floating address.
-    departed: BTreeMap<(PortId, IpAddr, IpAddr), Duration>,
+    departed: BTreeMap<(PortId, IpAddr, IpAddr), Lingering>,
     /// When the chassis will have the ACLs of each load balancer whose port groups have lately gained a port.
     acls_arrive_at: BTreeMap<LoadBalancerId, Duration>,
     /// When each server's port went down or ended a migration, if that was lately.

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
 
 use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::port::{PortRow, PortType};
 use super::rows::{BalancerRow, CarrierRow, CheckRow, NatRow, RouterPortRow};
-use super::{FLOATING_IP_GRACE, Northbound};
+use super::{Lingering, Northbound};
 use crate::ovn::format::keys;
 use crate::ovn::format::layout::RowRole;
 use crate::ovn::labels::PortLabels;
@@ -329,9 +328,7 @@ impl Northbound {
         nats.filter(|(_, nat)| nat.network() == Some(network)).find_map(|(_, nat)| nat.port())
     }
 
-    /// Until when a floating IP without a NAT row may still come back to this address.
-    pub(crate) fn lingers_until(&self, port: PortId, fixed: IpAddr, floating: IpAddr) -> Option<Duration> {
-        let since = self.departed.get(&(port, fixed, floating))?;
-        (!self.by.nat_external_ip.contains(floating)).then(|| *since + FLOATING_IP_GRACE)
+    pub(crate) fn lingering(&self, port: PortId, fixed: IpAddr, floating: IpAddr) -> Option<Lingering> {
+        self.departed.get(&(port, fixed, floating)).copied().filter(|_| !self.by.nat_external_ip.contains(floating))
     }
 }

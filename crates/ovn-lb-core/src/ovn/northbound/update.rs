@@ -11,7 +11,7 @@ use super::gate::GateRow;
 use super::port::{PortRow, PortType};
 use super::probes::LONGEST_INTERRUPTION;
 use super::rows::{BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, RouterPortRow};
-use super::{FLOATING_IP_GRACE, Indexes, Northbound, rows};
+use super::{FLOATING_IP_GRACE, Indexes, Lingering, Northbound, rows};
 use crate::ovn::format::keys;
 use crate::ovn::format::keys::Key;
 use crate::ovn::format::layout::made_up;
@@ -68,7 +68,7 @@ impl Northbound {
     /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
     pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Affected, ReplicaError> {
         let mut touches = Touches(Some(BTreeSet::new()));
-        self.departed.retain(|_, since| now < *since + FLOATING_IP_GRACE);
+        self.departed.retain(|_, lingering| now < lingering.until);
         self.acls_arrive_at.retain(|_, at| now < *at);
         self.interrupted.retain(|_, since| now < *since + LONGEST_INTERRUPTION);
         each_row(updates, |table, uuid, update| self.apply(table, uuid, update, now, &mut touches))?;
@@ -168,7 +168,10 @@ impl Northbound {
                 if let (false, Some(port), Some(fixed), Some(floating)) =
                     (present, row.port(), row.logical_ip, row.external_ip)
                 {
-                    departed.insert((port, fixed, floating), now);
+                    departed.insert(
+                        (port, fixed, floating),
+                        Lingering { until: now + FLOATING_IP_GRACE, network: row.network() },
+                    );
                 }
             })?,
             rows::DHCP => {

@@ -57,9 +57,12 @@ pub(super) fn of(assessment: &mut Assessment<'_>) -> Floating {
         }
         has_nat |= !floating.is_empty();
         for &address in &in_rows {
-            if let Some(until) = northbound.lingers_until(port, vip.address, address).filter(|at| *at > context.now) {
+            if let Some(lingering) =
+                northbound.lingering(port, vip.address, address).filter(|it| it.until > context.now)
+            {
                 floating.insert(address);
-                assessment.notes.deadlines.push(until);
+                networks.extend(lingering.network.map(|network| (address, network)));
+                assessment.notes.deadlines.push(lingering.until);
                 assessment.notes.topics.push(About::FloatingIp(address));
             }
         }

@@ -37,10 +37,11 @@ impl Silence<'_, '_, '_> {
 
     /// Whether it would answer on another project's network, where the address is somebody else's.
     fn would_pose_as(&mut self, router: Uuid, address: Address) -> bool {
-        let Some(home) = address.network else { return false };
-        let mut elsewhere =
-            self.northbound.links_of(router).filter(|it| it.network != home && it.row.covers(address.ip));
-        elsewhere.any(|link| self.trust.is_own_network(link.network) != Truth::Yes)
+        let mut covering = self.northbound.links_of(router).filter(|link| link.row.covers(address.ip));
+        match address.network {
+            Some(home) => covering.any(|it| it.network != home && self.trust.is_own_network(it.network) != Truth::Yes),
+            None => covering.next().is_some() && self.northbound.is_silent_on(self.spec.id, router),
+        }
     }
 
     /// A row is silent for all its addresses or for none, so each VIP must keep a router that answers. A floating IP
