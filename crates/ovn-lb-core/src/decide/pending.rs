@@ -1,6 +1,10 @@
 //! What a lost request asked for. Octavia's API may read a database node that froze while an old request was pending, so
 //! nothing else in that reading may overwrite rows with a good marker.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
 use crate::octavia::Graph;
 use crate::spec::{LoadBalancer, Object, Pool, PoolId};
 
@@ -12,9 +16,14 @@ pub(crate) fn applied_to(rows: &LoadBalancer, octavia: &LoadBalancer, graph: &Gr
     let is_for_grandchild = pending.iter().any(|object| matches!(object, Object::Member(_) | Object::Monitor(_)));
 
     let mut spec = LoadBalancer { project: octavia.project.clone().or(rows.project.clone()), ..rows.clone() };
+    // The request may be a failover, which asks for all that Octavia has. It may also be a rename, so it opens nothing.
+    if pending == [Object::LoadBalancer(graph.id)] {
+        spec = LoadBalancer { project: spec.project, ..octavia.clone() };
+        admit_no_more_than(rows, &mut spec);
+        return spec;
+    }
     for &object in &pending {
         match object {
-            Object::LoadBalancer(_) if pending.len() == 1 => spec.enabled = octavia.enabled,
             Object::LoadBalancer(_) => {}
             Object::Listener(id) => match (spec.listeners.get_mut(&id), octavia.listeners.get(&id)) {
                 (_, None) => drop(spec.listeners.remove(&id)),
@@ -64,4 +73,30 @@ fn take_child(id: PoolId, pool: &mut Pool, child: Object, octavia: &LoadBalancer
         },
         Object::LoadBalancer(_) | Object::Listener(_) | Object::Pool(_) => {}
     }
+}
+
+/// Keeps out the clients that the rows keep out. Returns whether that has changed the spec.
+pub(crate) fn admit_no_more_than(rows: &LoadBalancer, spec: &mut LoadBalancer) -> bool {
+    let mut has_changed = false;
+    for (id, listener) in &mut spec.listeners {
+        if let Some(stored) = rows.listeners.get(id) {
+            let narrowed = no_wider(&listener.allowed_cidrs, &stored.allowed_cidrs);
+            has_changed |= narrowed != listener.allowed_cidrs;
+            listener.allowed_cidrs = narrowed;
+        }
+    }
+    has_changed
+}
+
+/// The part of `new` that `old` admits too, or `old` if there is none. An empty list admits everyone.
+fn no_wider(new: &BTreeSet<IpNet>, old: &BTreeSet<IpNet>) -> BTreeSet<IpNet> {
+    if old.is_empty() {
+        return new.clone();
+    }
+    let lies_in = |range: &IpNet, list: &BTreeSet<IpNet>| list.iter().any(|other| other.contains(range));
+    let mut common: BTreeSet<_> = new.iter().filter(|range| lies_in(range, old)).copied().collect();
+    if common.len() < new.len() {
+        common.extend(old.iter().filter(|range| lies_in(range, new)));
+    }
+    if common.is_empty() { old.clone() } else { common }
 }

@@ -4,11 +4,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use super::Halt;
 use super::job::Job;
-use crate::decide::pending::applied_to;
+use crate::decide::pending::{admit_no_more_than, applied_to};
 use crate::decide::{Intent, Skip};
 use crate::ovn::{Stored, decode};
 use crate::spec::{Algorithm, LoadBalancer, Probe};
@@ -28,7 +26,7 @@ impl World {
 
     /// A node that froze shows an old request as pending, and finishing it again would undo later ones. So the request
     /// waits while a node that takes writes sides with the rows.
-    pub(super) fn vet_recovery(&self, job: &Job<'_>, intent: &Intent) -> Result<(), Halt> {
+    pub(super) fn vet_recovery(&self, job: &Job<'_>, intent: &mut Intent) -> Result<(), Halt> {
         let stored = decode(&self.northbound, job.id);
         let (Stored::Marked(rows), Some(wanted), Some(graph)) = (&stored, &intent.spec, job.answers.graph()) else {
             return Ok(());
@@ -39,13 +37,17 @@ impl World {
         if has_more_to_delete || essence(wanted) == essence(rows) || self.suspicions.is_doubted(job.id) {
             return Ok(());
         }
-        match &job.answers.confirmation {
-            None => Err(Question::Confirmation.into()),
-            Some(Answer::Spec(Ok(told))) if essence(&applied_to(rows, told, graph)) == essence(rows) => {
-                Err(Halt::Skip(Skip::MovedOn))
-            }
-            Some(_) => Ok(()),
+        let Some(confirmation) = &job.answers.confirmation else { return Err(Question::Confirmation.into()) };
+        let Answer::Spec(Ok(told)) = confirmation else { return Ok(()) };
+        let confirmed = applied_to(rows, told, graph);
+        if essence(&confirmed) == essence(rows) {
+            return Err(Halt::Skip(Skip::MovedOn));
         }
+        // All three differ, so the REST API's reading is the oldest.
+        if deleted.is_empty() && essence(&confirmed) != essence(wanted) {
+            intent.spec = Some(LoadBalancer { additional_vips: wanted.additional_vips.clone(), ..confirmed });
+        }
+        Ok(())
     }
 
     /// Keeps the intent to what the rows say, until every reading has agreed for the whole grace period.
@@ -68,14 +70,7 @@ impl World {
             self.wake(id, Work::Repair, due.min(now + READ_AGAIN));
             return;
         }
-        job.is_disputed = false;
-        for (listener_id, listener) in &mut octavia.listeners {
-            if let Some(stored) = rows.listeners.get(listener_id) {
-                let narrowed = no_wider(&listener.allowed_cidrs, &stored.allowed_cidrs);
-                job.is_disputed |= narrowed != listener.allowed_cidrs;
-                listener.allowed_cidrs = narrowed;
-            }
-        }
+        job.is_disputed = admit_no_more_than(&rows, octavia);
     }
 }
 
@@ -100,17 +95,4 @@ fn essence(spec: &LoadBalancer) -> LoadBalancer {
         }
     }
     essence
-}
-
-/// The part of `new` that `old` admits too, or `old` if there is none. An empty list admits everyone.
-fn no_wider(new: &BTreeSet<IpNet>, old: &BTreeSet<IpNet>) -> BTreeSet<IpNet> {
-    if old.is_empty() {
-        return new.clone();
-    }
-    let lies_in = |range: &IpNet, list: &BTreeSet<IpNet>| list.iter().any(|other| other.contains(range));
-    let mut common: BTreeSet<_> = new.iter().filter(|range| lies_in(range, old)).copied().collect();
-    if common.len() < new.len() {
-        common.extend(old.iter().filter(|range| lies_in(range, new)));
-    }
-    if common.is_empty() { old.clone() } else { common }
 }

@@ -115,7 +115,7 @@ impl World {
             intent.mandate.is_disputed = Some(job.is_disputed);
         }
         if matches!(cause, Cause::Recovery { .. }) {
-            self.vet_recovery(job, &intent)?;
+            self.vet_recovery(job, &mut intent)?;
         }
         job.locks.merge(intent.locks.clone());
         job.leftovers.merge(&intent.leftovers);

@@ -105,8 +105,7 @@ fn a_recovery_takes_only_what_is_pending_from_a_reading_that_may_be_old() {
         pool(spec).members.values_mut().for_each(|member| member.weight = 5);
         pool(spec).monitor.as_mut().unwrap().enabled = false;
     });
-    let cases: [([&str; 5], Edit); 5] = [
-        ([UPDATE, "", "", "", ""], |spec| spec.enabled = false),
+    let cases: [([&str; 5], Edit); 4] = [
         ([UPDATE, UPDATE, "", "", ""], |spec| listener(spec).allowed_cidrs.clear()),
         ([UPDATE, UPDATE, UPDATE, "", ""], |spec| pool(spec).algorithm = Algorithm::SourceIp),
         ([UPDATE, UPDATE, UPDATE, UPDATE, ""], |spec| pool(spec).monitor.as_mut().unwrap().enabled = false),

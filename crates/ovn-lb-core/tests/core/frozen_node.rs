@@ -45,6 +45,19 @@ fn a_pending_request_is_finished_only_if_the_get_socket_has_it_too() {
 }
 
 #[test]
+fn a_lost_failover_takes_all_that_the_get_socket_has_and_opens_nothing() {
+    let weighted = |weight| edited(owned(web()), |spec| server(spec, FIRST).weight = weight);
+    let limited =
+        |weight| edited(weighted(weight), |spec| listener(spec).allowed_cidrs.extend("10.0.0.0/8".parse::<IpNet>()));
+    for in_rest_api in [5, 7] {
+        let mut controller = serving(&limited(1));
+        controller.spec = Some(weighted(5));
+        assert_eq!(recover(&mut controller, [UPDATE, "", "", "", ""], &weighted(in_rest_api)), Ok(()));
+        assert_eq!(rows(&controller), Stored::Marked(limited(5)));
+    }
+}
+
+#[test]
 fn a_member_that_was_deleted_since_does_not_come_back() {
     let without = edited(owned(web()), |spec| drop(pool(spec).members.remove(&FIRST)));
     let (mut controller, statuses) = (serving(&without), [UPDATE, UPDATE, UPDATE, "", "PENDING_CREATE"]);
