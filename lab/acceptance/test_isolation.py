@@ -105,7 +105,7 @@ def test_a_guests_router_takes_no_traffic_from_a_neighbours_vip_or_floating_ip(c
 
 def test_a_projects_own_router_does_not_answer_for_a_public_address_that_its_vip_copies(cloud, tenant):
     real, visitor = cloud.outside_host("real").serve(), cloud.outside_host("visitor")
-    (copy,), (own,) = tenant.network(cloud.public_subnet()["cidr"]), tenant.network("10.7.0.0/24")
+    (copy,), (own,) = tenant.network("203.0.112.0/23"), tenant.network("10.7.0.0/24")
     tenant.router(own, gateway=True)
     lb = Service(tenant, copy, vip_address=real.ip)
     lb.member(lb.back, server(cloud, "impostor", own, owner=tenant).serve().ip, own)
