@@ -33,7 +33,7 @@ def updater() -> Iterator[Callable[[Any], Any]]:
         )
 
         def update(message: Any) -> Any:
-            if "statistics" in message:
+            if isinstance(message, dict) and "statistics" in message:
                 return statistics.add(connection, message["statistics"])
             return octavia.update_loadbalancer_status(message)
 
