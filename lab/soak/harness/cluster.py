@@ -1,16 +1,24 @@
 """Faults of Octavia's database."""
 
 import time
+from contextlib import suppress
 
 import galera
-from cloud import OCTAVIA, Cloud, sh
-from database import held
+from cloud import OCTAVIA, Cloud, sh, until
+from database import DatabaseError, held, query
 
 
 def lock_quotas(seconds: float) -> None:
     """Requests that make something wait meanwhile, and so do the reports of deletions."""
-    with held("begin; select project_id from quotas for update"):
-        time.sleep(seconds)
+
+    def hold() -> bool:
+        # The proxy drops connections whenever it changes its node.
+        with suppress(DatabaseError), held("begin; select project_id from quotas for update"):
+            time.sleep(seconds)
+            return True
+        return False
+
+    until(hold, 60, "the lock on the quotas")
 
 
 def lag(seconds: float) -> None:
@@ -27,3 +35,10 @@ def kill_node(node: str, seconds: float) -> None:
     sh("lab", "kill", node)
     time.sleep(seconds)
     sh("lab", "start", node)
+    until(_uses_first_node, 120, "the proxy to return to its first node")
+
+
+def _uses_first_node() -> bool:
+    with suppress(DatabaseError):
+        return galera.NODES[0] in query("select @@socket")[0][0]
+    return False
