@@ -9,7 +9,7 @@ import pytest
 from balancer import Balancer, eventually, who_answers
 from cloud import ApiError, sh
 from operations import Service, nbctl, stays, tidy  # noqa: F401
-from scenes import HTTP, RECORDER, allow, floating, server, settle
+from scenes import HTTP, RECORDER, allow, server, settle
 from servers import Website, knock, power_off, start
 
 
@@ -92,7 +92,8 @@ def test_a_guests_router_takes_no_traffic_from_a_neighbours_vip_or_floating_ip(c
     lb = Service(other_tenant, shared, server(cloud, "a", shared, owner=other_tenant).serve().ip)
     eventually(lambda: who_answers(user, lb.vip), {"a"})
     cloud.router(shared, gateway=True)
-    address = floating(other_tenant, lb)
+    wanted = {"floating_network_id": public["network_id"], "port_id": lb.vip_port_id}
+    address = other_tenant.neutron("POST", "floatingips", floatingip=wanted)["floating_ip_address"]
     guests = {port["mac_address"] for port in cloud.neutron("GET", f"ports?device_id={guest['id']}")}
 
     def answers(client, ip):
@@ -106,7 +107,8 @@ def test_a_guests_router_takes_no_traffic_from_a_neighbours_vip_or_floating_ip(c
 def test_a_projects_own_router_does_not_answer_for_a_public_address_that_its_vip_copies(cloud, tenant):
     real, visitor = cloud.outside_host("real").serve(), cloud.outside_host("visitor")
     (copy,), (own,) = tenant.network("203.0.112.0/23"), tenant.network("10.7.0.0/24")
-    tenant.router(own, gateway=True)
+    public = {"network_id": cloud.public_subnet()["network_id"]}
+    tenant.plug(tenant.neutron("POST", "routers", router={"external_gateway_info": public}), own)
     lb = Service(tenant, copy, vip_address=real.ip)
     lb.member(lb.back, server(cloud, "impostor", own, owner=tenant).serve().ip, own)
     # A machine that is slower to answer than the router.
