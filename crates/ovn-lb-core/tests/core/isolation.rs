@@ -136,6 +136,22 @@ fn of_the_routers_on_a_vips_subnet_only_the_most_trusted_answer_for_it() {
 }
 
 #[test]
+fn before_ovn_25_03_a_router_that_must_not_answer_loses_the_address() {
+    for (network, expected) in [(BACK, &[FRONT, BACK, SIDE, ROUTER][..]), (ISLAND, &[ISLAND])] {
+        let mut world = shared_cloud();
+        world.settings.follow_schema(|_, _, _| false);
+        let spec = tenants(&mut world, network, "10.0.2.50");
+        world.connect(OTHER_ROUTER, BACK);
+        // The second time, Neutron's answers are forgotten.
+        for _ in 0..2 {
+            world.converge(&spec);
+            assert_eq!(carriers_of(&world, "10.0.2.50"), Vec::from_iter(expected.iter().copied().map(id)));
+            world.knowledge.tenancy = Tenancy::default();
+        }
+    }
+}
+
+#[test]
 fn a_projects_own_router_does_not_answer_for_its_vip_on_another_projects_network() {
     for (address, answers) in [("10.0.2.50", false), ("10.0.7.50", true)] {
         let mut world = shared_cloud();

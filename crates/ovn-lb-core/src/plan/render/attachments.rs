@@ -160,7 +160,8 @@ impl Carriers {
             }
         }
         if !context.settings.form.is_plain() {
-            Silence { spec, site, northbound, trust: &mut trust }.impose_on(&mut this.attachments);
+            let is_before_25_03 = context.settings.lacks_ipv6_hashing();
+            Silence { spec, site, northbound, trust: &mut trust, is_before_25_03 }.impose_on(&mut this.attachments);
         }
         this.attachments.sort_by(|a, b| (a.reason, &a.name).cmp(&(b.reason, &b.name)));
         this

@@ -1,6 +1,8 @@
 //! Which routers must not answer ARP and neighbour solicitations for a load balancer. A router answers for every address
 //! that it carries and that one of its ports' ranges covers, and whoever answers gets the neighbours' packets.
 
+use std::net::IpAddr;
+
 use uuid::Uuid;
 
 use super::attachments::{Attachment, AttachmentReason, Site};
@@ -14,24 +16,45 @@ pub(super) struct Silence<'a, 'b, 'c> {
     pub site: &'c Site,
     pub northbound: &'a Northbound,
     pub trust: &'c mut Trust<'a, 'b>,
+    /// An older switch still sends the requests to a silent router, and to no other. So that must lose the addresses.
+    pub is_before_25_03: bool,
 }
 
 impl Silence<'_, '_, '_> {
-    pub fn impose_on(&mut self, attachments: &mut [Attachment]) {
+    pub fn impose_on(&mut self, attachments: &mut Vec<Attachment>) {
         let is_needed = |it: &Attachment| it.is_router && it.reason != AttachmentReason::Extra;
         let routers: Vec<_> = attachments.iter().filter(|it| is_needed(it)).map(|it| it.uuid).collect();
         for attachment in attachments.iter_mut().filter(|it| it.is_router) {
             let is_given = |address: &&Address| attachment.only.as_ref().is_none_or(|only| only.contains(&address.ip));
             let addresses: Vec<_> = self.site.addresses.iter().filter(is_given).copied().collect();
             let router = attachment.uuid;
-            if addresses.iter().any(|address| self.would_pose_as(router, *address)) {
-                attachment.is_silent = true;
+            let must_be_silent = if addresses.iter().any(|address| self.would_pose_as(router, *address)) {
+                Truth::Yes
             } else if is_needed(attachment) {
-                let must_yield = self.must_yield(router, &addresses, &routers);
-                let is_silent_now = || self.northbound.is_silent_on(self.spec.id, router);
-                self.trust.asker.doubts.is_undecided |= must_yield == Truth::Unknown;
-                attachment.is_silent = must_yield == Truth::Yes || (must_yield == Truth::Unknown && is_silent_now());
+                self.must_yield(router, &addresses, &routers)
+            } else {
+                Truth::No
+            };
+            if self.is_before_25_03 {
+                self.withhold(attachment, &addresses, must_be_silent);
+            } else if must_be_silent == Truth::Unknown {
+                self.trust.asker.doubts.is_undecided = true;
+                attachment.is_silent = self.northbound.is_silent_on(self.spec.id, router);
+            } else {
+                attachment.is_silent = must_be_silent == Truth::Yes;
             }
+        }
+        attachments.retain(|it| it.only.as_ref().is_none_or(|only| !only.is_empty()));
+    }
+
+    /// Leaves the router only the addresses for which it would not answer.
+    fn withhold(&mut self, attachment: &mut Attachment, addresses: &[Address], must_be_silent: Truth) {
+        let (northbound, id, router) = (self.northbound, self.spec.id, attachment.uuid);
+        let is_covered = |ip: &IpAddr| northbound.links_of(router).any(|link| link.row.covers(*ip));
+        let ips = || addresses.iter().map(|address| address.ip);
+        let answers_now = || ips().filter(is_covered).any(|ip| northbound.gives_address(id, router, ip));
+        if !self.trust.asker.settle(!must_be_silent, answers_now) {
+            attachment.only = Some(ips().filter(|ip| !is_covered(ip)).collect());
         }
     }
 
