@@ -21,9 +21,10 @@ fn give_to_tenant(world: &mut Stage, number: u64) {
     world.learn(Query::Network(network(number)), Fact::Network(facts));
 }
 
-/// Neutron has answered every question.
+/// OVN is 25.03, and Neutron has answered every question.
 pub fn shared_cloud() -> Stage {
     let mut world = Stage::new();
+    world.offer(true, false);
     give_to_tenant(&mut world, ISLAND);
     world.learn(Query::Router(RouterId(id(OTHER_ROUTER))), Fact::Router(TENANT.into()));
     for number in [FRONT, BACK, SIDE, ISLAND, EXTERNAL] {
@@ -139,7 +140,7 @@ fn of_the_routers_on_a_vips_subnet_only_the_most_trusted_answer_for_it() {
 fn before_ovn_25_03_a_router_that_must_not_answer_loses_the_address() {
     for (network, expected) in [(BACK, &[FRONT, BACK, SIDE, ROUTER][..]), (ISLAND, &[ISLAND])] {
         let mut world = shared_cloud();
-        world.settings.follow_schema(|_, _, _| false);
+        world.offer(false, false);
         let spec = tenants(&mut world, network, "10.0.2.50");
         world.connect(OTHER_ROUTER, BACK);
         // The second time, Neutron's answers are forgotten.
