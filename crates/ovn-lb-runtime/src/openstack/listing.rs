@@ -66,16 +66,14 @@ impl OctaviaClient {
     /// Gives these load balancers their listeners, pools and monitors.
     pub(super) async fn with_children(
         &self,
-        balancers: impl Future<Output = Result<Vec<ListedLoadBalancer>, CallError>>,
+        mut balancers: Vec<ListedLoadBalancer>,
         project: Option<&str>,
     ) -> Result<Vec<Tree>, CallError> {
         let filters = of_project(project);
-        let (mut balancers, listeners, pools, monitors) = tokio::try_join!(
-            balancers,
-            self.list("listeners", &filters),
-            self.list("pools", &filters),
-            self.list("healthmonitors", &filters),
-        )?;
+        // One after another, since a worker of the API keeps the memory of all that it has built at once.
+        let listeners = self.list("listeners", &filters).await?;
+        let pools = self.list("pools", &filters).await?;
+        let monitors = self.list("healthmonitors", &filters).await?;
         balancers.retain(|balancer| project.is_none_or(|project| balancer.project() == project));
         Ok(Tree::join(balancers, listeners, pools, monitors))
     }
@@ -132,7 +130,8 @@ impl OctaviaClient {
 
     /// The load balancers of all other providers, whole.
     pub async fn of_other_providers(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
-        let mut trees = self.with_children(self.list("loadbalancers", &of_project(project)), project).await?;
+        let balancers = self.list("loadbalancers", &of_project(project)).await?;
+        let mut trees = self.with_children(balancers, project).await?;
         trees.retain(|tree| !tree.loadbalancer.is_ours());
         stream::iter(trees).map(|tree| self.with_members(tree)).buffered(READERS).try_collect().await
     }

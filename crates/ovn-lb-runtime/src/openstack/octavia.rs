@@ -164,7 +164,7 @@ impl Octavia for OctaviaClient {
 
     async fn trees(&self, project: Option<&str>) -> Result<Vec<Tree>, CallError> {
         let _turn = self.long_lists.lock().await;
-        self.with_children(self.of_ours(project), project).await
+        self.with_children(self.of_ours(project).await?, project).await
     }
 
     async fn complete(&self, tree: Tree) -> Result<Graph, CallError> {
