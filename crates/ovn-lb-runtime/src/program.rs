@@ -12,6 +12,8 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const COMMIT: &str = env!("OVN_LB_COMMIT");
 /// What every program gives as its version.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("OVN_LB_COMMIT"), ")");
+/// The threads that run a program's spawned tasks.
+pub const WORKERS: usize = 2;
 
 /// The value of `--format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -43,7 +45,7 @@ pub fn print_completions<Program: CommandFactory>(shell: clap_complete::Shell) {
 
 /// Runs a future on a runtime of its own, and does not wait for threads that are stuck on a socket.
 pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build()?;
     let outcome = runtime.block_on(future);
     runtime.shutdown_timeout(Duration::from_secs(1));
     Ok(outcome)

@@ -71,12 +71,13 @@ pub(crate) async fn run(
     let before = early_baseline(config).await?.fingerprints;
     let octavia = Arc::new(OctaviaClient::new(config));
     let listed = async { Ok(tokio::try_join!(octavia.sees_all_projects(), octavia.overview(project))) };
-    let (Loaded { cloud, inspector, unchecked }, listed) = &tokio::try_join!(Loaded::load(config, &octavia), listed)?;
-    let mut unchecked = unchecked.clone();
+    let (loaded, listed) = tokio::try_join!(Loaded::load(config, &octavia), listed)?;
+    let loaded = Arc::new(loaded);
+    let (cloud, mut unchecked) = (&loaded.cloud, loaded.unchecked.clone());
     let is_steady = |id| {
         before.get(&id).copied().unwrap_or_default() == cloud.world.northbound(|northbound| northbound.fingerprint(id))
     };
-    let trees: Option<BTreeMap<_, _>> = match listed {
+    let trees: Option<BTreeMap<_, _>> = match &listed {
         Ok(((), trees)) => Some(trees.iter().map(|tree| (tree.id(), tree)).collect()),
         Err(cause) if project.is_some() => return Err(format!("only Octavia knows the projects: {cause}")),
         Err(cause) => {
@@ -93,13 +94,10 @@ pub(crate) async fn run(
         has_rows(*id)
             || (is_steady(*id) && tree_of(*id).is_some_and(|tree| !tree.loadbalancer.provisioning_status.is_pending()))
     };
-    let lacks_project = |id: &&LoadBalancerId| cloud.world.northbound(|northbound| northbound.lacks_project(**id));
-    let specs: Vec<_> =
-        ids.iter().filter(lacks_project).filter_map(|id| tree_of(*id)?.loadbalancer.bare_spec().ok()).collect();
-    cloud.world.edit(|world, now| {
-        world.learn_owners(specs.iter().map(|spec| (Query::LoadBalancer(spec.id), Fact::of(spec))), now)
-    });
-    let mut examinations = inspector.examine(cloud, ids.iter().copied().filter(is_examined).collect()).await;
+    if let Some(trees) = &trees {
+        learn_owners(cloud, &ids, trees);
+    }
+    let mut examinations = loaded.examine(&Vec::from_iter(ids.iter().copied().filter(is_examined))).await?;
     if examinations.values().any(|examination| !examination.queries.is_empty()) {
         unchecked.push(OWNERS_UNCHECKED.into());
     }
@@ -107,13 +105,13 @@ pub(crate) async fn run(
     let mut lines = Vec::new();
     for id in ids {
         let (mut examination, tree) = (examinations.remove(&id).unwrap_or_default(), tree_of(id));
-        let problems = &mut examination.problems;
-        if !is_steady(id) && !has_rows(id) {
+        let (problems, is_steady) = (&mut examination.problems, is_steady(id));
+        if !is_steady && !has_rows(id) {
             continue;
         }
         match tree {
             Some(tree) => {
-                if is_steady(id) && problems.iter().all(|it| it.code != Code::DiffersFromOctavia) {
+                if is_steady && problems.iter().all(|it| it.code != Code::DiffersFromOctavia) {
                     problems
                         .extend(cloud.world.northbound(|northbound| missing_listener(&tree.loadbalancer, northbound)));
                 }
@@ -122,7 +120,7 @@ pub(crate) async fn run(
                 }
                 problems.extend(listed_problems(tree));
             }
-            None if trees.is_some() && is_steady(id) => *problems = vec![unknown_to_octavia(id)],
+            None if trees.is_some() && is_steady => *problems = vec![unknown_to_octavia(id)],
             None => {}
         }
         problems.sort_by_key(|problem| problem.code);
@@ -137,6 +135,19 @@ pub(crate) async fn run(
             .map_err(|cause| format!("only Octavia has the statistics: {cause}"))?;
     }
     Ok(List { load_balancers: lines, unchecked, only_problems, order })
+}
+
+/// The Python provider's rows name no project. Octavia's list has told all that it will, so nothing is asked again.
+fn learn_owners(cloud: &Cloud, ids: &[LoadBalancerId], trees: &BTreeMap<LoadBalancerId, &Tree>) {
+    let mut facts = Vec::new();
+    for &id in ids.iter().filter(|id| cloud.world.northbound(|northbound| northbound.lacks_project(**id))) {
+        let fact = match trees.get(&id).map(|tree| tree.loadbalancer.bare_spec()) {
+            Some(Ok(spec)) => Fact::of(&spec),
+            Some(Err(_)) | None => Fact::Untold,
+        };
+        facts.push((Query::LoadBalancer(id), fact));
+    }
+    cloud.world.edit(|world, now| world.learn_owners(facts, now));
 }
 
 async fn sort_by_traffic(lines: &mut [Line], octavia: &OctaviaClient) -> Result<(), CallError> {

@@ -1,19 +1,26 @@
 //! What the commands that diagnose have in common.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
+use ovn_lb_core::LoadBalancerId;
 use ovn_lb_core::diagnosis::{Problem, problems_in_octavia};
 use ovn_lb_core::octavia::Tree;
 use ovn_lb_runtime::cloud::Cloud;
 use ovn_lb_runtime::config::Config;
 use ovn_lb_runtime::openstack::OctaviaClient;
 use ovn_lb_runtime::ovn::loaded;
+use ovn_lb_runtime::program::WORKERS;
 use ovn_lb_runtime::world::no_alarm;
 use unicode_width::UnicodeWidthStr;
 
-use crate::inspector::Inspector;
+use crate::inspector::{Examination, Inspector};
+
+/// Each part asks Neutron its own questions, which a few load balancers are not worth.
+const SMALLEST_PART: usize = 1000;
 
 /// The loaded replicas.
 pub(super) struct Loaded {
@@ -32,6 +39,19 @@ impl Loaded {
             Err(cause) => unchecked.push(format!("chassis, as Neutron cannot be read: {cause}")),
         }
         Ok(Self { cloud, inspector, unchecked })
+    }
+
+    /// A large cloud takes seconds of processor time, so the runtime's threads share it.
+    pub async fn examine(
+        self: &Arc<Self>,
+        ids: &[LoadBalancerId],
+    ) -> Result<BTreeMap<LoadBalancerId, Examination>, String> {
+        let parts = ids.chunks(ids.len().div_ceil(WORKERS).max(SMALLEST_PART)).map(|part| {
+            let (this, part) = (self.clone(), part.to_vec());
+            tokio::spawn(async move { this.inspector.examine(&this.cloud, part).await })
+        });
+        let parts = try_join_all(parts).await.map_err(|cause| format!("cannot examine the load balancers: {cause}"))?;
+        Ok(parts.into_iter().flatten().collect())
     }
 }
 
