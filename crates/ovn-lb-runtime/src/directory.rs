@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ovn_lb_core::{Fact, LoadBalancerId, Query};
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use crate::errors::CallError;
@@ -17,6 +17,9 @@ use crate::world::SharedWorld;
 pub const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
 /// Up to this many load balancers are read one by one. For more, one list of all costs Octavia less.
 const FEW: usize = 16;
+/// Questions that no plan waits for are held this long. More of them then share a call, and a new leader's first
+/// reports reach Octavia before its questions do.
+const GATHERING: Duration = Duration::from_millis(200);
 
 /// The questions for one service, so that a slow one does not hold up the other's.
 #[derive(Default)]
@@ -68,6 +71,7 @@ impl Directory {
     }
 
     async fn serve(self: Arc<Self>) {
+        sleep(GATHERING).await;
         let has_questions = |line: &Line| !line.waiting.lock().is_empty();
         self.serve_lines(has_questions(&self.for_octavia), has_questions(&self.for_neutron)).await;
     }

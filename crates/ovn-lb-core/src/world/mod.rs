@@ -38,6 +38,8 @@ use crate::topic::{Affected, Query};
 
 /// Fetched subnets are forgotten beyond this number, so that deleted ones do not pile up.
 const MAX_SUBNETS: usize = 200_000;
+/// To learn the projects of more load balancers than this at once is to look at the whole cloud.
+const MANY_PROJECTS: usize = 100;
 /// The pause before Octavia is read again, where its answer may have been an old one.
 pub(crate) const READ_AGAIN: Duration = Duration::from_secs(60);
 const ANSWERS_LAST: Duration = Duration::from_secs(600);
@@ -118,7 +120,7 @@ impl World {
             term.edits.extend(affected.edited.difference(&affected.restored).map(|id| (*id, now)));
         }
         let restored = affected.restored.len();
-        self.wake_affected(affected, now);
+        self.wake_affected(affected, Work::Event, now);
         Ok(restored)
     }
 
@@ -132,7 +134,7 @@ impl World {
     /// Applies a monitor's notification.
     pub fn update_southbound(&mut self, updates: Updates<'_>, now: Duration) -> Result<(), ReplicaError> {
         let affected = self.knowledge.southbound.update(updates, now)?;
-        self.wake_affected(affected, now);
+        self.wake_affected(affected, Work::Event, now);
         Ok(())
     }
 
@@ -149,7 +151,7 @@ impl World {
     pub fn learn_chassis(&mut self, agents: Vec<(String, bool)>, now: Duration) -> Option<Liveness> {
         let latest = Liveness::new(agents, &self.northbound);
         let earlier = std::mem::replace(&mut self.knowledge.chassis, latest.clone());
-        self.wake_affected(latest.changes_since(&earlier), now);
+        self.wake_affected(latest.changes_since(&earlier), Work::Event, now);
         let is_news = if earlier.is_unknown() { !latest.dead().is_empty() } else { latest != earlier };
         is_news.then_some(latest)
     }
@@ -177,11 +179,16 @@ impl World {
 
     /// Takes facts about owners, whenever they come.
     pub fn learn_owners(&mut self, facts: impl IntoIterator<Item = (Query, Fact)>, now: Duration) {
-        let mut affected = Affected::default();
+        let (mut affected, mut projects) = (Affected::default(), 0);
         for (query, fact) in facts {
             affected.topics.extend(self.knowledge.tenancy.learn(query, fact, now));
+            if matches!(query, Query::LoadBalancer(_)) {
+                projects += 1;
+            }
         }
-        self.wake_affected(affected, now);
+        // Octavia's whole list can wake every load balancer, and events must not wait behind those.
+        let work = if projects > MANY_PROJECTS { Work::Rescan } else { Work::Event };
+        self.wake_affected(affected, work, now);
     }
 
     /// Starts or ends a term. Only the leader follows events and repairs, and a new one looks at every load balancer.
@@ -245,12 +252,12 @@ impl World {
         self.wakeups.push(Wakeup { at, id, work });
     }
 
-    fn wake_affected(&mut self, affected: Affected, now: Duration) {
+    fn wake_affected(&mut self, affected: Affected, work: Work, now: Duration) {
         let Some(term) = &self.term else { return };
         let mut ids = affected.touched;
         ids.extend(affected.topics.into_iter().flat_map(|topic| term.index.dependants(topic)));
         for id in ids {
-            self.wake(id, Work::Event, now);
+            self.wake(id, work, now);
         }
     }
 

@@ -3,6 +3,7 @@
 use ovn_lb_testkit::{Columns, LegacyBalancer, LegacyListener, LegacyMember, LegacyPool, id, row};
 use ovsdb_proto::Datum;
 
+use crate::controller::Controller;
 use crate::stage::*;
 
 /// The Python provider's row for `monitored()`.
@@ -196,4 +197,19 @@ fn a_row_that_took_its_state_from_a_disabled_child_stays_silent_beside_one_that_
     let states = [spec.enabled, spec.listeners[&LISTENER].enabled, spec.listeners[&ListenerId(id(201))].enabled];
     assert_eq!(states, [true, true, false]);
     assert_eq!(world.plan(&spec).findings(), [Finding::Flush]);
+}
+
+#[test]
+fn the_projects_of_a_whole_cloud_wake_less_urgently_than_one() {
+    for (others, work) in [(0, Work::Event), (1000, Work::Rescan)] {
+        let mut controller = Controller::new(legacy(|_| {}).cloud, None);
+        let (own, now) = (Query::LoadBalancer(LB), controller.now);
+        controller.world.learn_owners([(own, Fact::Untold)], now);
+        controller.run(Job::new(LB, Cause::Event)).unwrap();
+        controller.world.take_wakeups();
+
+        let others = (0..others).map(|n| (Query::LoadBalancer(LoadBalancerId(id(10_000 + n))), Fact::Untold));
+        controller.world.learn_owners(others.chain([(own, Fact::of(&owned(web())))]), now);
+        assert_eq!(controller.world.take_wakeups(), [Wakeup { at: now, id: LB, work }]);
+    }
 }
