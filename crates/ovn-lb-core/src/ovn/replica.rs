@@ -145,7 +145,9 @@ impl<K: Ord + Copy> Index<K> {
     }
 
     pub fn within(&self, keys: RangeInclusive<K>) -> impl Iterator<Item = Uuid> + use<'_, K> {
-        self.0.range((*keys.start(), Uuid::nil())..=(*keys.end(), Uuid::max())).map(|(_, row)| *row)
+        // Most keys have one row, so a second search for the end would cost more than it saves.
+        let (first, last) = keys.into_inner();
+        self.0.range((first, Uuid::nil())..).take_while(move |(key, _)| *key <= last).map(|(_, row)| *row)
     }
 
     pub fn contains(&self, key: K) -> bool {
