@@ -110,8 +110,8 @@ impl Patient<'_, '_> {
             return false;
         }
         match health {
-            Health::ServerOff => self.probe_status(notes) == ProbeStatus::Down,
-            Health::ChassisDead => {
+            // Only a process that saw the row being made can tell these two apart, and all must agree on the rows.
+            Health::ServerOff | Health::ChassisDead => {
                 matches!(self.probe_status(notes), ProbeStatus::Down | ProbeStatus::DownFromBirth(_))
             }
             Health::New(Newcomer::Outside) => false,

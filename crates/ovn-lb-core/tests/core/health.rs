@@ -201,3 +201,18 @@ fn where_probes_start_offline_a_member_that_is_never_probed_is_let_through() {
     world.cloud.sb.transact(&wanted.southbound_operations()).unwrap();
     assert_eq!((wanted.duties[&FIRST], gets_traffic(&mut world, "10.0.2.11")), (Duty::Unprobed, true));
 }
+
+#[test]
+fn a_process_that_starts_later_agrees_on_a_server_whose_probe_began_offline() {
+    let mut world = Stage::new();
+    world.cloud.monitors_start_offline = true;
+    world.converge(&monitored());
+    world.probe(&[(12, true)]);
+    put(&mut world, 11, |it| it.up = Some(false));
+    world.sync();
+    world.now += std::time::Duration::from_secs(100);
+    let followed = world.render(&monitored());
+    world.reload();
+    assert_eq!(followed.duties[&FIRST], Duty::ServerOff);
+    assert_eq!(followed.rows, world.render(&monitored()).rows);
+}
