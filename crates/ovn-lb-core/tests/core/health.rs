@@ -211,8 +211,8 @@ fn a_process_that_starts_later_agrees_on_a_server_whose_probe_began_offline() {
     put(&mut world, 11, |it| it.up = Some(false));
     world.sync();
     world.now += std::time::Duration::from_secs(100);
-    let followed = world.render(&monitored());
+    assert_eq!(world.converge(&monitored()).duties[&FIRST], Duty::ServerOff);
+    assert!(world.entries("vips")[0].contains("10.0.2.11") && !gets_traffic(&mut world, "10.0.2.11"));
     world.reload();
-    assert_eq!(followed.duties[&FIRST], Duty::ServerOff);
-    assert_eq!(followed.rows, world.render(&monitored()).rows);
+    assert_eq!(world.plan(&monitored()).findings(), []);
 }

@@ -403,8 +403,9 @@ impl Rig {
         if !self.lock().violations.is_empty() {
             return;
         }
-        let writes = |state: &mut State| (state.transactions, state.reports.len());
-        let before = self.with(writes);
+        let (transactions, reports) = self.with(|state| (state.transactions, state.reports.len()));
+        let grouped: Vec<Uuid> =
+            self.lock().cloud.nb.rows("Port_Group").flat_map(|(_, group)| group.uuids("ports")).collect();
         // Only age tells that a VIP port whose agent died is an orphan.
         sleep(seconds(600)).await;
         self.lock().check(true);
@@ -413,7 +414,10 @@ impl Rig {
         for entry in entries.iter().filter(|entry| entry.outcome != Outcome::Intact) {
             state.violate(format!("the sync utility finds {entry:?}"));
         }
-        if writes(state) != before {
+        // An orphan may have been the port that brought a group's ACLs to its switch. Another must take its place.
+        let replaced =
+            grouped.iter().filter(|port| state.cloud.nb.row("Logical_Switch_Port", **port).is_none()).count();
+        if state.transactions > transactions + replaced || state.reports.len() != reports {
             state.violate("agents kept writing to a quiet cloud".into());
         }
     }

@@ -69,10 +69,11 @@ fn the_cloud_converges_whatever_happens() {
     assert!(requests >= 5 * runs, "only {requests} requests got through, which proves little");
 }
 
-/// Octavia's API lags during a restore of Northbound, or a recovery. A probe begins offline on a dead chassis.
+/// Octavia's API lags during a restore of Northbound, or a recovery. A probe begins offline on a dead chassis, or
+/// for a server that is off. An orphaned VIP port is deleted from under a port group.
 #[test]
 fn it_converges_after_rare_pairs_of_faults() {
-    for seed in [110, 369, 375, 334, 485] {
+    for seed in [110, 369, 375, 334, 485, 301] {
         assert_eq!(simulate(seed, false).violations, [""; 0], "seed {seed}");
     }
 }
