@@ -153,26 +153,46 @@ impl Patient<'_, '_> {
         self.history.last_status() == Some(OperatingStatus::Online)
     }
 
-    /// In a live migration a port is down for a while, and OVN then fails its probe. So for a member that was passing,
-    /// neither counts until the migration is over and probes have had their time. One that is added or enabled
-    /// meanwhile has no probe to go by, and waits for its port in the same way.
+    /// In a live migration a port is down for a while, and OVN then fails its probe. So for a member that has not failed,
+    /// neither counts until the migration is over and probes have had their time. That includes one that is added or
+    /// enabled meanwhile.
     fn may_be_migrating(&self, notes: &mut Notes<'_>) -> bool {
         let Some(port) = self.server() else { return false };
-        let is_down = port.is_up == Some(false);
-        let is_unjudged = self.history.last_status() != Some(OperatingStatus::Error);
-        if !(self.was_online() || (is_down && is_unjudged)) {
+        if self.history.last_status() == Some(OperatingStatus::Error) {
             return false;
         }
+        let is_down = port.is_up == Some(false);
         if port.is_migrating() {
             return is_down && !self.context.knowledge.chassis.is_dead(self.host(notes));
         }
         let Some(since) = port.id.and_then(|id| self.context.northbound.interrupted_at(id)) else { return false };
-        let Timing { interval, timeout, success_count, failure_count } = self.timing;
-        let probes = if is_down { failure_count } else { success_count };
-        let patience = Duration::from_secs(u64::from(probes) * u64::from(interval) + u64::from(timeout));
+        let patience = if is_down { self.time_to_fail() } else { self.time_to_pass() };
         let due = since + patience.min(LONGEST_INTERRUPTION);
         notes.deadlines.push(due);
-        self.context.now < due && (is_down || self.probe_status(notes) == ProbeStatus::Down)
+        if self.context.now >= due {
+            return false;
+        }
+        match self.probe_status(notes) {
+            _ if is_down => true,
+            ProbeStatus::Down => true,
+            ProbeStatus::DownFromBirth(born) => born < since,
+            ProbeStatus::Up | ProbeStatus::NotProbed => false,
+        }
+    }
+
+    /// How long OVN's probes take to fail a server that has stopped.
+    fn time_to_fail(&self) -> Duration {
+        let Timing { interval, timeout, failure_count, .. } = self.timing;
+        Duration::from_secs(u64::from(failure_count) * u64::from(interval) + u64::from(timeout))
+    }
+
+    /// How long OVN's probes may take to pass a healthy server.
+    fn time_to_pass(&self) -> Duration {
+        let Timing { interval, timeout, success_count, .. } = self.timing;
+        let (probes, interval, timeout) = (u64::from(success_count), u64::from(interval), u64::from(timeout));
+        // A UDP probe passes only when it times out, and the pause begins after that.
+        let one_probe = if self.target.0 == Protocol::Udp { interval + timeout } else { interval };
+        Duration::from_secs(probes.saturating_mul(one_probe).saturating_add(timeout))
     }
 
     /// Where its server runs, or nothing. A trunk's subport is where its parent is.
@@ -259,12 +279,7 @@ impl Patient<'_, '_> {
 
     /// A row that began as offline counts as a failure once a healthy member would have passed.
     fn held_since(&self, since: Duration, notes: &mut Notes<'_>) -> Health {
-        let Timing { interval, timeout, success_count, .. } = self.timing;
-        let (probes, interval, timeout) = (u64::from(success_count), u64::from(interval), u64::from(timeout));
-        // A UDP probe passes only when it times out, and the pause begins after that.
-        let one_probe = if self.target.0 == Protocol::Udp { interval + timeout } else { interval };
-        let patience = probes.saturating_mul(one_probe).saturating_add(timeout);
-        let due = since.saturating_add(Duration::from_secs(patience));
+        let due = since.saturating_add(self.time_to_pass());
         notes.deadlines.push(due);
         if self.context.now >= due { Health::Failing } else { self.without_a_result(true) }
     }

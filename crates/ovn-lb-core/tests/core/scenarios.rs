@@ -72,12 +72,14 @@ fn play(controller: &mut Controller, command: &str) -> String {
     let cloud = &mut controller.cloud;
     match words[..] {
         ["create", monitor, ref members @ ..] => {
+            let protocol = json!(if monitor == "UDP-CONNECT" { "UDP" } else { "TCP" });
             let mut pool = with(model("pool"), "members", members.iter().map(|it| member_model(it)).collect());
+            pool["protocol"] = protocol.clone();
             if monitor != "unmonitored" {
                 pool["healthmonitor"] = with(model("healthmonitor"), "type", json!(monitor));
             }
-            let balancer =
-                with(model("loadbalancer"), "listeners", json!([with(model("listener"), "default_pool", pool)]));
+            let listener = with(with(model("listener"), "protocol", protocol), "default_pool", pool);
+            let balancer = with(model("loadbalancer"), "listeners", json!([listener]));
             return call(
                 controller,
                 "loadbalancer_create",
@@ -91,6 +93,7 @@ fn play(controller: &mut Controller, command: &str) -> String {
         ["remove", member] => return call(controller, "member_delete", json!({"member": member_model(member)})),
         ["delete"] => return call(controller, "loadbalancer_delete", json!({"loadbalancer": model("loadbalancer")})),
         ["probe", host, verdict] => assert_ne!(cloud.probe(&format!("10.0.2.{host}"), verdict == "passes"), 0),
+        ["probes-start-offline"] => cloud.monitors_start_offline = true,
         ["server", host, "off"] => cloud.put_port(&Port { up: Some(false), ..server_port(number(host)) }),
         ["server", host, "on"] => cloud.put_port(&server_port(number(host))),
         ["server", host, "deleted"] => cloud.remove_port(server_port(number(host)).id),
