@@ -54,14 +54,19 @@ def wrong_rows(snapshots: dict[str, Snapshot]) -> list[str]:
         own = [row for row in balancers if row["name"] == snapshot.ids[name]]
         vips: dict[tuple[str, str], set[str]] = {}
         checked: set[str | None] = set()
+        drained = select(snapshot.model, "member", admin_state_up=True, weight=0).values()
+        draining = {f"{member['address']}:{member['protocol_port']}" for member in drained}
         for row in own:
             own_checks = [checks[uuid] for uuid in as_list(row["health_check"]) if uuid in checks]
             screened = {check["vip"] for check in own_checks if _only_parks(check)}
             checked |= {it["external_ids"].get("octavia:healthmonitor") for it in own_checks if not _only_parks(it)}
             for vip, listed in row["vips"].items():
                 backends = set(filter(None, listed.split(",")))
+                unmapped = {it for it in backends if it.rpartition(":")[0] not in row["ip_port_mappings"]}
                 if vip in screened:
-                    backends = {it for it in backends if it.rpartition(":")[0] in row["ip_port_mappings"]}
+                    backends -= unmapped
+                elif row["protocol"] == "udp" and any(check["vip"] == vip for check in own_checks):
+                    backends -= unmapped & draining  # A monitor's own check keeps new flows from them too.
                 if backends:
                     vips[row["protocol"], vip] = backends
         monitors = {snapshot.ids[monitor] for monitor in select(snapshot.model, "healthmonitor")}
