@@ -31,6 +31,8 @@ from .traffic import Traffic
 SHOWN = 20
 # The prober's trunk goes a minute after the last monitor.
 SECONDS_FOR_LAST_PORTS = 150
+# A VIP port whose agent died goes once one leader has seen it unused for ten minutes. Leaders look every 30 s.
+SECONDS_FOR_ORPHANS = 670
 
 
 def _targets(text: str) -> list[str]:
@@ -107,7 +109,7 @@ def _inspect(cloud: Cloud, clients: list[Client], patience: float) -> dict[str, 
         "stuck objects": stuck,
         # No waiting here: ACTIVE promises that the rows are in place.
         "lost changes": [line for client in clients for line in client.lost] + audit.wrong_rows(snapshots),
-        "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), deadline - time.monotonic()),
+        "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), SECONDS_FOR_ORPHANS),
         "wrongly refused requests": [line for client in clients for line in client.wrongly_refused],
         "wrong quotas": quotas.wrong(),
         "sync findings": audit.sync_findings(),
