@@ -10,6 +10,7 @@ mod chores;
 pub mod cloud;
 mod committer;
 pub mod config;
+mod deferred;
 pub mod directory;
 pub mod errors;
 pub mod lease;

@@ -12,6 +12,7 @@ use tracing::{debug, error, info, warn};
 
 use crate::answers::Asking;
 use crate::cloud::Cloud;
+use crate::deferred::send_in_turn;
 use crate::errors::{CallError, Setback};
 
 /// How often a job plans again at once, before its caller backs off.
@@ -133,7 +134,7 @@ impl Cloud {
         log(&outcome);
         let Outcome { southbound, deferred, queries, chores, chores_come_first, report, view, .. } = outcome;
         self.directory.ask(&queries);
-        deferred.into_iter().for_each(|transaction| self.defer(transaction));
+        self.defer(deferred);
         self.adjust_probes(southbound).await;
         match self.do_chores(id, chores).await {
             Err(cause) if chores_come_first => return Err(cause.into()),
@@ -143,14 +144,18 @@ impl Cloud {
         Ok(Done { view, report })
     }
 
-    fn defer(&self, deferred: Deferred) {
-        let (southbound, world) = (self.services.southbound.clone(), self.world.clone());
+    fn defer(&self, transactions: Vec<Deferred>) {
+        if transactions.is_empty() {
+            return;
+        }
+        let (services, world) = (self.services.clone(), self.world.clone());
         tokio::spawn(async move {
-            tokio::time::sleep(deferred.after).await;
-            let operations = world.northbound(|northbound| deferred.operations(northbound));
-            if let Err(cause) = southbound.transact(operations).await {
-                debug!("cannot have the flows of former UDP members forgotten once more: {cause}");
-            }
+            let world = &world;
+            let steps = transactions
+                .iter()
+                .map(|it| (it.after, move || world.northbound(|northbound| it.operations(northbound))))
+                .collect();
+            send_in_turn(&*services.northbound, &*services.southbound, steps).await;
         });
     }
 
