@@ -35,6 +35,8 @@ class Deploys:
         self._restores = 0
         self._no_restore = threading.Event()
         self._no_restore.set()
+        self._connected = threading.Event()
+        self._connected.set()
         self.rounds: Counter[str] = Counter()
         self.judged = 0
         self.breaches: list[str] = []
@@ -64,6 +66,15 @@ class Deploys:
         finally:
             self._restores += 1
             self._no_restore.set()
+
+    @contextmanager
+    def held_up(self) -> Iterator[None]:
+        """An agent without Southbound cannot flush flows again, so their time runs only once it is back."""
+        self._connected.clear()
+        try:
+            yield
+        finally:
+            self._connected.set()
 
     def run(self, protocol: str) -> None:
         dice = Random(f"{self._seed} {protocol}")
@@ -130,6 +141,7 @@ class Deploys:
         for _ in range(CHANCES):
             if _comes_right(paths, states):
                 break
+            self._connected.wait()
             service.wait_for_datapaths()
         else:
             for flows in paths:

@@ -96,7 +96,8 @@ def _strike(target: str, kill: bool, seconds: float, dice: Random, stage: Stage)
             with stage.deploys.excused():
                 _restore(seconds)
         case "link":
-            _cut(stage.link, seconds)
+            with stage.deploys.held_up():
+                _cut(stage.link, seconds)
         case "chassis":
             stage.nodes.toggle_chassis()
         case "server":
