@@ -6,7 +6,7 @@ use ovsdb_proto::{Operation, TransactError};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use crate::ovn::remote_of;
+use crate::ovn::becomes;
 use crate::services::Database;
 
 /// How long one of them waits for the databases, before it and those after it are given up.
@@ -38,14 +38,13 @@ async fn send(
     operations: impl Fn() -> Vec<Operation>,
 ) -> Result<(), TransactError> {
     loop {
+        becomes(southbound, true).await;
         // A stale replica would not show that a member has come back.
-        if remote_of(northbound).is_ok() {
-            match southbound.transact(operations()).await {
-                Err(TransactError::NotConnected | TransactError::Unknown(_)) => {}
-                outcome => return outcome,
-            }
+        becomes(northbound, true).await;
+        match southbound.transact(operations()).await {
+            Err(TransactError::NotConnected | TransactError::Unknown(_)) => sleep(RETRY).await,
+            outcome => return outcome,
         }
-        sleep(RETRY).await;
     }
 }
 
@@ -60,34 +59,35 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
+    use crate::ovn::remote_of;
     use crate::services::Claim;
 
     /// It notes the second of each transaction.
     struct Flaky {
         began: Instant,
-        seconds_away: Range<u64>,
+        state: watch::Receiver<ConnectionState>,
         taken: Mutex<Vec<u64>>,
     }
 
     impl Flaky {
         fn new(seconds_away: Range<u64>) -> Self {
-            Self { began: Instant::now(), seconds_away, taken: Mutex::default() }
-        }
-
-        fn is_away(&self) -> bool {
-            self.seconds_away.contains(&self.began.elapsed().as_secs())
+            let ready = || ConnectionState::Ready { remote: String::new() };
+            let (sender, state) = watch::channel(ready());
+            tokio::spawn(async move {
+                sleep(Duration::from_secs(seconds_away.start)).await;
+                sender.send_replace(ConnectionState::Connecting { last_error: None });
+                sleep(Duration::from_secs(seconds_away.end - seconds_away.start)).await;
+                sender.send_replace(ready());
+                sender.closed().await;
+            });
+            Self { began: Instant::now(), state, taken: Mutex::default() }
         }
     }
 
     #[async_trait]
     impl Database for Flaky {
         fn state(&self) -> watch::Receiver<ConnectionState> {
-            let state = if self.is_away() {
-                ConnectionState::Connecting { last_error: None }
-            } else {
-                ConnectionState::Ready { remote: String::new() }
-            };
-            watch::channel(state).1
+            self.state.clone()
         }
 
         fn lock(&self, _: &str) -> Claim {
@@ -99,7 +99,7 @@ mod tests {
         }
 
         async fn transact(&self, _: Vec<Operation>) -> Result<(), TransactError> {
-            if self.is_away() {
+            if remote_of(self).is_err() {
                 return Err(TransactError::NotConnected);
             }
             self.taken.lock().push(self.began.elapsed().as_secs());

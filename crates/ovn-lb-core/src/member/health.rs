@@ -172,8 +172,10 @@ impl Patient<'_, '_> {
         if self.context.now >= due {
             return false;
         }
+        if is_down {
+            return true;
+        }
         match self.probe_status(notes) {
-            _ if is_down => true,
             ProbeStatus::Down => true,
             ProbeStatus::DownFromBirth(born) => born < since,
             ProbeStatus::Up | ProbeStatus::NotProbed => false,

@@ -17,7 +17,8 @@ use crate::spec::{LoadBalancerId, Protocol};
 /// The seconds after the commit at which it is put there and taken out. The second time is for a slow `ovn-northd`.
 const TIMES: [(u64, u64); 2] = [(2, 5), (20, 25)];
 
-/// A transaction for Southbound that is due some time after a commit. Nothing else depends on its success.
+/// A transaction for Southbound that is due some time after a commit. Send those of one commit in their order, since each
+/// takes out what the one before has put in. Nothing else depends on their success.
 #[derive(Clone, Debug)]
 pub struct Deferred {
     /// How long after the commit.
