@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -14,11 +15,12 @@ from cloud import until
 
 from .. import processes
 from ..figures import Figure
-from ..rig import Outcome, Rig
+from ..rig import Outcome, Rig, median
 from ..timing import timed
 
 AGENT = "octavia-ovn-agent"
 LABEL = "a standby agent handles an event after the leader is killed"
+TAKEOVERS = 5
 
 
 def _status(environment: dict[str, str]) -> dict:
@@ -54,6 +56,7 @@ def _standby(cap: float) -> Iterator[dict[str, str]]:
 
 def _take_over(rig: Rig) -> Outcome:
     victim = rig.world.fleet.balancers[-1].members[0]
+    _set_probes(rig, set())
     until(lambda: _status(dict(os.environ)).get("leader"), rig.caps.start, "the first agent to lead")
     with _standby(rig.caps.start) as standby:
         processes.settle(rig.caps.start)
@@ -88,6 +91,5 @@ def run(rig: Rig) -> Iterator[Figure]:
     if not shutil.which(AGENT):
         return
     failed = rig.db.failed_members()
-    _set_probes(rig, set())
-    yield _take_over(rig).figure(LABEL)
+    yield median([partial(_take_over, rig)] * TAKEOVERS).figure(LABEL)
     _set_probes(rig, failed)  # The next scenario finds what it would find without this one.
