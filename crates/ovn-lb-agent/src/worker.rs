@@ -17,6 +17,9 @@ use crate::jobs::{event, recovery, removal, repair, request};
 use crate::outbox;
 use crate::queue::{Lane, Laned};
 
+/// Each step of a report or a commit waits for the end of a turn, so a look at all load balancers takes short ones.
+const RESCANS_PER_TURN: usize = 8;
+
 /// Works for ever.
 pub async fn work(agent: &Agent) {
     // Reports come first. A long run of jobs uses up each turn's budget, and would leave them none until it ends.
@@ -28,6 +31,7 @@ async fn run_jobs(agent: &Agent) {
     // Apart, so that a job's next step does not wait for the turns of many that are less urgent.
     let [mut requests, mut others, mut rescans] = std::array::from_fn(|_| FuturesUnordered::new());
     let mut failures = Failures::default();
+    let mut rescans_in_turn = 0;
     loop {
         for (id, job) in agent.queue.take() {
             let running = match job.lane() {
@@ -49,6 +53,13 @@ async fn run_jobs(agent: &Agent) {
         if let Some((id, lane, is_done)) = finished {
             agent.queue.finish(id);
             failures.note(agent, id, lane, is_done);
+            if lane == Lane::Rescan {
+                rescans_in_turn += 1;
+            }
+        }
+        if rescans_in_turn == RESCANS_PER_TURN {
+            rescans_in_turn = 0;
+            tokio::task::yield_now().await;
         }
         tokio::task::coop::consume_budget().await;
     }
