@@ -59,10 +59,10 @@ impl Agent {
     }
 }
 
-fn enqueue(queue: &Queue<Job>, wakeups: Vec<Wakeup>, epoch: Instant) {
+fn enqueue(queue: &Queue<Job>, mut wakeups: Vec<Wakeup>, epoch: Instant) {
     let now = epoch.elapsed();
-    let (due, later): (Vec<_>, Vec<_>) = wakeups.into_iter().partition(|wakeup| wakeup.at <= now);
-    queue.push_all(due.into_iter().map(|wakeup| (wakeup.id, wakeup.work.into())));
+    let later: Vec<_> = wakeups.extract_if(.., |wakeup| wakeup.at > now).collect();
+    queue.push_all(wakeups.into_iter().map(|wakeup| (wakeup.id, wakeup.work.into())));
     for Wakeup { at, id, work } in later {
         if let Some(at) = epoch.checked_add(at) {
             queue.schedule(id, work.into(), at);

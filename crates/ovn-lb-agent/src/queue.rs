@@ -61,7 +61,7 @@ struct State<Job> {
 
 impl<Job: Laned> State<Job> {
     fn push(&mut self, id: LoadBalancerId, job: Job) {
-        let idle = || Entry { jobs: Vec::new(), listed: [false; LANES.len()], running: None };
+        let idle = || Entry { jobs: Vec::with_capacity(1), listed: [false; LANES.len()], running: None };
         let (lane, entry) = (job.lane(), self.entries.entry(id).or_insert_with(idle));
         // Requests carry data and keep their order. All else merges.
         match entry.jobs.iter_mut().find(|(other, _)| lane != Lane::Request && other.lane() == lane) {
@@ -126,7 +126,9 @@ impl<Job: Laned> Queue<Job> {
 
     /// All become ready in one step, so that they can share a transaction.
     pub fn push_all(&self, jobs: impl IntoIterator<Item = (LoadBalancerId, Job)>) {
-        let mut state = self.state.lock();
+        let (mut state, jobs) = (self.state.lock(), jobs.into_iter());
+        // A new leader adds every load balancer, and its first event waits while the map grows.
+        state.entries.reserve(jobs.size_hint().0);
         for (id, job) in jobs {
             state.push(id, job);
             self.changed.notify_one();
