@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hint::black_box;
+use std::time::Duration;
 
 use ovn_lb_core::octavia::{Change, changed_statuses};
 use ovn_lb_core::ovn::{Stored, decode};
@@ -12,6 +13,8 @@ use ovsdb_proto::{Operation, Updates};
 
 /// A site has a router, two networks with 10 rows in all, and 10 load balancers with 9 rows each.
 const ROWS_PER_SITE: u64 = 100;
+/// The owner of everything.
+const PROJECT: &str = "tenant";
 
 pub struct Fixture {
     pub snapshot: String,
@@ -51,11 +54,33 @@ fn site(cloud: &mut Cloud, site: u64) -> Vec<LoadBalancer> {
         }
         let vip = Vip::new(address(0, 10 + number), PortId(vip_port.id), SubnetId(of(10)), NetworkId(of(0)));
         let mut spec = LoadBalancer::new(LoadBalancerId(of(100 + number)), vip);
+        spec.project = Some(PROJECT.into());
         spec.pools.insert(pool_id, pool);
         spec.listeners.insert(ListenerId(of(200 + number)), Listener::new(Protocol::Tcp, 80, Some(pool_id)));
         spec
     };
     (0..10).map(balancer).collect()
+}
+
+/// Answers what planning asks Octavia and Neutron. Without that, a load balancer stays off every further network.
+fn learn_owners(knowledge: &mut Knowledge, northbound: &Northbound, spec: &LoadBalancer) {
+    loop {
+        let doubts = render(spec, &Context { knowledge, ..Context::new(northbound) }).unwrap().doubts;
+        if doubts.queries.is_empty() {
+            assert!(!doubts.is_undecided);
+            return;
+        }
+        for query in doubts.queries {
+            let fact = match query {
+                Query::LoadBalancer(_) => Fact::of(spec),
+                Query::Router(_) => Fact::Router(PROJECT.into()),
+                Query::Network(_) => Fact::Network(NetworkFacts { project: PROJECT.into(), has_port_security: true }),
+                Query::Public(_) => Fact::Public(false),
+                Query::Subnet(_) | Query::SecurityGroup(_) => Fact::Untold,
+            };
+            knowledge.tenancy.learn(query, fact, Duration::ZERO);
+        }
+    }
 }
 
 /// A member's first answer changes the status that its row holds.
@@ -79,8 +104,10 @@ impl Fixture {
 
         let topology = Northbound::load(Updates::from_json(&cloud.nb.snapshot())).unwrap();
         let (mut watchers, mut plans) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        let mut knowledge = Knowledge::default();
         for spec in &specs {
-            let wanted = render(spec, &Context::new(&topology)).unwrap();
+            learn_owners(&mut knowledge, &topology, spec);
+            let wanted = render(spec, &Context { knowledge: &knowledge, ..Context::new(&topology) }).unwrap();
             wanted.topics.iter().for_each(|topic| watchers.entry(*topic).or_default().push(spec.id));
             plans.push(diff(&topology, &wanted));
         }
@@ -92,13 +119,15 @@ impl Fixture {
 
         cloud.probe("10.0.1.10", true);
         let southbound = Southbound::load(Updates::from_json(&cloud.sb.snapshot())).unwrap();
-        let knowledge = Knowledge { southbound, is_southbound_current: true, ..Knowledge::default() };
+        let mut knowledge = Knowledge { southbound, is_southbound_current: true, ..knowledge };
         store_first_probe(&mut cloud, &knowledge, &specs[0]);
         let snapshot = cloud.nb.snapshot();
         let northbound = Northbound::load(Updates::from_json(&snapshot)).unwrap();
         cloud.probe("10.0.1.10", false);
         cloud.probe("10.0.1.10", true);
         cloud.add_interface(id(9), &Port::new(id(3001), id(2), "192.168.0.1/24"), &[id(12)]);
+        let extended = Northbound::load(Updates::from_json(&cloud.nb.snapshot())).unwrap();
+        learn_owners(&mut knowledge, &extended, &specs[0]);
         cloud.remove_port(id(3001));
         let (router_event, health_event) = (last_two(&mut cloud.nb), last_two(&mut cloud.sb));
         Self { snapshot, northbound, knowledge, watchers, sample: specs[0].clone(), router_event, health_event }
