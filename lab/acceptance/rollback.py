@@ -12,7 +12,7 @@ from upgrade import INSIDE, PATIENT, SWAP, outside, reaches
 if INSIDE:
     from balancer import who_answers
     from cloud import Cloud, rows, sh
-    from operations import RELEASE, Service, wait_for_agent
+    from operations import RELEASE, Service, stays, wait_for_agent
     from programs import SYNC, run
 
 
@@ -69,6 +69,9 @@ def inside(provider: str) -> None:
     # Version 6.0.1 cannot delete members while a listener is disabled, even in rows that it made itself.
     if RELEASE == "2024.1":
         lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": True})
+        # It also reports ACTIVE for each probe result, even one that it handles during a delete. So let those pass.
+        reaches(lambda: {row["status"] == "online" for row in rows("Service_Monitor", "ovn-sbctl")}, {True})
+        stays(lambda: cloud.settle(lb.id), "ACTIVE", seconds=10)
     # The Python provider reports ACTIVE between the steps of a cascade.
     cloud.octavia("DELETE", f"loadbalancers/{lb.id}?cascade=true")
     reaches(lambda: cloud.settle(lb.id), "DELETED")
