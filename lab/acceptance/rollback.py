@@ -12,7 +12,7 @@ from upgrade import INSIDE, PATIENT, SWAP, outside, reaches
 if INSIDE:
     from balancer import who_answers
     from cloud import Cloud, rows, sh
-    from operations import RELEASE, Service, stays, wait_for_agent
+    from operations import RELEASE, Service, probed, stays, wait_for_agent
     from programs import SYNC, run
 
 
@@ -70,7 +70,7 @@ def inside(provider: str) -> None:
     if RELEASE == "2024.1":
         lb.change("PUT", f"listeners/{lb.front['id']}", listener={"admin_state_up": True})
         # It also reports ACTIVE for each probe result, even one that it handles during a delete. So let those pass.
-        reaches(lambda: {row["status"] == "online" for row in rows("Service_Monitor", "ovn-sbctl")}, {True})
+        reaches(lambda: (probed(a), probed(b)), ("online", "online"))
         stays(lambda: cloud.settle(lb.id), "ACTIVE", seconds=10)
     # The Python provider reports ACTIVE between the steps of a cascade.
     cloud.octavia("DELETE", f"loadbalancers/{lb.id}?cascade=true")
