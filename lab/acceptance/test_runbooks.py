@@ -82,7 +82,8 @@ def test_a_node_with_a_prober_and_a_member_is_drained_and_removed(cloud, net, no
     with prober("old") as leaving:
         lb, _ = monitored(cloud, net, tmp_path, hosts)
         with prober("lab"):
-            with hammering(client, lb.vip) as connections:
+            # Each connection is an upcall. More would stall the emulated switch, and probes would time out.
+            with hammering(client, lb.vip, per_second=20) as connections:
                 leaving.terminate()
                 leaving.wait()
                 with migrating(nova, hosts[1], "lab"):
