@@ -1,7 +1,7 @@
 """Measures the agent alone in the large cloud, and in ten times that: python lab/load/alone.py BINARY [TIMES...].
 
-The agent and both databases are real. This process stands in for the driver and for Octavia's status socket. It needs
-the OVN of `lab install`, and 12 GiB of memory.
+The agent and both databases are real. This process stands in for the driver, for Octavia's status socket and for the
+APIs of Octavia and Neutron. It needs the OVN of `lab install`, and 12 GiB of memory.
 """
 
 import dataclasses
@@ -16,16 +16,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import psutil
 from harness import ovn_rows, tenants
+from harness.empty_api import empty_api
 from harness.model import MEMBER_PORT, MONITOR, Balancer, Member, Site
 from harness.ovsdb import Database, Json
 from harness.sizes import LARGE_TOTALS, Totals
 
 OVN = Path(os.environ.get("LAB_HOME", Path.home() / ".cache/ovn-lab"), "ovn")
 STARTS, SAMPLES, PAUSE, PATIENCE = 3, 21, 0.1, 300
+# A few of the agent's retries, in seconds.
+OUTAGE = 40
 
 
 @contextmanager
@@ -54,8 +58,10 @@ def processor_seconds(*processes: psutil.Process) -> float:
 
 def settle() -> None:
     """Waits until the agent and the databases are idle."""
-    before = -1.0
+    before, deadline = -1.0, time.monotonic() + PATIENCE
     while (now := processor_seconds(*psutil.Process().children())) - before > 0.03:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"the agent or a database is still busy after {PATIENCE} s")
         before = now
         time.sleep(1)
 
@@ -126,6 +132,8 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
     victims = (site.balancers[0].members[0] for site in sites)
     settings = {f"OS_OVN__OVN_{name.upper()}_CONNECTION": f"unix:{folder}/{name}.sock" for name in ("nb", "sb")}
     settings["OS_DRIVER_AGENT__STATUS_SOCKET_PATH"] = str(folder / "status.sock")
+    apis = stack.enter_context(ExitStack())
+    settings |= apis.enter_context(empty_api())
     agent, agents, starts, serving, memory = stack.enter_context(ExitStack()), [], [], [], []
 
     def fail(member: Member) -> None:
@@ -151,8 +159,22 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
         add = partial(octavia.call, "member_create", member=member_model(new, spare))
         requests.append(1000 * octavia.time(add, spare, provisioning_status="ACTIVE"))
         events.append(1000 * octavia.time(partial(fail, victim), victim, operating_status="ERROR"))
+
+    # An agent that starts now learns no owners, and keeps asking.
+    agent.close()
+    apis.close()
+    fail(victim := next(victims))
+    octavia.time(start, victim, operating_status="ERROR")
+    time.sleep(OUTAGE)
+    busy = agents[-1].cpu_percent(OUTAGE)
+    late_events = [
+        1000 * octavia.time(partial(fail, victim), victim, operating_status="ERROR")
+        for victim in islice(victims, SAMPLES)
+    ]
+
     samples = {"start, s": starts, "of that in Northbound's server, s": serving, "memory, MiB": memory}
     samples |= {"request, ms": requests, "event, ms": events}
+    samples |= {"without the APIs: agent, % of a core": [busy], "without the APIs: event, ms": late_events}
     return {label: statistics.median(values) for label, values in samples.items()}
 
 
