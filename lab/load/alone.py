@@ -16,15 +16,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 from harness import ovn_rows, tenants
-from harness.empty_api import empty_api
 from harness.model import MEMBER_PORT, MONITOR, Balancer, Member, Site
 from harness.ovsdb import Database, Json
 from harness.sizes import LARGE_TOTALS, Totals
+from harness.stand_in_api import stand_in_api
 
 OVN = Path(os.environ.get("LAB_HOME", Path.home() / ".cache/ovn-lab"), "ovn")
 STARTS, SAMPLES, PAUSE, PATIENCE = 3, 21, 0.1, 300
@@ -97,6 +99,12 @@ class Octavia:
         return seconds
 
 
+def empty_list(path: str) -> tuple[HTTPStatus, Json]:
+    """The tenants are known to OVN alone."""
+    collection = urlsplit(path).path.rpartition("/")[2]
+    return HTTPStatus.OK, {collection.replace("-", "_"): []}
+
+
 def member_model(lb: Balancer, member: Member) -> Json:
     place = {"address": member.port.ip, "protocol_port": MEMBER_PORT, "subnet_id": member.port.network.subnet_id}
     return {"member_id": member.id, "pool_id": lb.services[0].pool_id, **place}
@@ -133,11 +141,14 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
     settings = {f"OS_OVN__OVN_{name.upper()}_CONNECTION": f"unix:{folder}/{name}.sock" for name in ("nb", "sb")}
     settings["OS_DRIVER_AGENT__STATUS_SOCKET_PATH"] = str(folder / "status.sock")
     apis = stack.enter_context(ExitStack())
-    settings |= apis.enter_context(empty_api())
+    settings |= apis.enter_context(stand_in_api(empty_list, "NEUTRON", "SERVICE_AUTH"))
     agent, agents, starts, serving, memory = stack.enter_context(ExitStack()), [], [], [], []
 
     def fail(member: Member) -> None:
         sb.transact(ovn_rows.probe_results([member], "offline"))
+
+    def event_milliseconds(member: Member) -> float:
+        return 1000 * octavia.time(partial(fail, member), member, operating_status="ERROR")
 
     def start() -> None:
         agents.append(agent.enter_context(running(binary, "--no-default-config", **settings)))
@@ -158,7 +169,7 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
     for spare, victim in zip(spares, victims):
         add = partial(octavia.call, "member_create", member=member_model(new, spare))
         requests.append(1000 * octavia.time(add, spare, provisioning_status="ACTIVE"))
-        events.append(1000 * octavia.time(partial(fail, victim), victim, operating_status="ERROR"))
+        events.append(event_milliseconds(victim))
 
     # An agent that starts now learns no owners, and keeps asking.
     agent.close()
@@ -167,10 +178,7 @@ def measure(binary: str, times: int, folder: Path, stack: ExitStack) -> dict[str
     octavia.time(start, victim, operating_status="ERROR")
     time.sleep(OUTAGE)
     busy = agents[-1].cpu_percent(OUTAGE)
-    late_events = [
-        1000 * octavia.time(partial(fail, victim), victim, operating_status="ERROR")
-        for victim in islice(victims, SAMPLES)
-    ]
+    late_events = [event_milliseconds(victim) for victim in islice(victims, SAMPLES)]
 
     samples = {"start, s": starts, "of that in Northbound's server, s": serving, "memory, MiB": memory}
     samples |= {"request, ms": requests, "event, ms": events}

@@ -19,7 +19,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,7 @@ from harness import ovn_rows, tenants
 from harness.model import Balancer
 from harness.ovsdb import Json
 from harness.sizes import Totals
+from harness.stand_in_api import stand_in_api
 
 KEY, PORT, INTERVAL, ROUNDS = "k" * 32, 5565, 10, 3
 ZONES, DESTINATIONS_OF_A_METER = 100, 100
@@ -132,8 +134,8 @@ def measure_meter(binary: Path, entries: int, folder: Path, stack: ExitStack) ->
     return f"meter, {table} entries, {ending} ending each second: {shown}; counted {sum(counted)} of {made}"
 
 
-def serve_projects(balancers: list[Balancer]) -> str:
-    """Returns the URL of a list that tells the leader whose each load balancer is. All else there is forbidden."""
+def list_projects(balancers: list[Balancer], path: str) -> tuple[HTTPStatus, Json]:
+    """Octavia's list, which tells the leader whose each load balancer is. All else there is forbidden."""
 
     def entry_of(lb: Balancer) -> Json:
         front = lb.site.front
@@ -142,16 +144,9 @@ def serve_projects(balancers: list[Balancer]) -> str:
         statuses = {"provisioning_status": "ACTIVE", "operating_status": "ONLINE"}
         return own | statuses | {f"vip_{key}": value for key, value in vip.items()}
 
-    class Api(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.send_response_only(200 if "provider=" in self.path else 403)
-            self.end_headers()
-            listed = balancers if re.search(r"provider=ovn(&|$)", self.path) else []
-            self.wfile.write(json.dumps({"loadbalancers": list(map(entry_of, listed))}).encode())
-
-    server = HTTPServer(("127.0.0.1", 0), Api)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return f"http://127.0.0.1:{server.server_port}"
+    status = HTTPStatus.OK if "provider=" in path else HTTPStatus.FORBIDDEN
+    listed = balancers if re.search(r"provider=ovn(&|$)", path) else []
+    return status, {"loadbalancers": list(map(entry_of, listed))}
 
 
 def measure_leader(binary: Path, meters: int, folder: Path, stack: ExitStack) -> str:
@@ -173,7 +168,7 @@ def measure_leader(binary: Path, meters: int, folder: Path, stack: ExitStack) ->
     settings = {f"OS_OVN__OVN_{name.upper()}_CONNECTION": f"unix:{folder}/{name}.sock" for name in ("nb", "sb")}
     settings |= {"OS_DRIVER_AGENT__STATUS_SOCKET_PATH": str(folder / "status.sock"), "OS_OVN__METER_KEYS": KEY}
     balancers, lists = [lb for site in sites for lb in site.balancers], []
-    settings |= {"OS_SERVICE_AUTH__AUTH_TYPE": "none", "OS_SERVICE_AUTH__ENDPOINT": serve_projects(balancers)}
+    settings |= stack.enter_context(stand_in_api(partial(list_projects, balancers), "SERVICE_AUTH"))
     agent = stack.enter_context(running(binary, "--no-default-config", **settings))
     time.sleep(3)
     settle()
