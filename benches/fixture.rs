@@ -13,8 +13,8 @@ use ovsdb_proto::{Operation, Updates};
 
 /// A site has a router, two networks with 10 rows in all, and 10 load balancers with 9 rows each.
 const ROWS_PER_SITE: u64 = 100;
-/// The owner of everything.
-const PROJECT: &str = "tenant";
+/// The owner of everything, as of the test kit's ports.
+const PROJECT: &str = "project";
 
 pub struct Fixture {
     pub snapshot: String,
@@ -39,6 +39,7 @@ fn site(cloud: &mut Cloud, site: u64) -> Vec<LoadBalancer> {
     for side in [0, 1] {
         cloud.add_network(of(side));
         cloud.add_subnet(of(10 + side), of(side), &format!("{}.0/24", prefix(side)));
+        cloud.set_gateway_ip(of(10 + side), Some(&address(side, 1).to_string()));
         cloud.add_interface(of(9), &port(side, 1), &[of(10 + side)]);
     }
     cloud.put_port(&port(1, 2).probe_of(of(11)));
@@ -108,6 +109,7 @@ impl Fixture {
         for spec in &specs {
             learn_owners(&mut knowledge, &topology, spec);
             let wanted = render(spec, &Context { knowledge: &knowledge, ..Context::new(&topology) }).unwrap();
+            assert!(wanted.duties.values().all(|duty| *duty == Duty::Serving), "{:?}", wanted.duties);
             wanted.topics.iter().for_each(|topic| watchers.entry(*topic).or_default().push(spec.id));
             plans.push(diff(&topology, &wanted));
         }
