@@ -195,6 +195,7 @@ impl World {
             (Cause::Event, _) => {
                 self.beliefs.forget(id);
                 self.knowledge.departures.set(id, &BTreeSet::new(), now);
+                self.knowledge.tenancy.note_queries(id, &BTreeSet::new());
                 if let Some(term) = &mut self.term {
                     term.index.set(id, &BTreeSet::new());
                 }
@@ -290,6 +291,7 @@ impl World {
         let Some(term) = &mut self.term else { return };
         term.index.set(wanted.id, &wanted.topics);
         self.knowledge.departures.set(wanted.id, &wanted.departed, now);
+        self.knowledge.tenancy.note_queries(wanted.id, &wanted.doubts.queries);
         if let Some(at) = wanted.expires {
             self.wake(wanted.id, Work::Event, at);
         }

@@ -8,9 +8,6 @@ use super::tenancy::{Fact, IngressRule, NetworkFacts, SubnetFacts, Tenancy};
 use crate::spec::{LoadBalancer, LoadBalancerId, NetworkId, ProjectId, RouterId, SecurityGroupId, SubnetId};
 use crate::topic::{About, Query};
 
-/// How soon a plan is made again while a service owes it an answer.
-const RETRY: Duration = Duration::from_secs(10);
-
 /// The answer to a question that may depend on a missing fact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Truth {
@@ -100,7 +97,7 @@ impl<'a> Asker<'a> {
     fn ask(&mut self, query: Query) -> Option<&'a Fact> {
         let look_again = if self.tenancy.is_due(query, self.now) {
             self.doubts.queries.insert(query);
-            Some(self.now + RETRY)
+            Some(self.now + self.tenancy.retry_pause(query))
         } else {
             self.tenancy.renewal(query)
         };

@@ -196,6 +196,7 @@ impl World {
         self.beliefs = Beliefs::default();
         self.suspicions.disputes.clear();
         self.knowledge.departures = Departures::default();
+        self.knowledge.tenancy.forget_waiters();
         self.term = is_leading.then(Term::default);
         self.wake_all(now);
     }

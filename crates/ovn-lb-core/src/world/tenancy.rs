@@ -3,7 +3,7 @@
 //! Planning never waits for these facts. It leaves as it is whatever depends on a missing one, and names the
 //! [`Query`] in its result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -18,6 +18,11 @@ use crate::topic::{About, Query, Topic};
 const PERIODS_BELIEVED: u32 = 6;
 /// The longest pause between two questions about an object that its service does not show.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1200);
+/// How soon a plan is made again while a service owes it an answer.
+const RETRY: Duration = Duration::from_secs(10);
+/// What each load balancer that waits for a first answer adds to the pause of all, so that their plans leave time for
+/// events however large the cloud is.
+const RETRY_PER_WAITER: Duration = Duration::from_millis(1);
 /// Facts are forgotten beyond this number, so that those of deleted objects do not pile up.
 const MAX_FACTS: usize = 200_000;
 
@@ -133,41 +138,91 @@ impl Learnt {
 
 /// The facts that have been learnt, each with its time on the clock of [`Context::now`](crate::Context::now).
 #[derive(Clone, Debug, Default)]
-pub struct Tenancy(BTreeMap<Query, Learnt>);
+pub struct Tenancy {
+    facts: BTreeMap<Query, Learnt>,
+    /// The load balancers whose latest plans had a question that was never answered.
+    waiters: BTreeSet<LoadBalancerId>,
+}
 
 impl Tenancy {
     /// Takes an answer. If it is news, returns the topic of the load balancers that need another look.
     pub fn learn(&mut self, query: Query, fact: Fact, now: Duration) -> Option<Topic> {
-        if self.0.len() >= MAX_FACTS {
-            self.0.clear();
+        if self.facts.len() >= MAX_FACTS {
+            self.facts.clear();
         }
         let is_news = self.believed(query, now) != Some(&fact);
-        let since = self.0.get(&query).filter(|_| !is_news).map_or(now, |earlier| earlier.since);
-        self.0.insert(query, Learnt { fact, at: now, since });
+        let since = self.facts.get(&query).filter(|_| !is_news).map_or(now, |earlier| earlier.since);
+        self.facts.insert(query, Learnt { fact, at: now, since });
         is_news.then_some(Topic(About::Fact(query)))
     }
 
     /// Whether the question has no answer, or one that should be renewed.
     pub fn is_due(&self, query: Query, now: Duration) -> bool {
-        !self.0.contains_key(&query) || self.renewal(query).is_some_and(|at| at <= now)
+        !self.facts.contains_key(&query) || self.renewal(query).is_some_and(|at| at <= now)
+    }
+
+    /// Takes the questions of the leader's latest plan for a load balancer.
+    pub(crate) fn note_queries(&mut self, id: LoadBalancerId, queries: &BTreeSet<Query>) {
+        if queries.iter().all(|query| self.facts.contains_key(query)) {
+            self.waiters.remove(&id);
+        } else {
+            self.waiters.insert(id);
+        }
+    }
+
+    pub(super) fn forget_waiters(&mut self) {
+        self.waiters.clear();
+    }
+
+    /// How long a plan lasts that has asked this. An answer that is news ends it sooner.
+    pub(super) fn retry_pause(&self, query: Query) -> Duration {
+        if self.facts.contains_key(&query) {
+            return RETRY;
+        }
+        RETRY_PER_WAITER.saturating_mul(self.waiters.len().try_into().unwrap_or(u32::MAX)).max(RETRY)
     }
 
     pub(super) fn renewal(&self, query: Query) -> Option<Duration> {
-        let learnt = self.0.get(&query)?;
+        let learnt = self.facts.get(&query)?;
         Some(learnt.at + learnt.refresh_period()?)
     }
 
     pub(super) fn believed(&self, query: Query, now: Duration) -> Option<&Fact> {
-        let learnt = self.0.get(&query)?;
+        let learnt = self.facts.get(&query)?;
         let is_too_old = learnt.refresh_period().is_some_and(|period| now > learnt.at + period * PERIODS_BELIEVED);
         (!is_too_old).then_some(&learnt.fact)
     }
 
     /// The VIPs as Octavia has them. The Python provider's rows lack their subnets and network.
     pub(crate) fn vips_of(&self, id: LoadBalancerId) -> &[Vip] {
-        match self.0.get(&Query::LoadBalancer(id)) {
+        match self.facts.get(&Query::LoadBalancer(id)) {
             Some(Learnt { fact: Fact::LoadBalancer(home), .. }) => &home.vips,
             _ => &[],
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn many_waiters_lengthen_the_pause_before_a_first_answer_and_no_renewal() {
+        let id = |number| LoadBalancerId(Uuid::from_u128(number));
+        let (unanswered, answered) = (Query::LoadBalancer(id(0)), Query::LoadBalancer(id(1)));
+        let mut tenancy = Tenancy::default();
+        tenancy.learn(answered, Fact::Untold, Duration::ZERO);
+        let mut pauses_after = |numbers: std::ops::Range<u128>, query| {
+            numbers.for_each(|number| tenancy.note_queries(id(number), &[query].into()));
+            [unanswered, answered].map(|query| tenancy.retry_pause(query).as_secs())
+        };
+
+        assert_eq!(pauses_after(0..10_000, unanswered), [10, 10]);
+        // One that is planned again counts once.
+        assert_eq!(pauses_after(0..30_000, unanswered), [30, 10]);
+        assert_eq!(pauses_after(0..10_000, answered), [20, 10]);
+        assert_eq!(pauses_after(0..30_000, answered), [10, 10]);
     }
 }
