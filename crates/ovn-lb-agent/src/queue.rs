@@ -60,14 +60,14 @@ struct State<Job> {
 }
 
 impl<Job: Laned> State<Job> {
-    fn push(&mut self, id: LoadBalancerId, job: Job) {
+    fn push(&mut self, id: LoadBalancerId, job: Job, now: Instant) {
         let idle = || Entry { jobs: Vec::with_capacity(1), listed: [false; LANES.len()], running: None };
         let (lane, entry) = (job.lane(), self.entries.entry(id).or_insert_with(idle));
         // Requests carry data and keep their order. All else merges.
         match entry.jobs.iter_mut().find(|(other, _)| lane != Lane::Request && other.lane() == lane) {
             Some((other, _)) => *other = job,
             None => {
-                entry.jobs.push((job, Instant::now()));
+                entry.jobs.push((job, now));
                 self.waiting[lane as usize] += 1;
             }
         }
@@ -129,10 +129,11 @@ impl<Job: Laned> Queue<Job> {
         let (mut state, jobs) = (self.state.lock(), jobs.into_iter());
         // A new leader adds every load balancer, and its first event waits while the map grows.
         state.entries.reserve(jobs.size_hint().0);
+        let now = Instant::now();
         for (id, job) in jobs {
-            state.push(id, job);
-            self.changed.notify_one();
+            state.push(id, job, now);
         }
+        self.changed.notify_one();
     }
 
     /// Queues the job later. Of those for one load balancer and lane, the earliest wins.
@@ -154,7 +155,7 @@ impl<Job: Laned> Queue<Job> {
         while let Some(&(_, id, lane)) = state.timers.first().filter(|(at, ..)| *at <= now) {
             state.timers.pop_first();
             if let Some((_, job)) = state.due.remove(&(id, lane)) {
-                state.push(id, job);
+                state.push(id, job, now);
             }
         }
         for lane in LANES {

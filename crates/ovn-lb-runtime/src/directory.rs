@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ovn_lb_core::{Fact, LoadBalancerId, Query};
@@ -34,16 +35,25 @@ pub struct Directory {
     octavia: Arc<dyn Octavia>,
     for_neutron: Line,
     for_octavia: Line,
+    /// A task will soon take the questions that wait, so no other is needed.
+    is_gathering: AtomicBool,
 }
 
 impl Directory {
     pub fn new(world: Arc<SharedWorld>, neutron: Arc<dyn Neutron>, octavia: Arc<dyn Octavia>) -> Self {
-        Self { world, neutron, octavia, for_neutron: Line::default(), for_octavia: Line::default() }
+        Self {
+            world,
+            neutron,
+            octavia,
+            for_neutron: Line::default(),
+            for_octavia: Line::default(),
+            is_gathering: false.into(),
+        }
     }
 
     /// Asks in the background. An answer wakes the load balancers that wait for it.
     pub fn ask(self: &Arc<Self>, queries: &BTreeSet<Query>) {
-        if self.line_up(queries) {
+        if self.line_up(queries) && !self.is_gathering.swap(true, Ordering::SeqCst) {
             tokio::spawn(self.clone().serve());
         }
     }
@@ -72,6 +82,7 @@ impl Directory {
 
     async fn serve(self: Arc<Self>) {
         sleep(GATHERING).await;
+        self.is_gathering.store(false, Ordering::SeqCst);
         let has_questions = |line: &Line| !line.waiting.lock().is_empty();
         self.serve_lines(has_questions(&self.for_octavia), has_questions(&self.for_neutron)).await;
     }
