@@ -1,6 +1,7 @@
 //! Which load balancers need another look, and when.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -53,28 +54,33 @@ impl Term {
 }
 
 /// Which load balancers depend on each topic, such as an address, a router or a probe.
+///
+/// It keeps only a hash of each topic, which is a quarter of the size. A collision costs one needless look.
 #[derive(Debug, Default)]
 pub(crate) struct TopicIndex {
-    dependants: BTreeSet<(Topic, LoadBalancerId)>,
-    topics: HashMap<LoadBalancerId, Box<[Topic]>>,
+    hasher: RandomState,
+    dependants: BTreeSet<(u64, LoadBalancerId)>,
+    topics: HashMap<LoadBalancerId, Box<[u64]>>,
 }
 
 impl TopicIndex {
     pub fn set(&mut self, id: LoadBalancerId, topics: &BTreeSet<Topic>) {
-        if self.topics.get(&id).is_some_and(|old| old.iter().eq(topics)) {
+        let hashes: Box<[u64]> = topics.iter().map(|topic| self.hasher.hash_one(topic)).collect();
+        if self.topics.get(&id) == Some(&hashes) {
             return;
         }
-        for topic in self.topics.remove(&id).unwrap_or_default() {
-            self.dependants.remove(&(topic, id));
+        for hash in self.topics.remove(&id).unwrap_or_default() {
+            self.dependants.remove(&(hash, id));
         }
-        if !topics.is_empty() {
-            self.dependants.extend(topics.iter().map(|topic| (*topic, id)));
-            self.topics.insert(id, topics.iter().copied().collect());
+        if !hashes.is_empty() {
+            self.dependants.extend(hashes.iter().map(|hash| (*hash, id)));
+            self.topics.insert(id, hashes);
         }
     }
 
     pub fn dependants(&self, topic: Topic) -> impl Iterator<Item = LoadBalancerId> {
-        let all = (topic, LoadBalancerId(Uuid::nil()))..=(topic, LoadBalancerId(Uuid::max()));
+        let hash = self.hasher.hash_one(topic);
+        let all = (hash, LoadBalancerId(Uuid::nil()))..=(hash, LoadBalancerId(Uuid::max()));
         self.dependants.range(all).map(|(_, id)| *id)
     }
 }
