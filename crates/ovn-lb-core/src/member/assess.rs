@@ -6,7 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::orders::Orders;
-use super::place::Placer;
+use super::place::{Placer, ProbePorts};
 use super::pool::{AssessedPool, Placed};
 use super::reach::Ways;
 use crate::decide::Mandate;
@@ -65,7 +65,10 @@ impl<'a> Subject<'a> {
             .iter()
             .flat_map(|it| keys::map_at::<MemberStatuses>(&it.row.external_ids, keys::BACKUP_STATUS))
             .collect();
-        let stored = rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)).flatten().collect();
+        let mut stored = MemberStatuses::new();
+        for mut of_row in rows.iter().filter_map(|row| keys::member_statuses(&row.row.external_ids)) {
+            stored.append(&mut of_row);
+        }
         // Old Python providers go on serving a load balancer that is disabled. Only its adoption may end that.
         let serves_on = mandate.authority == Authority::DerivedOnly && rows.iter().any(|it| it.row.has_backends());
         Self {
@@ -134,13 +137,23 @@ impl<'a> Assessment<'a> {
 
         // One question for each subnet, so that it gets one probe port.
         let mut questions = BTreeMap::new();
-        let (mut pools, mut ways) = (BTreeMap::new(), Ways::default());
+        let (mut pools, mut ways, mut probe_ports) = (BTreeMap::new(), Ways::default(), ProbePorts::default());
         for (&pool_id, pool) in &spec.pools {
             let is_offered = subject.offers_to_prober(pool, &mut notes.topics);
             let mut places = Vec::with_capacity(pool.members.len());
             for (&id, member) in &pool.members {
-                let (topics, asker, ways) = (&mut notes.topics, &mut notes.asker, &mut ways);
-                match (Placer { subject: &subject, pool, is_offered, id, member, topics, asker, ways }).places() {
+                let mut placer = Placer {
+                    subject: &subject,
+                    pool,
+                    is_offered,
+                    id,
+                    member,
+                    topics: &mut notes.topics,
+                    asker: &mut notes.asker,
+                    ways: &mut ways,
+                    probe_ports: &mut probe_ports,
+                };
+                match placer.places() {
                     Ok((place, watched)) => places.push(Placed::new(id, member, place, watched)),
                     Err(question) => drop(questions.entry(subnet_of(&question)).or_insert(question)),
                 }

@@ -45,8 +45,8 @@ pub(super) struct History {
     pub is_followed: bool,
     /// Whether it is among the backends that OVN may choose.
     pub is_listed: bool,
-    /// Whether `ip_port_mappings` has its address, or the prober an order for it.
-    pub is_mapped: bool,
+    /// Whether it lacks a port now, and the rows still have it probed.
+    pub had_port: bool,
 }
 
 impl History {
@@ -67,7 +67,7 @@ impl History {
 
     fn port_was_seen_to_go(self) -> bool {
         if self.is_followed {
-            self.was_shown_as_gone() || self.is_mapped
+            self.was_shown_as_gone() || self.had_port
         } else {
             // A comparison cannot tell, so it accepts either status.
             self.shown == Some(OperatingStatus::Offline)

@@ -130,18 +130,23 @@ impl<'a> Judge<'a, '_> {
     }
 
     fn history(&self, placed: &Placed<'_>) -> History {
-        let Subject { spec, rows, mandate, context, .. } = self.subject;
-        let host = keys::host(placed.member.address.ip());
+        let mandate = self.subject.mandate;
+        let lacks_port = placed.place.port.is_none() || placed.probed().port.is_none();
         History {
             stored: self.subject.recorded(placed.id),
             shown: mandate.shown.statuses.get(&Object::Member(placed.id)).copied(),
             is_followed: mandate.shown.is_followed,
             is_listed: self.listed.contains(&placed.member.socket()),
-            is_mapped: rows.iter().any(|it| it.row.ip_port_mappings.contains_key(&host))
-                || (placed.probed().port.is_none()
-                    && placed.watched.is_none()
-                    && context.northbound.prober_rows().has_order(spec.id, placed.id)),
+            had_port: lacks_port && self.is_mapped(placed),
         }
+    }
+
+    /// Whether `ip_port_mappings` has its address, or the prober an order for it.
+    fn is_mapped(&self, placed: &Placed<'_>) -> bool {
+        let Subject { spec, rows, context, .. } = self.subject;
+        let host = keys::host(placed.member.address.ip());
+        rows.iter().any(|it| it.row.ip_port_mappings.contains_key(&host))
+            || (placed.watched.is_none() && context.northbound.prober_rows().has_order(spec.id, placed.id))
     }
 
     /// Whether clients would stay with a member that OVN merely avoids. UDP flows and remembered clients do.

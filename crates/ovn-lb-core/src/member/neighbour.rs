@@ -57,8 +57,8 @@ impl<'a> Neighbour<'a> {
     /// The server's own project always has its way. Among the others, the first to probe it has.
     fn disturbs_nobody(&self, protocol: Protocol, target: SocketAddr, timing: Timing, asker: &mut Asker<'a>) -> Truth {
         let mut truth = Truth::Yes;
-        for other in self.northbound.monitors_of(self.id, protocol, target) {
-            if other.balancer == self.spec.id || other.timing == timing {
+        for other in self.northbound.other_monitors_of(self.spec.id, self.id, protocol, target) {
+            if other.timing == timing {
                 continue;
             }
             let project = other.project.or_else(|| Some(asker.project_in_octavia(other.balancer)?.as_str()));

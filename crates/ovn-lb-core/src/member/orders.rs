@@ -14,6 +14,7 @@ use crate::ovn::prober_rows::ProberRows;
 use crate::ovn::prober_rows::records::{
     LinkPort, MEMBER, Method, Order, POOL, Probing, RowName, SUBNET, VERDICT, Verdict, probe_group_name,
 };
+use crate::ovn::replica::Text;
 use crate::spec::{HealthMonitor, LoadBalancerId, MemberId, PoolId, SubnetId};
 
 /// Above the rules of security groups, and below those of `allowed_cidrs`.
@@ -166,12 +167,12 @@ impl Orders {
         if self.entries.is_empty() {
             return Some(name.delete());
         }
-        let is_surplus = |key: &&String| match key.strip_prefix(VERDICT) {
+        let is_surplus = |key: &&str| match key.strip_prefix(VERDICT) {
             Some(member) => !self.entries.contains_key(&format!("{MEMBER}{member}")),
             None => [SUBNET, POOL, MEMBER].iter().any(|ours| key.starts_with(ours)) && !self.entries.contains_key(*key),
         };
-        let remove: Vec<_> = stored.keys().filter(is_surplus).cloned().collect();
-        let wrong = self.entries.iter().filter(|(key, value)| stored.get(*key) != Some(value));
+        let remove: Vec<_> = stored.keys().map(Text::as_str).filter(is_surplus).map(String::from).collect();
+        let wrong = self.entries.iter().filter(|(key, value)| stored.get(key.as_str()).is_none_or(|it| it != value));
         let set: Vec<_> = wrong.map(|(key, value)| (key.clone(), value.clone())).collect();
         (!set.is_empty() || !remove.is_empty()).then(|| name.edit(set, remove))
     }

@@ -1,5 +1,6 @@
 //! Where a member is, who probes it, and how OVN can be told to.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::assess::Subject;
@@ -7,11 +8,12 @@ use super::neighbour::Neighbour;
 use super::reach::{ANOTHER_PROJECTS, Reach, Route, Way, Ways, answering_at};
 use super::whereabouts::{holds, subnets_behind_routers};
 use crate::octavia::OperatingStatus;
-use crate::ovn::Authority;
 use crate::ovn::format::keys;
 use crate::ovn::format::layout::made_up;
 use crate::ovn::northbound::port::{PortRow, PortType};
 use crate::ovn::prober_rows::records::Verdict;
+use crate::ovn::replica::Text;
+use crate::ovn::{Authority, Northbound};
 use crate::spec::address::{is_unicast, same_family};
 use crate::spec::{Member, MemberId, NetworkId, Pool, PortId, Protocol, SubnetId};
 use crate::topic::About;
@@ -70,6 +72,17 @@ enum Purpose {
     MonitorAddress,
 }
 
+/// The addresses of each subnet's probe port, which is looked up once for a load balancer.
+#[derive(Default)]
+pub(crate) struct ProbePorts(BTreeMap<(SubnetId, NetworkId), Option<Vec<IpAddr>>>);
+
+impl ProbePorts {
+    fn addresses(&mut self, subnet: SubnetId, network: NetworkId, northbound: &Northbound) -> Option<&[IpAddr]> {
+        let look_up = || Some(northbound.probe_port(subnet, network)?.ips().collect());
+        self.0.entry((subnet, network)).or_insert_with(look_up).as_deref()
+    }
+}
+
 pub(crate) struct Placer<'a, 'b> {
     pub subject: &'b Subject<'a>,
     pub pool: &'a Pool,
@@ -80,6 +93,7 @@ pub(crate) struct Placer<'a, 'b> {
     pub topics: &'b mut Vec<About>,
     pub asker: &'b mut Asker<'a>,
     pub ways: &'b mut Ways,
+    pub probe_ports: &'b mut ProbePorts,
 }
 
 impl<'a, 'b> Placer<'a, 'b> {
@@ -241,7 +255,7 @@ impl<'a, 'b> Placer<'a, 'b> {
     }
 
     /// What `ip_port_mappings` has for the address, in any of the load balancer's rows.
-    fn stored_targets(&self, address: IpAddr) -> impl Iterator<Item = &'b String> + Clone + use<'a, 'b> {
+    fn stored_targets(&self, address: IpAddr) -> impl Iterator<Item = &'b Text> + Clone + use<'a, 'b> {
         let rows = self.subject.rows.iter().chain(&self.subject.helpers);
         rows.filter_map(move |stored| stored.row.ip_port_mappings.get(&keys::host(address)))
     }
@@ -252,9 +266,11 @@ impl<'a, 'b> Placer<'a, 'b> {
         network: NetworkId,
         address: IpAddr,
     ) -> Result<Option<IpAddr>, Question> {
-        let source = match self.subject.context.northbound.probe_port(subnet, network) {
+        let source = match self.probe_ports.addresses(subnet, network, self.subject.context.northbound) {
             // On a network with SLAAC subnets, Neutron gives the port an address in each of them too.
-            Some(probe) => probe.ips().filter(|ip| same_family(*ip, address)).min_by_key(|ip| distance(*ip, address)),
+            Some(ips) => {
+                ips.iter().copied().filter(|ip| same_family(*ip, address)).min_by_key(|ip| distance(*ip, address))
+            }
             None => match self.subject.context.answers.probe_sources.get(&subnet) {
                 Some(source) => *source,
                 None => {

@@ -22,7 +22,35 @@ pub(crate) trait Columns: Clone + Default + PartialEq {
     fn merge(&mut self, column: &str, diff: &Datum);
 }
 
-pub(crate) type Table<T> = HashMap<Uuid, T>;
+/// Rows are boxed, since up to half of a map's slots stand empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Table<T>(HashMap<Uuid, Box<T>>);
+
+impl<T> Table<T> {
+    pub fn get(&self, uuid: &Uuid) -> Option<&T> {
+        self.0.get(uuid).map(Box::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Uuid, &T)> {
+        self.0.iter().map(|(uuid, row)| (uuid, row.as_ref()))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values().map(Box::as_ref)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn insert(&mut self, uuid: Uuid, row: T) {
+        self.0.insert(uuid, Box::new(row));
+    }
+
+    fn remove(&mut self, uuid: &Uuid) -> Option<T> {
+        self.0.remove(uuid).map(|row| *row)
+    }
+}
 
 /// Takes a row out of its table, and returns it as it was and as the update leaves it.
 pub(crate) fn take_row<T: Columns>(
@@ -84,7 +112,10 @@ pub(crate) fn each_row(
 }
 
 /// A sorted vector: most maps have a few entries, and a tree's first node is several times their size.
-pub(crate) type TextMap = litemap::LiteMap<String, String>;
+pub(crate) type TextMap = litemap::LiteMap<Text, Text>;
+
+/// Most keys and values are short enough to need no allocation in this form.
+pub(crate) type Text = compact_str::CompactString;
 
 /// The new value of a scalar or optional string column; empty if it has none.
 pub(crate) fn text(diff: &Datum) -> &str {
@@ -105,6 +136,10 @@ fn text_pairs(diff: &Datum) -> impl Iterator<Item = (&str, &str)> {
 }
 
 pub(crate) fn merge_map(map: &mut TextMap, diff: &Datum) {
+    if map.is_empty() {
+        // Growing would leave room for up to four times the entries.
+        *map = TextMap::with_capacity(diff.pairs().len());
+    }
     for (key, value) in text_pairs(diff) {
         if map.remove(key).is_none_or(|old| old != value) {
             map.insert(key.into(), value.into());
@@ -118,6 +153,42 @@ pub(crate) fn merge_keys<const N: usize>(mut fields: [(&str, &mut Box<str>); N],
         if let Some((_, field)) = fields.iter_mut().find(|(wanted, _)| *wanted == key) {
             **field = if ***field == *value { Box::default() } else { value.into() };
         }
+    }
+}
+
+/// Follows `N` keys of a map column as [`merge_keys`] does, in one allocation. It serves rows that a cloud has most of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PackedValues<const N: usize> {
+    joined: Box<str>,
+    ends: [usize; N],
+}
+
+impl<const N: usize> Default for PackedValues<N> {
+    fn default() -> Self {
+        Self { joined: Box::default(), ends: [0; N] }
+    }
+}
+
+impl<const N: usize> PackedValues<N> {
+    pub fn get(&self, position: usize) -> &str {
+        let start = if position == 0 { 0 } else { self.ends[position - 1] };
+        &self.joined[start..self.ends[position]]
+    }
+
+    /// `position_of` gives each key that is followed a number below `N`.
+    pub fn merge(&mut self, position_of: impl Fn(&str) -> Option<usize>, diff: &Datum) {
+        let mut values: [&str; N] = std::array::from_fn(|position| self.get(position));
+        for (key, value) in text_pairs(diff) {
+            if let Some(position) = position_of(key) {
+                values[position] = if values[position] == value { "" } else { value };
+            }
+        }
+        let mut end = 0;
+        let ends = values.map(|value| {
+            end += value.len();
+            end
+        });
+        *self = Self { joined: values.concat().into(), ends };
     }
 }
 
@@ -150,6 +221,10 @@ impl<K: Ord + Copy> Index<K> {
         self.0.range((first, Uuid::nil())..).take_while(move |(key, _)| *key <= last).map(|(_, row)| *row)
     }
 
+    pub fn has(&self, key: K, row: Uuid) -> bool {
+        self.0.contains(&(key, row))
+    }
+
     pub fn contains(&self, key: K) -> bool {
         self.get(key).next().is_some()
     }
@@ -173,7 +248,7 @@ pub(crate) struct References {
 
 impl References {
     pub fn has(&self, parent: Uuid, child: Uuid) -> bool {
-        self.children.0.contains(&(parent, child))
+        self.children.has(parent, child)
     }
 
     pub fn set(&mut self, parent: Uuid, child: Uuid, present: bool) {

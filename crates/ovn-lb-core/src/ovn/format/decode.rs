@@ -9,7 +9,7 @@ use super::marker::{Marker, MarkerState};
 use crate::octavia::OperatingStatus;
 use crate::ovn::northbound::Northbound;
 use crate::ovn::northbound::query::StoredRow;
-use crate::ovn::replica::TextMap;
+use crate::ovn::replica::{Text, TextMap};
 use crate::spec::address::is_unicast;
 use crate::spec::{HealthMonitor, Listener, LoadBalancer, LoadBalancerId, MemberId, Pool, Probe, Vip};
 
@@ -190,7 +190,7 @@ fn bad(key: &str) -> Damage {
 }
 
 fn values<T: FromStr>(ids: &TextMap, key: &str) -> Result<Vec<T>, Damage> {
-    keys::items(ids.get(key).map_or("", String::as_str)).map(|item| item.parse().map_err(|_| bad(key))).collect()
+    keys::items(ids.get(key).map_or("", Text::as_str)).map(|item| item.parse().map_err(|_| bad(key))).collect()
 }
 
 /// What one row says in the Python provider's format.
@@ -237,7 +237,7 @@ fn add_monitors(part: &mut LoadBalancer, stored: &StoredRow<'_>) -> Result<(), D
     let mut unseen: BTreeSet<_> = keys::monitors(&stored.row.external_ids).ok_or_else(|| bad(keys::MONITORS))?;
     let checked_ports = stored.checked_ports();
     for (_, check) in stored.checks.iter().filter(|(_, check)| check.is_a_monitors()) {
-        let id = |key| check.external_ids.get(key).map_or("", String::as_str);
+        let id = |key| check.external_ids.get(key).map_or("", Text::as_str);
         let (Ok(monitor), Ok(pool), Some(timing)) =
             (id(keys::CHECK_MONITOR).parse(), id(keys::CHECK_POOL).parse(), keys::parse_timing(&check.options))
         else {

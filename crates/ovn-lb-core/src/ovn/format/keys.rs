@@ -2,10 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::net::IpAddr;
 
+use compact_str::ToCompactString;
+use itertools::Itertools;
+use serde_json::value::RawValue;
+
 use crate::octavia::OperatingStatus;
-use crate::ovn::replica::TextMap;
+use crate::ovn::replica::{Text, TextMap};
 use crate::spec::{
     Listener, ListenerId, LoadBalancerId, Member, MemberAddress, MemberId, MonitorId, PoolId, PortId, SubnetId, Timing,
 };
@@ -151,8 +156,8 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').filter(|item| !item.is_empty())
 }
 
-pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().join(",")
 }
 
 pub fn sorted_list(text: &str) -> String {
@@ -178,10 +183,11 @@ pub fn parse_listener(value: &str) -> Option<(u16, Option<PoolId>)> {
 }
 
 pub fn members_value<'a>(members: impl Iterator<Item = (MemberId, &'a Member)>) -> String {
-    list(members.map(|(id, member)| {
-        let subnet = member.subnet.map(|subnet| subnet.to_string()).unwrap_or_default();
-        format!("member_{id}_{}:{}_{subnet}", member.address, member.port)
-    }))
+    let entries = members.format_with(",", |(id, Member { address, port, subnet, .. }), write| match subnet {
+        Some(subnet) => write(&format_args!("member_{id}_{address}:{port}_{subnet}")),
+        None => write(&format_args!("member_{id}_{address}:{port}_")),
+    });
+    entries.to_string()
 }
 
 /// Each entry as an ordinary member, or `None` if it is malformed.
@@ -200,7 +206,7 @@ pub fn parse_members(value: &str) -> impl Iterator<Item = Option<(MemberId, Memb
 
 /// Each additional VIP with its port. The two lists may be in any order, as long as it is the same.
 pub fn additional_vips(external_ids: &TextMap) -> BTreeSet<(&str, &str)> {
-    let of = |key| items(external_ids.get(key).map_or("", String::as_str));
+    let of = |key| items(external_ids.get(key).map_or("", Text::as_str));
     of(ADDITIONAL_VIPS).zip(of(ADDITIONAL_PORTS)).collect()
 }
 
@@ -209,6 +215,16 @@ pub type MemberStatuses = BTreeMap<MemberId, OperatingStatus>;
 /// `None` if the key is there and malformed.
 pub fn member_statuses(external_ids: &TextMap) -> Option<MemberStatuses> {
     external_ids.get(MEMBER_STATUS).map_or(Some(MemberStatuses::new()), |text| serde_json::from_str(text).ok())
+}
+
+/// The members that are stored as `OFFLINE`. There are none if the key is malformed.
+pub fn offline_members(external_ids: &TextMap) -> Vec<MemberId> {
+    // Most rows have none, and only an escape could hide one from this search.
+    if !external_ids.get(MEMBER_STATUS).is_some_and(|text| text.contains("OFFLINE") || text.contains('\\')) {
+        return Vec::new();
+    }
+    let statuses = member_statuses(external_ids).unwrap_or_default();
+    statuses.into_iter().filter(|(_, status)| *status == OperatingStatus::Offline).map(|(id, _)| id).collect()
 }
 
 /// The JSON map under a key of ours. One that is malformed counts as empty, and is written afresh.
@@ -228,16 +244,27 @@ pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
-/// A value in one spelling, so that order and spacing make no difference. Empty stands for an absent key too.
+/// Whether two values of a key differ in nothing but order and spacing.
+pub fn mean_the_same(key: &str, a: Option<&str>, b: Option<&str>) -> bool {
+    if [MEMBER_STATUS, SWITCHES].contains(&key) {
+        return a == b || json_entries(a).is_some_and(|of_a| Some(of_a) == json_entries(b));
+    }
+    let [a, b] = [a, b].map(|value| value.map(|value| canonical(key, value)).unwrap_or_default());
+    a == b
+}
+
+/// The texts of a JSON map's keys and values. `None` if it is malformed.
+fn json_entries(value: Option<&str>) -> Option<Vec<(Text, &str)>> {
+    let Some(text) = value.filter(|text| !text.is_empty()) else { return Some(Vec::new()) };
+    let entries: BTreeMap<Text, &RawValue> = serde_json::from_str(text).ok()?;
+    Some(entries.into_iter().map(|(key, value)| (key, value.get())).collect())
+}
+
+/// A value of an [intent](KeyRole::Intent) or a list in one spelling. Empty stands for an absent key too.
 pub fn canonical<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
     match key {
         ADDITIONAL_VIPS | ADDITIONAL_PORTS | ADDITIONAL_FLOATING | ROUTERS => sorted_list(value).into(),
         MONITORS => serde_json::from_str::<BTreeSet<String>>(value).map_or(value.into(), |ids| list(ids).into()),
-        MEMBER_STATUS | SWITCHES => match serde_json::from_str::<BTreeMap<String, serde_json::Value>>(value) {
-            Ok(map) if map.is_empty() => "".into(),
-            Ok(map) => json(&map).into(),
-            Err(_) => value.into(),
-        },
         // The prefix keeps an empty pool apart from an absent one.
         _ if key.starts_with(POOL) => format!("members:{}", sorted_list(value)).into(),
         _ if key.starts_with(LISTENER) => value.strip_suffix(DISABLED).unwrap_or(value).into(),
@@ -246,10 +273,10 @@ pub fn canonical<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
 }
 
 /// An address as `ip_port_mappings` wants it.
-pub fn host(address: IpAddr) -> String {
+pub fn host(address: IpAddr) -> Text {
     match address {
-        IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => format!("[{address}]"),
+        IpAddr::V4(address) => address.to_string().into(),
+        IpAddr::V6(address) => format!("[{address}]").into(),
     }
 }
 
@@ -267,7 +294,7 @@ const TIMING: [&str; 4] = ["interval", "timeout", "success_count", "failure_coun
 
 pub fn timing_options(timing: Timing) -> TextMap {
     let values = [timing.interval, timing.timeout, timing.success_count, timing.failure_count];
-    TIMING.into_iter().zip(values).map(|(key, value)| (key.into(), value.to_string())).collect()
+    TIMING.into_iter().zip(values).map(|(key, value)| (key.into(), value.to_compact_string())).collect()
 }
 
 pub fn parse_timing(options: &TextMap) -> Option<Timing> {
@@ -278,4 +305,30 @@ pub fn parse_timing(options: &TextMap) -> Option<Timing> {
         success_count: success_count?,
         failure_count: failure_count?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn maps_mean_the_same_whatever_their_order_and_spacing() {
+        let same = |a, b| mean_the_same(SWITCHES, a, b);
+        assert!(same(Some(r#"{"b": 1 , "a": 2}"#), Some(r#"{"a":2,"b":1}"#)));
+        assert!(same(Some("{}"), None) && same(None, Some("")));
+        assert!(!same(Some(r#"{"a": 1}"#), Some(r#"{"a":2}"#)));
+        assert!(!same(Some("broken"), None) && !same(Some("broken"), Some("also broken")));
+    }
+
+    #[test]
+    fn an_offline_member_is_found_however_its_status_is_spelt() {
+        let id = MemberId(uuid::Uuid::max());
+        let offline = |status: &str| {
+            let statuses = format!(r#"{{"{id}": "{status}"}}"#);
+            offline_members(&[(MEMBER_STATUS.into(), statuses.into())].into_iter().collect())
+        };
+        assert_eq!(offline("OFFLINE"), [id]);
+        assert_eq!(offline(r"\u004fFFLINE"), [id]);
+        assert_eq!(offline("ONLINE"), []);
+    }
 }

@@ -11,8 +11,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::keys;
 use super::keys::KeyRole;
 use super::layout::{RowRole, Share};
-use crate::octavia::OperatingStatus;
 use crate::ovn::northbound::rows::{BalancerRow, CheckRow};
+use crate::ovn::replica::Text;
 use crate::spec::{
     Algorithm, Check, ListenerId, LoadBalancer, MemberId, MonitorId, NetworkId, Persistence, Pool, PoolId, Probe,
     Protocol, SubnetId, Vip,
@@ -214,12 +214,15 @@ impl Marker {
             version: u32,
         }
         let Some(text) = row.external_ids.get(keys::MARKER) else { return MarkerState::Absent };
-        if let Ok(Versioned { version }) = serde_json::from_str(text)
-            && version > VERSION
-        {
-            return MarkerState::Newer(version);
-        }
-        let Ok(envelope) = serde_json::from_str::<Envelope<'_>>(text) else { return MarkerState::Malformed };
+        let envelope = match serde_json::from_str::<Envelope<'_>>(text) {
+            Ok(envelope) if envelope.version <= VERSION => envelope,
+            _ => {
+                return match serde_json::from_str(text) {
+                    Ok(Versioned { version }) if version > VERSION => MarkerState::Newer(version),
+                    _ => MarkerState::Malformed,
+                };
+            }
+        };
         match serde_json::from_str(envelope.intent.get()) {
             Ok(marker) if envelope.digest == digest(envelope.intent.get(), row, checks) => MarkerState::Current(marker),
             Ok(marker) => MarkerState::Stale(marker),
@@ -237,7 +240,7 @@ fn digest<'a>(intent: &str, row: &BalancerRow, checks: impl Iterator<Item = &'a 
             hasher.update(&[0]);
         }
     };
-    let affinity = row.options.get(keys::AFFINITY).map_or("", String::as_str);
+    let affinity = row.options.get(keys::AFFINITY).map_or("", Text::as_str);
     add(&[intent, &row.name, &row.protocol, &row.selection_fields.join(","), affinity]);
     for (key, value) in row.external_ids.iter().filter(|(key, _)| keys::role(key) == KeyRole::Intent) {
         match keys::canonical(key, value) {
@@ -246,10 +249,9 @@ fn digest<'a>(intent: &str, row: &BalancerRow, checks: impl Iterator<Item = &'a 
         }
     }
     keys::additional_vips(&row.external_ids).into_iter().for_each(|(address, port)| add(&[address, port]));
-    let statuses = keys::member_statuses(&row.external_ids).unwrap_or_default();
-    add(&[&keys::list(statuses.iter().filter(|(_, status)| **status == OperatingStatus::Offline).map(|(id, _)| id))]);
+    add(&[&keys::list(keys::offline_members(&row.external_ids))]);
     let settings = |check: &'a CheckRow| {
-        let id = |key| check.external_ids.get(key).map_or("", String::as_str);
+        let id = |key| check.external_ids.get(key).map_or("", Text::as_str);
         (id(keys::CHECK_MONITOR), id(keys::CHECK_POOL), keys::parse_timing(&check.options))
     };
     for (monitor, pool, timing) in checks.map(settings).collect::<BTreeSet<_>>() {

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use ovsdb_proto::{Atom, Datum};
+use strum::{EnumCount, EnumString};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rows::{address_of, network_named};
 use crate::ovn::labels::{PortLabels, ownerless_vip_balancer, probed_subnet, vip_balancer};
-use crate::ovn::replica::{Columns, merge_keys, text};
+use crate::ovn::replica::{Columns, PackedValues, merge_keys, text};
 use crate::spec::{LoadBalancerId, NetworkId, PortId, SecurityGroupId, SubnetId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +20,27 @@ pub(crate) enum PortType {
     #[default]
     Plain,
     Other,
+}
+
+/// The keys of `external_ids` that are followed.
+#[derive(Clone, Copy, EnumCount, EnumString)]
+enum Key {
+    #[strum(serialize = "neutron:network_name")]
+    NetworkName,
+    #[strum(serialize = "neutron:cidrs")]
+    Cidrs,
+    #[strum(serialize = "neutron:port_name")]
+    Name,
+    #[strum(serialize = "neutron:device_owner")]
+    DeviceOwner,
+    #[strum(serialize = "neutron:device_id")]
+    DeviceId,
+    #[strum(serialize = "neutron:project_id")]
+    Project,
+    #[strum(serialize = "neutron:security_group_ids")]
+    SecurityGroups,
+    #[strum(serialize = "neutron:host_id")]
+    Host,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,18 +57,11 @@ pub(crate) struct PortRow {
     pub is_up: Option<bool>,
     /// The addresses of `port_security`, each with the hash of its entry.
     allowed: Vec<(u64, IpNet)>,
-    host: Box<str>,
     /// The chassis that OVN binds it to. In a live migration, the target follows after a comma.
     requested_chassis: Box<str>,
     /// The port whose trunk it is a subport of.
     pub parent: Option<PortId>,
-    network_name: Box<str>,
-    cidrs: Box<str>,
-    name: Box<str>,
-    device_owner: Box<str>,
-    device_id: Box<str>,
-    project_id: Box<str>,
-    security_group_ids: Box<str>,
+    external_ids: PackedValues<{ Key::COUNT }>,
 }
 
 impl Columns for PortRow {
@@ -74,25 +89,21 @@ impl Columns for PortRow {
             "port_security" => diff.atoms().iter().filter_map(Atom::as_str).for_each(|it| self.toggle_allowed(it)),
             "parent_name" => self.parent = text(diff).parse().ok(),
             "options" => merge_keys([("requested-chassis", &mut self.requested_chassis)], diff),
-            "external_ids" => merge_keys(
-                [
-                    ("neutron:network_name", &mut self.network_name),
-                    ("neutron:cidrs", &mut self.cidrs),
-                    ("neutron:port_name", &mut self.name),
-                    ("neutron:device_owner", &mut self.device_owner),
-                    ("neutron:device_id", &mut self.device_id),
-                    ("neutron:project_id", &mut self.project_id),
-                    ("neutron:security_group_ids", &mut self.security_group_ids),
-                    ("neutron:host_id", &mut self.host),
-                ],
-                diff,
-            ),
+            "external_ids" => self.external_ids.merge(|key| key.parse::<Key>().ok().map(|key| key as usize), diff),
             _ => {}
         }
     }
 }
 
 impl PortRow {
+    fn value(&self, key: Key) -> &str {
+        self.external_ids.get(key as usize)
+    }
+
+    fn label_values(&self) -> [&str; 3] {
+        [Key::Name, Key::DeviceOwner, Key::DeviceId].map(|key| self.value(key))
+    }
+
     fn toggle_allowed(&mut self, entry: &str) {
         let (hash, before) = (xxh3_64(entry.as_bytes()), self.allowed.len());
         self.allowed.retain(|(other, _)| *other != hash);
@@ -114,28 +125,29 @@ impl PortRow {
     }
 
     pub fn security_groups(&self) -> impl Iterator<Item = SecurityGroupId> {
-        self.security_group_ids.split_whitespace().filter_map(|id| id.parse().ok())
+        self.value(Key::SecurityGroups).split_whitespace().filter_map(|id| id.parse().ok())
     }
 
     /// The range of the subnet that one of its addresses is on.
     pub fn subnet_range_of(&self, address: IpAddr) -> Option<IpNet> {
-        let mut ranges = self.cidrs.split_whitespace().filter_map(|cidr| cidr.parse::<IpNet>().ok());
+        let mut ranges = self.value(Key::Cidrs).split_whitespace().filter_map(|cidr| cidr.parse::<IpNet>().ok());
         ranges.find(|range| range.addr() == address).map(|range| range.trunc())
     }
 
     /// Only Nova and operators can bind a port, so a tenant cannot fake this.
     pub fn is_bound(&self) -> bool {
-        !self.host.is_empty()
+        !self.value(Key::Host).is_empty()
     }
 
     /// Whether it is a server's own interface, and so is down only if nothing answers on it.
     pub fn is_a_servers(&self) -> bool {
-        self.kind == PortType::Plain && ["compute:", "trunk:"].iter().any(|it| self.device_owner.starts_with(it))
+        self.kind == PortType::Plain
+            && ["compute:", "trunk:"].iter().any(|it| self.value(Key::DeviceOwner).starts_with(it))
     }
 
     /// The host that it is bound to, or nothing. Neutron's own key can name a former host after a migration.
     pub fn host(&self) -> &str {
-        self.requested_chassis.split(',').next().filter(|host| !host.is_empty()).unwrap_or(&self.host)
+        self.requested_chassis.split(',').next().filter(|host| !host.is_empty()).unwrap_or(self.value(Key::Host))
     }
 
     /// Whether another chassis is taking it over.
@@ -149,39 +161,39 @@ impl PortRow {
     }
 
     pub fn network(&self) -> Option<NetworkId> {
-        network_named(&self.network_name)
+        network_named(self.value(Key::NetworkName))
     }
 
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
-        self.cidrs.split_whitespace().filter_map(address_of)
+        self.value(Key::Cidrs).split_whitespace().filter_map(address_of)
     }
 
     pub fn labels(&self) -> PortLabels {
-        let Self { name, device_owner, device_id, .. } = self;
+        let [name, device_owner, device_id] = self.label_values();
         PortLabels { name: name.to_string(), device_owner: device_owner.to_string(), device_id: device_id.to_string() }
     }
 
     pub fn probe_of(&self) -> Option<SubnetId> {
-        let Self { name, device_owner, device_id, .. } = self;
+        let [name, device_owner, device_id] = self.label_values();
         probed_subnet(name, device_owner, device_id)
     }
 
     pub fn vip_of(&self) -> Option<LoadBalancerId> {
-        let Self { name, device_owner, device_id, .. } = self;
+        let [name, device_owner, device_id] = self.label_values();
         vip_balancer(device_owner, device_id).or_else(|| ownerless_vip_balancer(name, device_owner, device_id))
     }
 
     pub fn is_gateway(&self) -> bool {
-        &*self.device_owner == "network:router_gateway"
+        self.value(Key::DeviceOwner) == "network:router_gateway"
     }
 
     /// Such as a router's or the DHCP server's.
     pub fn is_neutrons(&self) -> bool {
-        self.device_owner.starts_with("network:")
+        self.value(Key::DeviceOwner).starts_with("network:")
     }
 
     pub fn project(&self) -> &str {
-        &self.project_id
+        self.value(Key::Project)
     }
 
     /// OVN needs a MAC address to send a probe to.

@@ -84,11 +84,18 @@ impl Northbound {
         on_network.filter(|port| self.is_probe_source(port)).min_by_key(|port| port.id)
     }
 
-    /// The checks that share OVN's one probe of this backend.
-    pub(crate) fn monitors_of(&self, port: PortId, protocol: Protocol, backend: SocketAddr) -> Vec<Monitoring<'_>> {
-        let (host, backend) = (keys::host(backend.ip()), backend.to_string());
+    /// The checks of other load balancers that share OVN's one probe of this backend.
+    pub(crate) fn other_monitors_of(
+        &self,
+        own: LoadBalancerId,
+        port: PortId,
+        protocol: Protocol,
+        backend: SocketAddr,
+    ) -> Vec<Monitoring<'_>> {
         let mut found = Vec::new();
-        for stored in self.stored_rows(self.by.balancer_mapped_port.get(port)) {
+        let others = self.by.balancer_mapped_port.get(port).filter(|row| !self.by.balancer_id.has(own, *row));
+        for stored in self.stored_rows(others) {
+            let (host, backend) = (keys::host(backend.ip()), backend.to_string());
             let mapped = stored.row.ip_port_mappings.get(&host).and_then(|target| keys::mapped_port(target));
             let Some(balancer) = stored.row.id().filter(|_| stored.protocol() == protocol && mapped == Some(port))
             else {
@@ -96,7 +103,8 @@ impl Northbound {
             };
             let project = self.rows_of(balancer).into_iter().find_map(|stored| stored.row.project());
             for (_, check) in &stored.checks {
-                if stored.row.vips.get(&check.vip).is_some_and(|list| keys::items(list).any(|it| it == backend)) {
+                if stored.row.vips.get(check.vip.as_str()).is_some_and(|list| keys::items(list).any(|it| it == backend))
+                {
                     let timing = keys::parse_timing(&check.options).unwrap_or_default();
                     found.push(Monitoring { balancer, project, timing });
                 }

@@ -52,7 +52,7 @@ impl StoredRow<'_> {
 
     /// Those that OVN may give new connections: under a check, it gives none to an address without a mapping.
     pub fn reachable_backends(&self) -> impl Iterator<Item = SocketAddr> {
-        let is_checked = |vip: &String| self.checks.iter().any(|(_, check)| check.vip == *vip);
+        let is_checked = |vip: &str| self.checks.iter().any(|(_, check)| check.vip == vip);
         let lists: BTreeSet<_> = self.row.vips.iter().map(|(vip, list)| (is_checked(vip), list)).collect();
         lists.into_iter().flat_map(|(is_checked, list)| {
             let is_mapped = |backend: &SocketAddr| self.row.ip_port_mappings.contains_key(&keys::host(backend.ip()));

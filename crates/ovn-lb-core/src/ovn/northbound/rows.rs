@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ovn::format::keys;
 use crate::ovn::format::layout::RowRole;
-use crate::ovn::replica::{Columns, TextMap, merge_keys, merge_map, text, toggle_texts};
+use crate::ovn::replica::{Columns, Text, TextMap, merge_keys, merge_map, text, toggle_texts};
 use crate::spec::{FloatingIpId, LoadBalancerId, NetworkId, PortId, RouterId, SubnetId};
 
 pub(crate) const BALANCER: &str = "Load_Balancer";
@@ -74,7 +74,7 @@ impl BalancerRow {
     }
 
     pub fn project(&self) -> Option<&str> {
-        self.external_ids.get(keys::PROJECT).map(String::as_str).filter(|project| !project.is_empty())
+        self.external_ids.get(keys::PROJECT).map(Text::as_str).filter(|project| !project.is_empty())
     }
 
     pub fn role(&self) -> RowRole {

@@ -295,9 +295,13 @@ impl Indexes {
             for (_, member) in keys::parse_members(value).flatten() {
                 let Some(subnet) = member.subnet else { continue };
                 self.balancer_member.set((subnet, member.address.ip()), uuid, present);
+                if row.ip_port_mappings.is_empty() {
+                    continue;
+                }
                 // An old release's IPv6 key has no brackets, and its probe port is in use all the same.
-                let spellings = [keys::host(member.address.ip()), member.address.to_string()];
-                let sources = spellings.iter().filter_map(|key| keys::probe_source(row.ip_port_mappings.get(key)?));
+                let bare = member.address.ip().is_ipv6().then(|| member.address.to_string().into());
+                let spellings = [keys::host(member.address.ip())].into_iter().chain(bare);
+                let sources = spellings.filter_map(|key| keys::probe_source(row.ip_port_mappings.get(&key)?));
                 for source in sources.filter(|source| *source != made_up(member.address.ip())) {
                     self.balancer_probe_source.set((subnet, source), uuid, present);
                 }

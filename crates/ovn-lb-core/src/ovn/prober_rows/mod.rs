@@ -19,7 +19,7 @@ use self::records::{
     SUBNET, TRUNK, Trunk, TrunkNumber, VERDICT, Verdict,
 };
 use super::format::keys::{OWNER, json};
-use super::replica::{Columns, ReplicaError, Table, TextMap, each_row, merge_map, take_row, text, toggle_texts};
+use super::replica::{Columns, ReplicaError, Table, Text, TextMap, each_row, merge_map, take_row, text, toggle_texts};
 use crate::spec::{LoadBalancerId, MemberId, PoolId, SubnetId};
 
 pub(crate) const PROBER_TABLE: &str = "Address_Set";
@@ -50,7 +50,7 @@ impl SharedRow {
         })
     }
 
-    fn apart_from_verdicts(&self) -> impl Iterator<Item = (&String, &String)> {
+    fn apart_from_verdicts(&self) -> impl Iterator<Item = (&Text, &Text)> {
         self.entries.iter().filter(|(key, _)| !key.starts_with(VERDICT))
     }
 }
@@ -105,7 +105,9 @@ impl ProberRows {
             }
         }
         changes.dedup();
-        self.rows.extend(new.map(|row| (uuid, row)));
+        if let Some(row) = new {
+            self.rows.insert(uuid, row);
+        }
         Ok(changes)
     }
 
@@ -138,7 +140,7 @@ impl ProberRows {
         let value = json(value);
         match self.entries(name) {
             None => Some(name.insert(vec![(key.into(), value)])),
-            Some(entries) if entries.get(key) == Some(&value) => None,
+            Some(entries) if entries.get(key).is_some_and(|stored| *stored == value) => None,
             Some(_) => Some(name.edit(vec![(key.into(), value)], Vec::new())),
         }
     }
@@ -262,7 +264,8 @@ impl ProberRows {
     }
 
     pub(crate) fn has_order(&self, id: LoadBalancerId, member: MemberId) -> bool {
-        self.entries(RowName::Orders(id)).is_some_and(|entries| entries.contains_key(&format!("{MEMBER}{member}")))
+        self.entries(RowName::Orders(id))
+            .is_some_and(|entries| entries.contains_key(format!("{MEMBER}{member}").as_str()))
     }
 
     pub fn verdict(&self, id: LoadBalancerId, member: MemberId) -> Option<Verdict> {

@@ -71,9 +71,10 @@ pub fn diff(northbound: &Northbound, wanted: &Wanted) -> Plan {
         plan.note(edits.iter().flat_map(|edit| edit.blemishes.iter().cloned()));
     }
     if !plan.findings.is_empty() {
-        for edit in &edits {
+        for edit in edits {
+            let role = edit.role();
             if let new @ Atom::NamedUuid(_) = edit.write(&mut plan) {
-                plan.attachments(northbound, wanted, new, edit.role());
+                plan.attachments(northbound, wanted, new, role);
             }
         }
     }

@@ -91,7 +91,7 @@ fn excerpt(id: LoadBalancerId, whole: &WantedRow, Share { addresses, is_silent }
     let mut row = whole.row.clone();
     row.name = keys::excerpt_name(id);
     row.vips.retain(|vip, _| is_given(vip));
-    row.external_ids = [(keys::ADDRESSES.into(), keys::list(addresses))].into_iter().collect();
+    row.external_ids = [(keys::ADDRESSES.into(), keys::list(addresses).into())].into_iter().collect();
     if *is_silent {
         row.options.insert(keys::SILENT.0.into(), keys::SILENT.1.into());
     }

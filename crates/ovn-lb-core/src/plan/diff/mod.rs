@@ -4,6 +4,7 @@ pub(crate) mod balancer;
 mod excerpts;
 pub(crate) mod finding;
 mod groups;
+mod guards;
 pub(crate) mod mappings;
 mod operations;
 pub(crate) mod reflush;
@@ -15,8 +16,9 @@ use ovsdb_proto::{Atom, Condition, Datum, Mutation, Mutator, Operation};
 use uuid::Uuid;
 
 use self::finding::Finding;
+use self::guards::ReadRow;
 use self::reflush::Reflush;
-use crate::ovn::northbound::rows::{ROUTER, SWITCH};
+use crate::ovn::northbound::rows::{BALANCER, BalancerRow, ROUTER, SWITCH};
 use crate::spec::LoadBalancerId;
 
 /// What must be written for one load balancer. It is empty when nothing is wrong.
@@ -24,10 +26,10 @@ use crate::spec::LoadBalancerId;
 pub struct Plan {
     id: LoadBalancerId,
     findings: Vec<Finding>,
-    /// The rows are as they were read.
+    /// The rows must still be as they were read.
+    read: Vec<ReadRow>,
+    /// What else must still hold.
     guards: Vec<Operation>,
-    /// There are no other rows of this name. The server scans the table for it, so it is sent only where it matters.
-    census: Operation,
     /// Rows come or go.
     needs_census: bool,
     /// Octavia waits for it, so it is sent even if it is empty: the replica may lag, and only the guards show that.
@@ -37,8 +39,23 @@ pub struct Plan {
     /// How many members the rows hold.
     members: usize,
     operations: Vec<Operation>,
+    rewrites: Vec<Rewrite>,
     moves: Vec<Move>,
     pub(crate) reflush: Reflush,
+}
+
+/// A row's new columns. They are most of a usual plan, and so are spelt out only for a transaction.
+#[derive(Clone, Debug)]
+struct Rewrite {
+    uuid: Uuid,
+    row: BalancerRow,
+    checks: Vec<Atom>,
+}
+
+impl Rewrite {
+    fn operation(&self) -> Operation {
+        operations::update(BALANCER, self.uuid, operations::balancer_columns(&self.row, self.checks.clone()))
+    }
 }
 
 /// One row joins or leaves one switch or router.
@@ -58,7 +75,7 @@ impl Plan {
 
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
-        self.operations.is_empty() && self.moves.is_empty()
+        self.operations.is_empty() && self.rewrites.is_empty() && self.moves.is_empty()
     }
 
     /// What is wrong, in an operator's words.
@@ -93,11 +110,13 @@ impl Plan {
 pub fn transaction<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Vec<Operation> {
     let (mut operations, mut writes, mut moves) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for plan in plans {
+        operations.extend(plan.read.iter().flat_map(ReadRow::guards));
         operations.extend(plan.guards.iter().cloned());
         if plan.needs_census || (plan.is_awaited && !plan.is_verified_later) {
-            operations.push(plan.census.clone());
+            operations.push(guards::census(plan.id, &plan.read));
         }
         writes.extend(plan.operations.iter().cloned());
+        writes.extend(plan.rewrites.iter().map(Rewrite::operation));
         for Move { carrier, is_router, attach, row } in &plan.moves {
             moves.entry((*carrier, *is_router, *attach)).or_default().push(row.clone());
         }

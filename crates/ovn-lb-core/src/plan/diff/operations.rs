@@ -4,9 +4,10 @@ use ovsdb_proto::{Atom, Condition, Datum, Operation, Row};
 use uuid::Uuid;
 
 use super::Plan;
+use super::guards::ReadRow;
 use super::reflush::Reflush;
 use crate::ovn::northbound::query::StoredRow;
-use crate::ovn::northbound::rows::{BALANCER, BalancerRow, CHECK, CheckRow};
+use crate::ovn::northbound::rows::{BalancerRow, CheckRow};
 use crate::ovn::replica::TextMap;
 use crate::spec::LoadBalancerId;
 
@@ -19,7 +20,7 @@ pub(super) fn row<const N: usize>(columns: [(&str, Datum); N]) -> Row {
 }
 
 /// The columns that say what the tenant asked for.
-fn intent_columns(balancer: &BalancerRow, checks: Vec<Atom>) -> Row {
+pub(super) fn intent_columns(balancer: &BalancerRow, checks: Vec<Atom>) -> Row {
     row([
         ("name", balancer.name.as_str().into()),
         ("protocol", Datum::set(Some(balancer.protocol.as_str()).filter(|protocol| !protocol.is_empty()))),
@@ -56,31 +57,17 @@ pub(super) fn update(table: &str, uuid: Uuid, row: Row) -> Operation {
 impl Plan {
     /// An empty plan that is guarded on these rows.
     pub(crate) fn new(id: LoadBalancerId, rows: &[StoredRow<'_>]) -> Self {
-        let mut guards = Vec::new();
-        for stored in rows {
-            let checks = stored.checks.iter().map(|(uuid, _)| Atom::Uuid(*uuid)).collect();
-            guards.push(unchanged(BALANCER, stored.uuid, intent_columns(stored.row, checks)));
-            let options = |check: &CheckRow| row([("options", map(&check.options))]);
-            guards.extend(stored.checks.iter().map(|(uuid, check)| unchanged(CHECK, *uuid, options(check))));
-        }
-        // A helper row that is made twice does no harm, and the leader removes one.
-        let named = rows.iter().filter(|stored| stored.row.has_plain_name());
-        let census = Operation::Wait {
-            table: BALANCER.into(),
-            conditions: vec![Condition::equal("name", id.to_string())],
-            columns: vec!["_uuid".into()],
-            rows: named.map(|stored| row([("_uuid", stored.uuid.into())])).collect(),
-        };
         Self {
             id,
             findings: Vec::new(),
-            guards,
-            census,
+            read: rows.iter().map(ReadRow::of).collect(),
+            guards: Vec::new(),
             needs_census: false,
             is_awaited: false,
             is_verified_later: false,
             members: 0,
             operations: Vec::new(),
+            rewrites: Vec::new(),
             moves: Vec::new(),
             reflush: Reflush::default(),
         }

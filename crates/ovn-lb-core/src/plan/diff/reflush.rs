@@ -12,6 +12,7 @@ use ovsdb_proto::{Condition, Datum, Mutation, Mutator, Operation};
 use crate::ovn::Northbound;
 use crate::ovn::format::keys;
 use crate::ovn::northbound::rows::{BALANCER, BalancerRow};
+use crate::ovn::replica::Text;
 use crate::spec::{LoadBalancerId, Protocol};
 
 /// The seconds after the commit at which it is put there and taken out. The second time is for a slow `ovn-northd`.
@@ -57,7 +58,7 @@ impl Deferred {
 
 /// Each VIP, with the backends that leave it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Reflush(Vec<(String, BTreeSet<String>)>);
+pub(crate) struct Reflush(Vec<(Text, BTreeSet<String>)>);
 
 impl Reflush {
     pub fn note(&mut self, old: &BalancerRow, new: &BalancerRow) {

@@ -1,12 +1,11 @@
 //! The difference between one stored row and the wanted one.
 
-use std::collections::BTreeSet;
-
+use itertools::{EitherOrBoth, Itertools};
 use ovsdb_proto::Atom;
 use uuid::Uuid;
 
 use super::finding::Finding;
-use super::{Plan, operations};
+use super::{Plan, Rewrite, operations};
 use crate::octavia::OperatingStatus;
 use crate::ovn::Authority;
 use crate::ovn::format::keys;
@@ -34,20 +33,33 @@ fn align(
     map: &mut TextMap,
     wanted: &TextMap,
     in_scope: impl Fn(&str) -> bool,
-    meaning: impl Fn(&str, &str) -> String,
+    means_the_same: impl Fn(&str, Option<&str>, Option<&str>) -> bool,
     mut report: impl FnMut(String, Option<String>, Option<String>),
 ) {
-    let keys: BTreeSet<_> = map.keys().chain(wanted.keys()).filter(|key| map.get(*key) != wanted.get(*key)).collect();
-    for key in keys.into_iter().filter(|key| in_scope(key)).cloned().collect::<Vec<_>>() {
-        let means = |value: Option<&String>| value.map(|value| meaning(&key, value)).unwrap_or_default();
-        if means(map.get(&key)) != means(wanted.get(&key)) {
-            let found = match wanted.get(&key) {
-                Some(value) => map.insert(key.clone(), value.clone()),
-                None => map.remove(&key),
-            };
-            report(key.clone(), found, wanted.get(&key).cloned());
+    let mut changed = Vec::new();
+    for entries in map.iter().merge_join_by(wanted.iter(), |old, new| old.0.cmp(new.0)) {
+        let (key, old, new) = match entries {
+            EitherOrBoth::Both((key, old), (_, new)) => (key, Some(old.as_str()), Some(new.as_str())),
+            EitherOrBoth::Left((key, old)) => (key, Some(old.as_str()), None),
+            EitherOrBoth::Right((key, new)) => (key, None, Some(new.as_str())),
+        };
+        if old != new && in_scope(key) && !means_the_same(key, old, new) {
+            changed.push(key.clone());
         }
     }
+    for key in changed {
+        let value = wanted.get(&key);
+        let found = match value {
+            Some(value) => map.insert(key.clone(), value.clone()),
+            None => map.remove(&key),
+        };
+        report(key.into(), found.map(String::from), value.map(|value| value.as_str().into()));
+    }
+}
+
+/// For values that have one spelling, and of which an empty one is as good as none.
+fn have_same_text(_: &str, old: Option<&str>, new: Option<&str>) -> bool {
+    old.unwrap_or_default() == new.unwrap_or_default()
 }
 
 impl<'a> Edit<'a> {
@@ -94,7 +106,7 @@ impl<'a> Edit<'a> {
     fn project(&mut self, wanted: &BalancerRow, whole: &Wanted) {
         let (found, wanted) = (self.row.project().map(String::from), wanted.project().map(String::from));
         match &wanted {
-            Some(project) => drop(self.row.external_ids.insert(keys::PROJECT.into(), project.clone())),
+            Some(project) => drop(self.row.external_ids.insert(keys::PROJECT.into(), project.into())),
             None if whole.form.is_plain() => drop(self.row.external_ids.remove(keys::PROJECT)),
             None => return,
         }
@@ -131,8 +143,10 @@ impl<'a> Edit<'a> {
         if is_disabled(row) && is_disabled(wanted) && row.has_backends() && !wanted.has_backends() {
             faults.push(Finding::ServesWhileDisabled);
         }
-        // The prefix keeps a VIP without backends, which refuses connections, apart from an absent one.
-        let backends = |_: &str, list: &str| format!("to {}", keys::list(keys::items(list)));
+        // A VIP without backends refuses connections, so it differs from an absent one.
+        let backends = |_: &str, old: Option<&str>, new: Option<&str>| {
+            old.zip(new).is_some_and(|(old, new)| keys::items(old).eq(keys::items(new)))
+        };
         align(
             &mut row.vips,
             &wanted.vips,
@@ -143,12 +157,11 @@ impl<'a> Edit<'a> {
                 false => faults.push(Finding::Backends { vip, found, wanted }),
             },
         );
-        let exact = |_: &str, value: &str| format!("={value}");
         align(
             &mut row.ip_port_mappings,
             &wanted.ip_port_mappings,
             |_| true,
-            exact,
+            |_, old, new| old == new,
             |member, found, wanted| {
                 faults.push(Finding::Mapping { member, found, wanted });
             },
@@ -170,7 +183,7 @@ impl<'a> Edit<'a> {
             faults.push(Finding::Hashing);
         }
         row.selection_fields.clone_from(&wanted.selection_fields);
-        align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, |_, value| value.into(), |_, _, _| {});
+        align(&mut row.options, &wanted.options, |key| key == keys::AFFINITY, have_same_text, |_, _, _| {});
     }
 
     /// An operator's own value for one of these options stands.
@@ -199,23 +212,25 @@ impl<'a> Edit<'a> {
             statuses.retain(|_, status| matches!(status, OperatingStatus::Offline | OperatingStatus::Error));
             Some(statuses)
         };
-        let service_differs = out_of_service(&row.external_ids) != out_of_service(wanted);
+        let service_differs = row.external_ids.get(keys::MEMBER_STATUS) != wanted.get(keys::MEMBER_STATUS)
+            && out_of_service(&row.external_ids) != out_of_service(wanted);
         let in_scope = |key: &str| match keys::role(key) {
             KeyRole::Foreign => false,
             KeyRole::Intent | KeyRole::Marker => authority != Authority::DerivedOnly,
             KeyRole::Derived | KeyRole::Bookkeeping => true,
         };
-        let meaning = |key: &str, value: &str| keys::canonical(key, value).into_owned();
-        align(&mut row.external_ids, wanted, in_scope, meaning, |key, found, wanted| match keys::role(&key) {
-            KeyRole::Marker => blemishes.push(Finding::Marker),
-            KeyRole::Bookkeeping if key == keys::MEMBER_STATUS && service_differs => {
-                faults.push(Finding::MemberStatuses)
+        align(&mut row.external_ids, wanted, in_scope, keys::mean_the_same, |key, found, wanted| {
+            match keys::role(&key) {
+                KeyRole::Marker => blemishes.push(Finding::Marker),
+                KeyRole::Bookkeeping if key == keys::MEMBER_STATUS && service_differs => {
+                    faults.push(Finding::MemberStatuses)
+                }
+                KeyRole::Bookkeeping if [keys::MEMBER_STATUS, keys::BACKUP_STATUS].contains(&key.as_str()) => {
+                    blemishes.push(Finding::MemberStatuses)
+                }
+                KeyRole::Bookkeeping => blemishes.push(Finding::Key { key, found, wanted }),
+                _ => faults.push(Finding::Key { key, found, wanted }),
             }
-            KeyRole::Bookkeeping if [keys::MEMBER_STATUS, keys::BACKUP_STATUS].contains(&key.as_str()) => {
-                blemishes.push(Finding::MemberStatuses)
-            }
-            KeyRole::Bookkeeping => blemishes.push(Finding::Key { key, found, wanted }),
-            _ => faults.push(Finding::Key { key, found, wanted }),
         });
         // Each list may be right as a set while the two do not line up.
         if authority != Authority::DerivedOnly
@@ -223,7 +238,7 @@ impl<'a> Edit<'a> {
         {
             let is_list = |key: &str| [keys::ADDITIONAL_VIPS, keys::ADDITIONAL_PORTS].contains(&key);
             let report = |key, found, wanted| faults.push(Finding::Key { key, found, wanted });
-            align(&mut row.external_ids, wanted, is_list, |_, list| list.into(), report);
+            align(&mut row.external_ids, wanted, is_list, have_same_text, report);
         }
     }
 
@@ -245,9 +260,11 @@ impl<'a> Edit<'a> {
         self.faults.extend(spare.iter().map(|(_, check)| Finding::SurplusCheck { vip: check.vip.clone() }));
         for (wanted, found) in wanted.iter().zip(matches) {
             let mut check: CheckRow = found.map(|(_, found)| found.clone()).unwrap_or_default();
-            check.vip.clone_from(&wanted.vip);
-            check.options.extend(wanted.options.clone());
-            check.external_ids.extend(wanted.external_ids.clone());
+            if check != *wanted {
+                check.vip.clone_from(&wanted.vip);
+                check.options.extend(wanted.options.clone());
+                check.external_ids.extend(wanted.external_ids.clone());
+            }
             let vip = wanted.vip.clone();
             match found {
                 None => self.faults.push(Finding::MissingCheck { vip }),
@@ -259,7 +276,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Adds the operations, and returns a reference to the row.
-    pub fn write(&self, plan: &mut Plan) -> Atom {
+    pub fn write(self, plan: &mut Plan) -> Atom {
         let mut checks = Vec::new();
         for (found, check) in &self.checks {
             checks.push(match found {
@@ -281,11 +298,7 @@ impl<'a> Edit<'a> {
         }
         let keeps_checks = checks.len() == stored.checks.len() && checks.iter().all(|check| check.as_uuid().is_some());
         if !keeps_checks || self.row != *stored.row {
-            plan.operations.push(operations::update(
-                BALANCER,
-                stored.uuid,
-                operations::balancer_columns(&self.row, checks),
-            ));
+            plan.rewrites.push(Rewrite { uuid: stored.uuid, row: self.row, checks });
         }
         Atom::Uuid(stored.uuid)
     }

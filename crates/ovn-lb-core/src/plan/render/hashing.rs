@@ -1,5 +1,7 @@
 //! The columns that make OVN spread a row's connections as its pools ask.
 
+use compact_str::ToCompactString;
+
 use super::helpers;
 use super::row::WantedRow;
 use crate::member::assess::Subject;
@@ -30,14 +32,14 @@ pub(super) fn apply(wanted: &mut WantedRow, hashing: Hashing, subject: &Subject<
         (HashedBy::Addresses, false) => &["ip_dst", "ip_src"],
     };
     wanted.row.selection_fields = fields.iter().map(|&field| field.into()).collect();
-    wanted.row.options.extend(hashing.affinity.map(|seconds| (keys::AFFINITY.into(), seconds.to_string())));
+    wanted.row.options.extend(hashing.affinity.map(|seconds| (keys::AFFINITY.into(), seconds.to_compact_string())));
     if hashing.by != HashedBy::Addresses || hashes_ipv6 || !has_ipv6 {
         return None;
     }
 
     let remember = |row: &mut BalancerRow| {
         row.selection_fields.clear();
-        row.options.insert(keys::AFFINITY.into(), hashing.affinity.unwrap_or(REMEMBERED_FOR).to_string());
+        row.options.insert(keys::AFFINITY.into(), hashing.affinity.unwrap_or(REMEMBERED_FOR).to_compact_string());
     };
     if spec.vips().all(|vip| vip.address.is_ipv6()) {
         remember(&mut wanted.row);

@@ -43,7 +43,10 @@ impl Helpers {
     pub fn of(assessment: &Assessment<'_>, attachments: &[Attachment]) -> Self {
         let (spec, mut helpers) = (assessment.subject.spec, Self::default());
         if spec.pools.values().any(|pool| pool.monitor.is_some()) {
-            helpers.rows.extend([Protocol::Tcp, Protocol::Udp].map(|protocol| probes(assessment, protocol)));
+            let has_any = assessment.pools.values().any(|pool| pool.probed_aside().next().is_some());
+            if has_any || !assessment.subject.helpers.is_empty() {
+                helpers.rows.extend([Protocol::Tcp, Protocol::Udp].map(|protocol| probes(assessment, protocol)));
+            }
         }
         // A router without a gateway translates every reply anyway.
         if attachments.iter().any(|attachment| attachment.has_gateway) {
@@ -56,6 +59,7 @@ impl Helpers {
             let mut stored = assessment.subject.helpers.iter();
             row.has_backends() || stored.any(|it| it.row.role() == row.role() && it.row.protocol == row.protocol)
         });
+        helpers.rows = helpers.rows.into_iter().map(sealed).collect();
         helpers
     }
 
@@ -75,7 +79,7 @@ impl Helpers {
         for (list, number) in listed.chunks(subject.context.settings.limits.list_entries.max(1)).zip(1..=u16::MAX) {
             list.iter().for_each(|backend| add(&mut backends, number, *backend));
         }
-        sealed(helper(subject, RowRole::Draining, protocol, &backends))
+        helper(subject, RowRole::Draining, protocol, &backends)
     }
 
     /// The backends that left within the hour: the latest, and no more than one list may hold.
@@ -138,6 +142,9 @@ fn probes(assessment: &Assessment<'_>, protocol: Protocol) -> WantedRow {
                 members.push(placed);
             }
         }
+        if own.is_empty() {
+            continue;
+        }
         // They name no monitor, or the Python provider would take them for its own.
         let options = keys::timing_options(monitor.timing.within_limits());
         let check =
@@ -150,9 +157,9 @@ fn probes(assessment: &Assessment<'_>, protocol: Protocol) -> WantedRow {
     let watched = members.iter().filter_map(|placed| placed.watched.as_ref());
     let subnets: keys::MonitorSubnets = watched.filter_map(|place| Some((place.address, place.subnet?))).collect();
     if !subnets.is_empty() {
-        wanted.row.external_ids.insert(keys::MONITOR_SUBNETS.into(), keys::json(&subnets));
+        wanted.row.external_ids.insert(keys::MONITOR_SUBNETS.into(), keys::json(&subnets).into());
     }
-    sealed(wanted)
+    wanted
 }
 
 fn add(backends: &mut Backends, number: u16, backend: SocketAddr) {
@@ -163,7 +170,7 @@ fn helper(subject: &Subject<'_>, role: RowRole, protocol: Protocol, backends: &B
     let row = BalancerRow {
         name: keys::helper_name(subject.spec.id),
         protocol: protocol.to_string(),
-        vips: backends.iter().map(|(vip, backends)| (vip.to_string(), keys::list(backends))).collect(),
+        vips: backends.iter().map(|(vip, backends)| (vip.to_string().into(), keys::list(backends).into())).collect(),
         external_ids: role_key(role),
         options: [(keys::RESPONDER.into(), "none".into())].into_iter().collect(),
         ..BalancerRow::default()
@@ -176,6 +183,7 @@ pub(super) fn role_key(role: RowRole) -> TextMap {
 }
 
 pub(super) fn sealed(mut wanted: WantedRow) -> WantedRow {
-    wanted.row.external_ids.insert(keys::MARKER.into(), Marker::default().seal(&wanted.row, wanted.checks.iter()));
+    let marker = Marker::default().seal(&wanted.row, wanted.checks.iter());
+    wanted.row.external_ids.insert(keys::MARKER.into(), marker.into());
     wanted
 }

@@ -80,7 +80,7 @@ impl Parking {
             mappings.remove(&keys::host(backend.ip()));
         }
         for (address, port) in &self.stand_ins {
-            mappings.insert(keys::host(*address), format!("{port}:{}", keys::host(made_up(*address))));
+            mappings.insert(keys::host(*address), format!("{port}:{}", keys::host(made_up(*address))).into());
         }
     }
 

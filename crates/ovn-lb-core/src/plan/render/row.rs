@@ -77,7 +77,7 @@ impl Renderer<'_> {
         if let Some(project) = self.spec.project.as_ref().filter(|_| subject.is_in_full_form()) {
             wanted.row.external_ids.insert(keys::PROJECT.into(), project.as_str().into());
         }
-        wanted.row.external_ids.insert(keys::MARKER.into(), marker.seal(&wanted.row, wanted.checks.iter()));
+        wanted.row.external_ids.insert(keys::MARKER.into(), marker.seal(&wanted.row, wanted.checks.iter()).into());
         [wanted].into_iter().chain(for_ipv6).collect()
     }
 
@@ -100,11 +100,11 @@ impl Renderer<'_> {
                     list = self.list(vip, share.hashing.by, assessed, parking.parked_in(*id), &mut places);
                     wanted.checks.extend(parking.check(*id, vip));
                 }
-                wanted.row.vips.insert(vip.to_string(), list);
+                wanted.row.vips.insert(vip.to_string().into(), list.into());
             }
         }
         if !places.is_empty() {
-            wanted.row.external_ids.insert(keys::PLACES.into(), keys::json(&places));
+            wanted.row.external_ids.insert(keys::PLACES.into(), keys::json(&places).into());
         }
     }
 
@@ -121,7 +121,7 @@ impl Renderer<'_> {
         let rows = || subject.rows_of(assessed.pool.protocol).map(|stored| stored.row);
         let members = assessed.members.iter().filter(|placed| same_family(placed.member.address.ip(), vip.ip()));
         let candidates: Vec<_> = members.filter_map(|placed| self.candidate(placed)).collect();
-        let stored = rows().find_map(|row| row.vips.get(&key)).map(|list| keys::items(list).collect());
+        let stored = rows().find_map(|row| row.vips.get(key.as_str())).map(|list| keys::items(list).collect());
         let limit = subject.context.settings.limits.list_entries;
         let lineup = Lineup { candidates: &candidates, stored: stored.unwrap_or_default(), limit };
 
@@ -197,22 +197,25 @@ impl Renderer<'_> {
             (keys::ROUTERS, keys::list(routers.map(|router| &router.name))),
         ];
         let present = fixed.into_iter().filter(|(_, value)| !value.is_empty());
-        let mut ids: TextMap = present.map(|(key, value)| (key.into(), value)).collect();
+        let mut ids: TextMap = present.map(|(key, value)| (key.into(), value.into())).collect();
         for (id, listener) in spec.listeners.iter().filter(|(id, _)| share.listeners.contains(id)) {
-            ids.insert(Key::Listener(*id, listener.enabled).text(), keys::listener_value(listener));
+            ids.insert(Key::Listener(*id, listener.enabled).text().into(), keys::listener_value(listener).into());
         }
         for (id, assessed) in pools {
             let members = assessed.members.iter().map(|placed| (placed.id, &placed.member));
-            ids.insert(Key::Pool(*id, assessed.pool.enabled).text(), keys::members_value(members));
+            ids.insert(Key::Pool(*id, assessed.pool.enabled).text().into(), keys::members_value(members).into());
         }
         ids
     }
 }
 
 pub(super) fn mappings<'a>(places: impl Iterator<Item = &'a Place<'a>>) -> TextMap {
+    // Members share a few sources, and spelling an address is among the dearest steps of a plan.
+    let mut sources = BTreeMap::new();
     let entries = places.filter_map(|place| {
         let (port, source) = place.mapping.target(place.address)?;
-        Some((keys::host(place.address), format!("{port}:{}", keys::host(source))))
+        let source = sources.entry(source).or_insert_with(|| keys::host(source));
+        Some((keys::host(place.address), format!("{port}:{source}").into()))
     });
     entries.collect()
 }
@@ -234,6 +237,6 @@ fn check(pool: PoolId, monitor: &HealthMonitor, address: IpAddr, port: Option<u1
     CheckRow {
         vip: port.map(|port| SocketAddr::new(address, port).to_string()).unwrap_or_default(),
         options: keys::timing_options(monitor.timing.within_limits()),
-        external_ids: ids.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        external_ids: ids.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
     }
 }
