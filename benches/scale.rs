@@ -16,6 +16,10 @@ use ovsdb_proto::{Updates, fuzzing};
 
 use self::fixture::{Fixture, plan, reconcile};
 
+/// As in the agent. The system's would mostly measure how the fixtures have scattered its free lists.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn wake(cloud: &Fixture, changes: &Affected) -> usize {
     reconcile(cloud, changes.topics.iter().filter_map(|topic| cloud.watchers.get(topic)).flatten().copied().collect())
 }
