@@ -25,6 +25,8 @@ class Job:
     timeout: float = 1500
     cleanup: Sequence[str] = ()
     """Runs however the command ended."""
+    after_success: Sequence[str] = ()
+    """Runs last, and only if the command succeeded."""
 
 
 def _count(output: str, word: str) -> int:
@@ -102,5 +104,8 @@ class Runner:
                 time.sleep(0.1)
             if job.cleanup:
                 subprocess.call(job.cleanup, start_new_session=True, **options)
+            succeeded = process.returncode == 0 and not note
+            if succeeded and job.after_success:
+                subprocess.call(job.after_success, start_new_session=True, **options)
             log.seek(0)
-            return process.returncode == 0 and not note, log.read() + note
+            return succeeded, log.read() + note

@@ -190,8 +190,9 @@ def _lab_job(number: int, run: Run) -> Job:
     lab, wheel = f"{os.environ.get('LAB_NAME', 'test')}-{number}", str(built_wheel())
     name, env = f"{run.tests} on {', '.join(run.cloud)}", {"LAB_NAME": lab, **_environment(run.cloud)}
     if run.tests in (UPGRADE, ROLLBACK):  # It starts a lab of its own.
-        cleanup = ["env", f"LAB_NAME=upgrade-{lab}", LAB, "down"]
-        return Job(name, [sys.executable, str(ACCEPTANCE / run.tests), wheel], env, cleanup=cleanup)
+        its_lab = ["env", f"LAB_NAME=upgrade-{lab}", LAB]
+        command = [sys.executable, str(ACCEPTANCE / run.tests), wheel]
+        return Job(name, command, env, cleanup=[*its_lab, "down"], after_success=[*its_lab, "clean"])
     if run.tests == TEMPEST:
         inside = [str(ROOT / "lab" / "conformance" / "run"), "quick"]
     else:
@@ -202,7 +203,8 @@ def _lab_job(number: int, run: Run) -> Job:
             *(f"{ACCEPTANCE}/{test}" for test in shlex.split(run.tests)),
         ]
     script = '"$0" up "$1" && echo "logs: $("$0" dir)/log" && shift && "$0" run "$@"'
-    return Job(name, ["sh", "-c", script, LAB, wheel, *inside], env, cleanup=[LAB, "down"])
+    command = ["sh", "-c", script, LAB, wheel, *inside]
+    return Job(name, command, env, cleanup=[LAB, "down"], after_success=[LAB, "clean"])
 
 
 def _install_lab(cloud: Cloud) -> Job:
