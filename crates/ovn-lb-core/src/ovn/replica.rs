@@ -35,6 +35,10 @@ impl<T> Table<T> {
         self.0.iter().map(|(uuid, row)| (uuid, row.as_ref()))
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Uuid, &mut T)> {
+        self.0.iter_mut().map(|(uuid, row)| (uuid, row.as_mut()))
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values().map(Box::as_ref)
     }

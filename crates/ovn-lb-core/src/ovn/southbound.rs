@@ -101,6 +101,27 @@ impl ServiceMonitor {
         let backend = Backend { logical_port: self.logical_port?, address: self.address?, port: self.port, protocol };
         (!self.of_other_type).then_some(backend)
     }
+
+    /// For a row that has just come or changed.
+    fn note_times(&mut self, old: Option<&Self>, now: Duration) {
+        let is_unproven = old.is_none_or(|old| old.status == ProbeStatus::NotProbed && self.is_held);
+        if is_unproven && self.status == ProbeStatus::Down {
+            self.status = ProbeStatus::DownFromBirth(now);
+        }
+        if self.has_new_source && self.status == ProbeStatus::Down {
+            self.failed_with_new_source.get_or_insert(now);
+        }
+    }
+
+    /// Takes over what the row's columns do not show.
+    fn inherit(&mut self, old: &Self) {
+        let has_same_status = self.status == ProbeStatus::Down && self.is_held == old.is_held;
+        if has_same_status && matches!(old.status, ProbeStatus::DownFromBirth(_)) {
+            self.status = old.status;
+        }
+        self.has_new_source = old.has_new_source || (old.source.is_some() && old.source != self.source);
+        self.failed_with_new_source = old.failed_with_new_source;
+    }
 }
 
 /// A replica of the `Service_Monitor` table. The default one knows of no probe, so members stay as they were.
@@ -143,6 +164,17 @@ impl Southbound {
         Ok(changes)
     }
 
+    /// Makes a whole new copy know what it would know if it had been notified of its differences from the old one.
+    pub(crate) fn continue_from(&mut self, old: &Self, now: Duration) {
+        for (uuid, row) in self.rows.iter_mut() {
+            let before = old.rows.get(uuid);
+            if let Some(before) = before {
+                row.inherit(before);
+            }
+            row.note_times(before, now);
+        }
+    }
+
     fn apply(
         &mut self,
         updates: Updates<'_>,
@@ -161,12 +193,8 @@ impl Southbound {
                 }
             }
             if let Some(mut row) = new {
-                let is_unproven = old.is_none_or(|old| old.status == ProbeStatus::NotProbed && row.is_held);
-                if let (true, ProbeStatus::Down, Some(now)) = (is_unproven, row.status, now) {
-                    row.status = ProbeStatus::DownFromBirth(now);
-                }
-                if row.has_new_source && row.status == ProbeStatus::Down {
-                    row.failed_with_new_source = row.failed_with_new_source.or(now);
+                if let Some(now) = now {
+                    row.note_times(old.as_ref(), now);
                 }
                 self.rows.insert(uuid, row);
             }

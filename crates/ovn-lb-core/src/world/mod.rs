@@ -52,6 +52,7 @@ const ANSWERS_LAST: Duration = Duration::from_secs(600);
 pub struct World {
     pub(crate) northbound: Northbound,
     pub(crate) is_loaded: bool,
+    is_southbound_loaded: bool,
     pub(crate) knowledge: Knowledge,
     pub(crate) settings: Settings,
     pub(crate) suspicions: Suspicions,
@@ -69,6 +70,7 @@ impl World {
         Self {
             northbound: Northbound::default(),
             is_loaded: false,
+            is_southbound_loaded: false,
             knowledge: Knowledge::default(),
             settings,
             suspicions: Suspicions::default(),
@@ -97,9 +99,10 @@ impl World {
     }
 
     /// Takes a whole new copy of Northbound, and returns the old one.
-    pub fn replace_northbound(&mut self, northbound: Northbound, now: Duration) -> Northbound {
-        // A server that cannot say what has changed may have been restored from a file.
+    pub fn replace_northbound(&mut self, mut northbound: Northbound, now: Duration) -> Northbound {
         if self.is_loaded {
+            northbound.continue_from(&self.northbound, now);
+            // A server that cannot say what has changed may have been restored from a file.
             self.doubt(northbound.marked_differently_from(&self.northbound), now);
         }
         self.is_loaded = true;
@@ -125,7 +128,11 @@ impl World {
     }
 
     /// Takes a whole new copy of Southbound.
-    pub fn replace_southbound(&mut self, southbound: Southbound, now: Duration) {
+    pub fn replace_southbound(&mut self, mut southbound: Southbound, now: Duration) {
+        if self.is_southbound_loaded {
+            southbound.continue_from(&self.knowledge.southbound, now);
+        }
+        self.is_southbound_loaded = true;
         self.knowledge.southbound = southbound;
         self.knowledge.is_southbound_current = true;
         self.wake_all(now);

@@ -75,17 +75,23 @@ fn a_new_switch_gets_its_acls_with_the_attachment() {
 
 #[test]
 fn a_routers_new_port_opens_only_after_its_acls_have_had_time_to_arrive() {
-    let spec = owned(limited(&["10.0.0.0/8"]));
-    let mut controller = crate::controller::Controller::new(Stage::with(&spec).cloud, Some(spec));
-    controller.cloud.add_interface(id(ROUTER), &port(ISLAND, ROUTER), &[subnet(ISLAND).0]);
-    let mut after = |seconds| {
-        controller.settle();
-        controller.wait(seconds);
-        let nb = &controller.cloud.nb;
-        let is_open = nb.rows(POLICIES).any(|(_, row)| row.text("match").contains(&id(4031).to_string()));
-        (nb.rows("Port_Group").map(|(_, row)| row.uuids("ports").len()).max(), is_open)
-    };
-    assert_eq!([0, 1, 1].map(&mut after), [(Some(5), false), (Some(5), false), (Some(5), true)]);
+    for reconnects in [false, true] {
+        let spec = owned(limited(&["10.0.0.0/8"]));
+        let mut controller = crate::controller::Controller::new(Stage::with(&spec).cloud, Some(spec));
+        controller.cloud.add_interface(id(ROUTER), &port(ISLAND, ROUTER), &[subnet(ISLAND).0]);
+        let mut after = |seconds| {
+            controller.settle();
+            if reconnects {
+                controller.reconnect();
+            }
+            controller.wait(seconds);
+            let nb = &controller.cloud.nb;
+            let is_open = nb.rows(POLICIES).any(|(_, row)| row.text("match").contains(&id(4031).to_string()));
+            (nb.rows("Port_Group").map(|(_, row)| row.uuids("ports").len()).max(), is_open)
+        };
+        let wanted = [(Some(5), false), (Some(5), false), (Some(5), true)];
+        assert_eq!([0, 1, 1].map(&mut after), wanted, "reconnects: {reconnects}");
+    }
 }
 
 #[test]

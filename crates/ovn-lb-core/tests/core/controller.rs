@@ -37,6 +37,16 @@ impl Controller {
         this
     }
 
+    /// Gets whole new copies, and hears nothing of the changes since the last [`feed`](Self::feed).
+    pub fn reconnect(&mut self) {
+        let Self { cloud, world, now, .. } = self;
+        cloud.run_northd();
+        cloud.nb.take_updates();
+        cloud.sb.take_updates();
+        world.replace_northbound(Northbound::load(Updates::from_json(&cloud.nb.snapshot())).unwrap(), *now);
+        world.replace_southbound(Southbound::load(Updates::from_json(&cloud.sb.snapshot())).unwrap(), *now);
+    }
+
     /// Lets northd follow, and tells the world of all that has changed.
     pub fn feed(&mut self) {
         self.cloud.run_northd();

@@ -2,7 +2,7 @@
 //!
 //! A line that begins with `>` is a command, one with `#` a comment, and all others are what the commands print.
 //! `UPDATE_SCENARIOS=1` writes that part afresh. The cloud is that of `stage.rs`, and members are named by their host
-//! number on `BACK`.
+//! number on `BACK`. After `unheard` come events, parted by `;`, that the controller sees only in a whole new copy.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -126,6 +126,14 @@ fn play(controller: &mut Controller, command: &str) -> String {
         ["edit", column, key, value] => {
             let (row, _) = cloud.nb.rows(TABLE).next().unwrap();
             cloud.nb.set_key(TABLE, row, column, key, Some(value));
+        }
+        ["no-floating-ip"] => cloud.remove_floating_ip(floating(10, FRONT, 10).id),
+        ["reconnect"] => controller.reconnect(),
+        ["unheard", ..] => {
+            let events = command.trim().trim_start_matches("unheard").split(';');
+            let printed = events.map(|event| play(controller, event)).collect();
+            controller.reconnect();
+            return printed;
         }
         ["wait", seconds] => controller.wait(number(seconds)),
         ["rows"] => return rows(controller),

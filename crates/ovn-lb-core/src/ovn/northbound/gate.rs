@@ -137,7 +137,7 @@ impl Northbound {
 
     /// Until when some of the load balancer's ACLs may still be on their way.
     pub(crate) fn acls_arrive_at(&self, id: LoadBalancerId) -> Duration {
-        self.acls_arrive_at.get(&id).copied().unwrap_or_default()
+        self.recent.acls_arrive_at.get(&id).copied().unwrap_or_default()
     }
 
     pub(crate) fn gates_of(&self, id: LoadBalancerId) -> impl Iterator<Item = StoredGate<'_>> {

@@ -6,18 +6,18 @@ mod housekeeping;
 pub(crate) mod port;
 pub(crate) mod probes;
 pub(crate) mod query;
+mod recent;
 pub(crate) mod rows;
 mod update;
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ovsdb_proto::{Condition, Datum, Monitor};
 
 use self::gate::GateRow;
 use self::port::PortRow;
 pub use self::query::Fingerprint;
+use self::recent::Recent;
 use self::rows::{
     AclRow, BalancerRow, CarrierRow, CheckRow, DhcpRow, GlobalRow, GroupRow, NatRow, RouterPortRow, VersionRow,
 };
@@ -25,16 +25,6 @@ use super::format::keys;
 use super::prober_rows::ProberRows;
 use super::replica::{Index, References, Table};
 use crate::spec::{LoadBalancerId, NetworkId, PoolId, PortId, SubnetId};
-
-/// Neutron removes and re-adds a floating IP's NAT row on any update, so its absence counts only after this long.
-pub(crate) const FLOATING_IP_GRACE: Duration = Duration::from_secs(5);
-
-/// A floating IP without a NAT row, which may still come back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Lingering {
-    pub until: Duration,
-    pub network: Option<NetworkId>,
-}
 
 /// A replica of the tables that load balancers depend on.
 ///
@@ -55,12 +45,7 @@ pub struct Northbound {
     columns: ReferenceColumns,
     by: Indexes,
     prober: ProberRows,
-    /// Floating IPs whose NAT row went lately, by port, fixed address and floating address.
-    departed: BTreeMap<(PortId, IpAddr, IpAddr), Lingering>,
-    /// When the chassis will have the ACLs of each load balancer whose port groups have lately gained a port.
-    acls_arrive_at: BTreeMap<LoadBalancerId, Duration>,
-    /// When each server's port went down or ended a migration, if that was lately.
-    interrupted: BTreeMap<PortId, Duration>,
+    recent: Recent,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -24,7 +24,7 @@ pub(crate) struct Monitoring<'a> {
 impl Northbound {
     /// When the port went down or ended a migration, if that was lately.
     pub(crate) fn interrupted_at(&self, port: PortId) -> Option<Duration> {
-        self.interrupted.get(&port).copied()
+        self.recent.interrupted.get(&port).copied()
     }
 
     /// The subnets that have a probe port.

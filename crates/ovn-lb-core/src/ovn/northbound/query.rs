@@ -7,9 +7,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ipnet::IpNet;
 use uuid::Uuid;
 
+use super::Northbound;
 use super::port::{PortRow, PortType};
+use super::recent::Lingering;
 use super::rows::{BalancerRow, CarrierRow, CheckRow, NatRow, RouterPortRow};
-use super::{Lingering, Northbound};
 use crate::ovn::format::keys;
 use crate::ovn::format::layout::RowRole;
 use crate::ovn::labels::PortLabels;
@@ -329,6 +330,10 @@ impl Northbound {
     }
 
     pub(crate) fn lingering(&self, port: PortId, fixed: IpAddr, floating: IpAddr) -> Option<Lingering> {
-        self.departed.get(&(port, fixed, floating)).copied().filter(|_| !self.by.nat_external_ip.contains(floating))
+        self.recent
+            .departed
+            .get(&(port, fixed, floating))
+            .copied()
+            .filter(|_| !self.by.nat_external_ip.contains(floating))
     }
 }

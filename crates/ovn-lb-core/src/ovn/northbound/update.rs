@@ -6,12 +6,11 @@ use std::time::Duration;
 use ovsdb_proto::{RowUpdate, Updates};
 use uuid::Uuid;
 
-use super::gate::ACL_DELIVERY;
 use super::gate::GateRow;
 use super::port::{PortRow, PortType};
-use super::probes::LONGEST_INTERRUPTION;
+use super::recent::{Presence, Recent};
 use super::rows::{BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, RouterPortRow};
-use super::{FLOATING_IP_GRACE, Indexes, Lingering, Northbound, rows};
+use super::{Indexes, Northbound, rows};
 use crate::ovn::format::keys;
 use crate::ovn::format::keys::Key;
 use crate::ovn::format::layout::made_up;
@@ -61,16 +60,14 @@ impl Northbound {
     pub fn load(snapshot: Updates<'_>) -> Result<Self, ReplicaError> {
         let (mut model, mut touches) = (Self::default(), Touches(None));
         each_row(snapshot, |table, uuid, update| model.apply(table, uuid, update, Duration::ZERO, &mut touches))?;
-        model.acls_arrive_at.clear();
+        model.recent = Recent::default();
         Ok(model)
     }
 
     /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
     pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Affected, ReplicaError> {
         let mut touches = Touches(Some(BTreeSet::new()));
-        self.departed.retain(|_, lingering| now < lingering.until);
-        self.acls_arrive_at.retain(|_, at| now < *at);
-        self.interrupted.retain(|_, since| now < *since + LONGEST_INTERRUPTION);
+        self.recent.expire(now);
         each_row(updates, |table, uuid, update| self.apply(table, uuid, update, now, &mut touches))?;
         Ok(self.resolve(touches.0.unwrap_or_default()))
     }
@@ -83,7 +80,7 @@ impl Northbound {
         now: Duration,
         touches: &mut Touches,
     ) -> Result<(), ReplicaError> {
-        let Self { tables, columns, by, departed, prober, acls_arrive_at, interrupted } = self;
+        let Self { tables, columns, by, prober, recent } = self;
         match table {
             rows::GLOBAL => {
                 update_row(&mut tables.global, uuid, update)?;
@@ -146,15 +143,12 @@ impl Northbound {
                 }
             }
             rows::SWITCH_PORT => {
-                let state = |port: &PortRow| (port.is_up == Some(true), port.is_migrating());
-                let (was_up, was_migrating) = tables.ports.get(&uuid).map(state).unwrap_or_default();
+                let before = tables.ports.get(&uuid).map(Presence::of);
                 update_indexed_row(&mut tables.ports, uuid, update, |row, present| {
                     by.port(uuid, row, present, touches)
                 })?;
-                if let Some(port) = tables.ports.get(&uuid).filter(|port| port.is_a_servers())
-                    && ((was_up && port.is_up == Some(false)) || (was_migrating && !port.is_migrating()))
-                {
-                    interrupted.extend(port.id.map(|id| (id, now)));
+                if let Some((before, port)) = before.zip(tables.ports.get(&uuid)) {
+                    recent.port_changed(&before, port, now);
                 }
                 for switch in columns.switch_ports.parents.get(uuid).collect::<Vec<_>>() {
                     self.index_localnet(switch, uuid, touches);
@@ -165,13 +159,8 @@ impl Northbound {
             })?,
             rows::NAT => update_indexed_row(&mut tables.nats, uuid, update, |row, present| {
                 by.nat(uuid, row, present, touches);
-                if let (false, Some(port), Some(fixed), Some(floating)) =
-                    (present, row.port(), row.logical_ip, row.external_ip)
-                {
-                    departed.insert(
-                        (port, fixed, floating),
-                        Lingering { until: now + FLOATING_IP_GRACE, network: row.network() },
-                    );
+                if !present {
+                    recent.nat_went(row, now);
                 }
             })?,
             rows::DHCP => {
@@ -185,7 +174,7 @@ impl Northbound {
                 if let Some(id) = tables.groups.get(&uuid).and_then(GroupRow::balancer)
                     && changed.into_iter().any(|port| columns.group_ports.has(uuid, port))
                 {
-                    acls_arrive_at.insert(id, now + ACL_DELIVERY);
+                    recent.group_grew(id, now);
                 }
                 columns.group_acls.follow(uuid, "acls", update);
                 touches.add(Touch::Group(uuid));
