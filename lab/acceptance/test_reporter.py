@@ -237,6 +237,27 @@ def test_it_never_works_from_an_old_snapshot(objects):
     ]
 
 
+@pytest.mark.parametrize("kind", ["members", "healthmonitors", "pools", "listeners", "loadbalancers"])
+def test_two_reports_of_one_deletion_at_once_release_its_quota_once(objects, kind):
+    """The leader finishes a request whose agent has gone, while that agent's report may still wait for a row."""
+    message = {kind: [{"id": objects[kind][0], "provisioning_status": "DELETED"}]}
+    columns = [f"in_use_{table}" for table in ("load_balancer", "listener", "pool", "member", "health_monitor")]
+    sql(f"update quotas set {', '.join(f'{column} = 40' for column in columns)}")
+    start = dump()
+    assert send(REPORTER, message) == OK
+    once = dump()["quotas"]
+    assert once != start["quotas"]
+    restore(start)
+    waiting = "select id from information_schema.processlist where info like 'SELECT %FOR UPDATE'"
+    with ThreadPoolExecutor(2) as threads, database() as holder:
+        holder.begin()
+        holder.cursor().execute("select * from quotas for update")
+        replies = [threads.submit(send, REPORTER, message) for _ in range(2)]
+        until(lambda: len(sql(waiting)) == 2, what="both messages to wait")
+    assert [reply.result() for reply in replies] == [OK] * 2
+    assert dump()["quotas"] == once
+
+
 def test_messages_that_wait_for_a_row_hold_up_no_other(objects):
     locked, free = ({"members": [{"id": each, "operating_status": "ERROR"}]} for each in objects["members"][:2])
     waiting = "select id from information_schema.processlist where info like 'UPDATE member%'"

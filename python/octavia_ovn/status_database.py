@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any, Optional
+from typing import Any
 
 from octavia.api.drivers.driver_agent import driver_updater
 from octavia.db import api
@@ -26,8 +26,7 @@ def updater() -> Iterator[Callable[[Any], Any]]:
         octavia = driver_updater.DriverUpdater()
         octavia.db_session.bind = connection
         event.listen(octavia.db_session, "do_orm_execute", _load_relations_when_used)
-        for repository in (octavia.member_repo, octavia.health_mon_repo, octavia.pool_repo, octavia.listener_repo):
-            repository.get = functools.partial(_get_for_quota, repository.model_class)
+        octavia._decrement_quota = functools.partial(_with_locked_row, octavia._decrement_quota)
         octavia._process_status_update = functools.partial(
             _in_one_transaction, connection, octavia._process_status_update
         )
@@ -61,9 +60,12 @@ def _load_relations_when_used(query: orm.ORMExecuteState) -> None:
         query.statement = query.statement.options(orm.lazyload("*"))
 
 
-def _get_for_quota(model: Any, session: orm.Session, **filters: Any) -> Optional[SimpleNamespace]:
-    """The updater reads two fields of a deleted child, for which Octavia's `get` loads the whole load balancer."""
-    row = session.query(model).filter_by(**filters).first()
-    if row is None:
-        return None
-    return SimpleNamespace(project_id=row.project_id, provisioning_status=row.provisioning_status)
+def _with_locked_row(release_quota: Callable[..., None], repository: Any, kind: str, object_id: Any) -> None:
+    """Without the lock, two reports of one deletion would both find the object alive, and both release its quota."""
+    model = repository.model_class
+
+    # Octavia's `get` would also load the whole load balancer.
+    def get(session: orm.Session, **filters: Any) -> Any:
+        return session.query(model).filter_by(**filters).populate_existing().with_for_update().first()
+
+    release_quota(SimpleNamespace(model_class=model, get=get), kind, object_id)
