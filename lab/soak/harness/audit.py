@@ -85,9 +85,16 @@ def _purpose(row: Json) -> str:
     return f"{row['protocol']} {keys.get('octavia:role', row['selection_fields'])} {keys.get('octavia:addresses', '')}"
 
 
+def _live(cloud: Cloud) -> set[str]:
+    return {lb["id"] for lb in cloud.octavia("GET", "loadbalancers?fields=id")}
+
+
 def leaks(cloud: Cloud) -> list[str]:
-    live = {lb["id"] for lb in cloud.octavia("GET", "loadbalancers?fields=id")}
-    findings = []
+    return leaked_rows(cloud) + _leaked_ports(cloud)
+
+
+def leaked_rows(cloud: Cloud) -> list[str]:
+    live, findings = _live(cloud), []
     counts = Counter((row["name"], _purpose(row)) for row in rows("Load_Balancer"))
     for (name, purpose), count in counts.items():
         findings += [f"row {name}, {purpose}"] * (count - any(owner in live for owner in UUID.findall(name)))
@@ -97,7 +104,11 @@ def leaks(cloud: Cloud) -> list[str]:
     for table in ("ACL", "Port_Group", "Logical_Router_Policy", "QoS"):
         owners = (row["external_ids"].get("octavia:loadbalancer") for row in rows(table))
         findings += [f"{table} of {owner}" for owner in owners if owner and owner not in live]
-    seen = set()
+    return findings
+
+
+def _leaked_ports(cloud: Cloud) -> list[str]:
+    live, findings, seen = _live(cloud), [], set()
     for port in sorted(cloud.neutron("GET", "ports"), key=lambda port: port["id"]):
         if port["description"] == HOSTILE:  # It only has our labels.
             continue

@@ -191,7 +191,7 @@ def _soak(arguments: argparse.Namespace) -> tuple[dict[str, list[str]], list[str
     findings["wrong flows"] = deploys.breaches
     findings["early ends"] = broke_off
     hostile.delete_labelled_ports()
-    _empty(cloud, findings, arguments.patience)
+    _empty(cloud, findings, arguments.patience, has_restored="restore" in arguments.targets)
 
     outcomes = sum((client.outcomes for client in clients), Counter())
     return findings, [
@@ -202,13 +202,15 @@ def _soak(arguments: argparse.Namespace) -> tuple[dict[str, list[str]], list[str
     ]
 
 
-def _empty(cloud: Cloud, findings: dict[str, list[str]], patience: float) -> None:
+def _empty(cloud: Cloud, findings: dict[str, list[str]], patience: float, has_restored: bool) -> None:
     """Only an empty cloud shows whether the probes' ports go with their last user."""
-    late = {
-        "stuck objects": audit.delete_all(cloud, patience),
-        "leaked ports or rows": audit.patiently(partial(audit.leaks, cloud), SECONDS_FOR_LAST_PORTS),
-        "wrong quotas": quotas.wrong(),
-    }
+    stuck = audit.delete_all(cloud, patience)
+    # Rows are counted first, so that Neutron's utility can hide none.
+    leaks = audit.patiently(partial(audit.leaked_rows, cloud), SECONDS_FOR_LAST_PORTS)
+    if has_restored:
+        faults.finish_restores()
+    leaks += [it for it in audit.patiently(partial(audit.leaks, cloud), SECONDS_FOR_LAST_PORTS) if it not in leaks]
+    late = {"stuck objects": stuck, "leaked ports or rows": leaks, "wrong quotas": quotas.wrong()}
     for what, lines in late.items():
         findings[what] += [line for line in lines if line not in findings[what]]
 

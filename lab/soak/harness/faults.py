@@ -84,6 +84,12 @@ def _restore(seconds: float) -> None:
     sh("lab", "start", "nb")
 
 
+def finish_restores() -> None:
+    """Neutron puts back the rows of its own ports, as it must after any restore."""
+    options = ["--config-file=/etc/neutron/neutron.conf", "--ovn-neutron_sync_mode=repair"]
+    sh("neutron-ovn-db-sync-util", *options, "--sync_plugin=neutron_nb_sync")
+
+
 def _cut(link: Link, seconds: float) -> None:
     link.cut()
     time.sleep(10 + seconds)
