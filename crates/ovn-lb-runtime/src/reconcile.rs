@@ -144,7 +144,8 @@ impl Cloud {
         Ok(Done { view, report })
     }
 
-    fn defer(&self, transactions: Vec<Deferred>) {
+    /// Sends them in the background, each at its time.
+    pub fn defer(&self, transactions: Vec<Deferred>) {
         if transactions.is_empty() {
             return;
         }

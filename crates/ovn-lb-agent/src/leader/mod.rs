@@ -6,6 +6,7 @@ mod count_traffic;
 mod delete_unused_ports;
 mod election;
 pub(crate) mod finish_stuck_requests;
+mod flush_for_others;
 mod give_back_floating_ips;
 mod listen_to_probers;
 pub(crate) mod maintenance;
@@ -26,6 +27,7 @@ use self::count_fleet::CountFleet;
 use self::count_traffic::{CountTraffic, ReviewMeters};
 use self::delete_unused_ports::DeleteUnusedPorts;
 use self::finish_stuck_requests::FinishStuckRequests;
+use self::flush_for_others::FlushForOthers;
 use self::give_back_floating_ips::GiveBackFloatingIps;
 use self::listen_to_probers::ListenToProbers;
 use self::notice_octavia_restore::NoticeOctaviaRestore;
@@ -93,6 +95,7 @@ async fn tasks_of_one_term(agent: &Agent, duties: &Duties<'_>) {
         maintenance::run(agent, duties.maintenance_interval),
         fresh(agent, DeleteUnusedPorts::new()),
         fresh(agent, GiveBackFloatingIps::default()),
+        fresh(agent, FlushForOthers),
         fresh(agent, TendPorts::default()),
         count,
         meters,

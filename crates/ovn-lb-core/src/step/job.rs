@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::report::{Report, ReportKind};
 use crate::decide::{Cause, Intent, Leftovers};
 use crate::octavia::Locks;
-use crate::plan::diff::reflush::Reflush;
+use crate::ovn::northbound::leavers::Leavers;
 use crate::plan::{Finding, Plan, Wanted};
 use crate::spec::LoadBalancerId;
 use crate::world::{Answers, Reading, Shown, Work};
@@ -41,7 +41,7 @@ pub(super) struct Attempt {
     pub intent: Option<Intent>,
     pub wanted: Option<Wanted>,
     pub findings: Vec<Finding>,
-    pub reflush: Reflush,
+    pub leavers: Leavers,
     pub must_be_verified: bool,
     /// Once it is committed, the rows no longer count as edited by someone else.
     pub leaves_rows_quiet: bool,
@@ -55,7 +55,7 @@ impl Attempt {
             intent,
             wanted,
             findings: plan.findings().to_vec(),
-            reflush: plan.reflush.clone(),
+            leavers: plan.leavers.clone(),
             must_be_verified: plan.is_verified_later,
             leaves_rows_quiet: is_whole && plan.must_be_sent(),
         }

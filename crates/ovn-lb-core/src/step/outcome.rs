@@ -72,7 +72,10 @@ impl World {
         if attempt.leaves_rows_quiet {
             self.forget_edit(id);
         }
-        let Attempt { intent, wanted, findings, planned_at, reflush, .. } = attempt;
+        let Attempt { intent, wanted, findings, planned_at, leavers, .. } = attempt;
+        if !leavers.is_empty() {
+            self.overheard.forget_own(id, &leavers, planned_at);
+        }
         if intent.as_ref().is_some_and(|intent| !intent.mandate.is_provisional)
             && self.suspicions.settle_doubt(id, planned_at)
         {
@@ -101,7 +104,7 @@ impl World {
         let view = View::new(intent.and_then(|intent| intent.spec).zip(wanted), findings, shown);
         Some(Outcome {
             southbound,
-            deferred: reflush.transactions(id),
+            deferred: Deferred::all_for(id, &leavers),
             queries,
             chores,
             chores_come_first,
@@ -110,6 +113,12 @@ impl World {
             health_changes: health_changes(&view),
             view,
         })
+    }
+
+    /// For a leader: the [`deferred`](Outcome::deferred) transactions of each commit that another process has made in
+    /// the last minute, to be timed from now. It does no harm if that process sends them too.
+    pub fn take_deferred_of_others(&mut self, now: Duration) -> Vec<Vec<Deferred>> {
+        self.overheard.take(now).map(|(id, leavers)| Deferred::all_for(id, &leavers)).collect()
     }
 }
 

@@ -7,6 +7,7 @@ mod context;
 pub(crate) mod departures;
 mod knowledge;
 pub(crate) mod liveness;
+mod overheard;
 pub(crate) mod questions;
 pub(crate) mod shown;
 mod suspicions;
@@ -23,6 +24,7 @@ pub use self::context::Context;
 pub use self::departures::Departures;
 pub use self::knowledge::{Knowledge, Subnet};
 pub use self::liveness::Liveness;
+use self::overheard::Overheard;
 pub use self::questions::{Answer, Answers, Baseline, PortAnswers, Question, Questions, Reading, Reply, Source};
 use self::shown::Beliefs;
 pub use self::shown::Shown;
@@ -57,6 +59,7 @@ pub struct World {
     pub(crate) settings: Settings,
     pub(crate) suspicions: Suspicions,
     pub(crate) beliefs: Beliefs,
+    pub(crate) overheard: Overheard,
     /// `None` unless this process leads.
     pub(crate) term: Option<Term>,
     wakeups: Vec<Wakeup>,
@@ -75,6 +78,7 @@ impl World {
             settings,
             suspicions: Suspicions::default(),
             beliefs: Beliefs::default(),
+            overheard: Overheard::default(),
             term: None,
             wakeups: Vec::new(),
             swept_at: Duration::ZERO,
@@ -113,7 +117,9 @@ impl World {
 
     /// Applies a monitor's notification. Returns for how many load balancers it is a restore from a backup.
     pub fn update_northbound(&mut self, updates: Updates<'_>, now: Duration) -> Result<usize, ReplicaError> {
-        let affected = self.northbound.update(updates, now)?;
+        let mut leavers = Vec::new();
+        let affected = self.northbound.update_noting_leavers(updates, now, &mut leavers)?;
+        self.overheard.note(leavers, now);
         self.sweep_answers(now);
         for &id in affected.edited.iter().filter(|id| !self.northbound.has_provider_rows(**id)) {
             self.suspicions.note_vanished(id, now);

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use ovn_lb_core::OperatingStatus::{Degraded, Error, Online};
 use ovn_lb_testkit::{Columns, id};
+use ovsdb_proto::Updates;
 
+use crate::controller::Controller;
 use crate::stage::*;
 
 const FRONT_DOOR: &str = "10.0.1.10:80";
@@ -203,5 +205,49 @@ fn a_udp_backend_that_leaves_is_flushed_again_through_southbound() {
             let text = serde_json::to_string(&transaction.operations(&Default::default())).unwrap();
             assert_eq!(text.contains(r#"["10.0.1.10:080","10.0.2.11:8080"]"#), number % 2 == 0, "{text}");
         }
+    }
+}
+
+/// Two processes follow one Northbound, and one of them takes the first member out.
+fn after_a_member_has_left(spec: LoadBalancer) -> (Controller, World) {
+    let mut writer = Controller::new(Stage::with(&spec).cloud, Some(spec));
+    let mut listener = World::new(Settings::default());
+    listener.replace_northbound(writer.world.northbound().clone(), writer.now);
+    let arguments = serde_json::json!({"member": {"member_id": FIRST, "pool_id": POOL, "address": "10.0.2.11",
+        "protocol_port": 8080, "subnet_id": subnet(BACK)}});
+    let call = Call::parse("member_delete", &arguments.to_string(), Settings::default()).unwrap();
+    let mut job = Job::new(LB, Cause::Request(&call));
+    let plan = writer.plan(&mut job).unwrap();
+    writer.cloud.nb.transact(&plan.operations()).unwrap();
+    for json in writer.cloud.nb.take_updates() {
+        for world in [&mut writer.world, &mut listener] {
+            world.update_northbound(Updates::from_json(&json), writer.now).unwrap();
+        }
+    }
+    assert!(writer.world.committed(&mut job, writer.now).is_some());
+    (writer, listener)
+}
+
+#[test]
+fn another_process_can_flush_for_one_that_has_ended() {
+    let (mut writer, mut listener) = after_a_member_has_left(over_udp(web()));
+    assert!(writer.world.take_deferred_of_others(writer.now).is_empty());
+
+    let later = writer.now + Duration::from_secs(59);
+    let [deferred] = &listener.take_deferred_of_others(later)[..] else { panic!("not one change") };
+    let puts_in = |transaction: &Deferred| {
+        let text = serde_json::to_string(&transaction.operations(listener.northbound())).unwrap();
+        text.contains(r#"["10.0.1.10:080","10.0.2.11:8080"]"#)
+    };
+    let steps = Vec::from_iter(deferred.iter().map(|it| (it.after.as_secs(), puts_in(it))));
+    assert_eq!(steps, [(2, true), (5, false), (20, true), (25, false)]);
+    assert!(listener.take_deferred_of_others(later).is_empty());
+}
+
+#[test]
+fn no_other_process_flushes_for_tcp_or_after_a_minute() {
+    for (spec, seconds) in [(web(), 0), (over_udp(web()), 60)] {
+        let (writer, mut listener) = after_a_member_has_left(spec);
+        assert!(listener.take_deferred_of_others(writer.now + Duration::from_secs(seconds)).is_empty());
     }
 }

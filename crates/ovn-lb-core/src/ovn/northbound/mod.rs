@@ -3,6 +3,7 @@
 mod carriers;
 pub(crate) mod gate;
 mod housekeeping;
+pub(crate) mod leavers;
 pub(crate) mod port;
 pub(crate) mod probes;
 pub(crate) mod query;

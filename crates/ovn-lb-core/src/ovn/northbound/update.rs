@@ -7,6 +7,7 @@ use ovsdb_proto::{RowUpdate, Updates};
 use uuid::Uuid;
 
 use super::gate::GateRow;
+use super::leavers::Leavers;
 use super::port::{PortRow, PortType};
 use super::recent::{Presence, Recent};
 use super::rows::{BalancerRow, CarrierRow, DhcpRow, GroupRow, NatRow, RouterPortRow};
@@ -66,10 +67,30 @@ impl Northbound {
 
     /// Applies a monitor's notification, received at `now` on the clock of [`Context::now`](crate::Context::now).
     pub fn update(&mut self, updates: Updates<'_>, now: Duration) -> Result<Affected, ReplicaError> {
+        self.update_noting_leavers(updates, now, &mut Vec::new())
+    }
+
+    pub(crate) fn update_noting_leavers(
+        &mut self,
+        updates: Updates<'_>,
+        now: Duration,
+        leavers: &mut Vec<(LoadBalancerId, Leavers)>,
+    ) -> Result<Affected, ReplicaError> {
         let mut touches = Touches(Some(BTreeSet::new()));
         self.recent.expire(now);
-        each_row(updates, |table, uuid, update| self.apply(table, uuid, update, now, &mut touches))?;
+        each_row(updates, |table, uuid, update| {
+            let before = self.tables.balancers.get(&uuid).filter(|row| Leavers::matter_in(row)).cloned();
+            self.apply(table, uuid, update, now, &mut touches)?;
+            leavers.extend(before.and_then(|before| self.leavers_since(&before, uuid)));
+            Ok(())
+        })?;
         Ok(self.resolve(touches.0.unwrap_or_default()))
+    }
+
+    fn leavers_since(&self, before: &BalancerRow, uuid: Uuid) -> Option<(LoadBalancerId, Leavers)> {
+        let (row, mut leavers) = (self.tables.balancers.get(&uuid)?, Leavers::default());
+        leavers.note(before, row);
+        row.id().filter(|_| !leavers.is_empty()).map(|id| (id, leavers))
     }
 
     fn apply(

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use self::finding::Finding;
 use self::guards::ReadRow;
-use self::reflush::Reflush;
+use crate::ovn::northbound::leavers::Leavers;
 use crate::ovn::northbound::rows::{BALANCER, BalancerRow, ROUTER, SWITCH};
 use crate::spec::LoadBalancerId;
 
@@ -41,7 +41,7 @@ pub struct Plan {
     operations: Vec<Operation>,
     rewrites: Vec<Rewrite>,
     moves: Vec<Move>,
-    pub(crate) reflush: Reflush,
+    pub(crate) leavers: Leavers,
 }
 
 /// A row's new columns. They are most of a usual plan, and so are spelt out only for a transaction.

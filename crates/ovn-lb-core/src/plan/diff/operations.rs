@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::Plan;
 use super::guards::ReadRow;
-use super::reflush::Reflush;
+use crate::ovn::northbound::leavers::Leavers;
 use crate::ovn::northbound::query::StoredRow;
 use crate::ovn::northbound::rows::{BalancerRow, CheckRow};
 use crate::ovn::replica::TextMap;
@@ -69,7 +69,7 @@ impl Plan {
             operations: Vec::new(),
             rewrites: Vec::new(),
             moves: Vec::new(),
-            reflush: Reflush::default(),
+            leavers: Leavers::default(),
         }
     }
 

@@ -11,8 +11,8 @@ use ovsdb_proto::{Condition, Datum, Mutation, Mutator, Operation};
 
 use crate::ovn::Northbound;
 use crate::ovn::format::keys;
-use crate::ovn::northbound::rows::{BALANCER, BalancerRow};
-use crate::ovn::replica::Text;
+use crate::ovn::northbound::leavers::Leavers;
+use crate::ovn::northbound::rows::BALANCER;
 use crate::spec::{LoadBalancerId, Protocol};
 
 /// The seconds after the commit at which it is put there and taken out. The second time is for a slow `ovn-northd`.
@@ -25,16 +25,22 @@ pub struct Deferred {
     /// How long after the commit.
     pub after: Duration,
     id: LoadBalancerId,
-    left: Reflush,
+    left: Leavers,
     /// Otherwise it only takes out what an earlier one has put in.
     puts_in: bool,
 }
 
 impl Deferred {
+    pub(crate) fn all_for(id: LoadBalancerId, left: &Leavers) -> Vec<Self> {
+        let after = |seconds, puts_in| Self { after: Duration::from_secs(seconds), id, left: left.clone(), puts_in };
+        let times = TIMES.into_iter().filter(|_| !left.is_empty());
+        times.flat_map(|(from, until)| [after(from, true), after(until, false)]).collect()
+    }
+
     /// The transaction, at the time when it is due. A backend that has come back meanwhile keeps its new flows.
     pub fn operations(&self, northbound: &Northbound) -> Vec<Operation> {
         let (mut fronts, mut entries, rows) = (Vec::new(), Vec::new(), northbound.rows_of(self.id));
-        for (vip, left) in &self.left.0 {
+        for (vip, left) in self.left.iter() {
             let Some(respelt) = keys::respelt(vip) else { continue };
             let udp_rows = rows.iter().filter(|stored| stored.protocol() == Protocol::Udp);
             let listed: BTreeSet<_> =
@@ -53,32 +59,5 @@ impl Deferred {
             Condition::equal("protocol", Protocol::Udp.to_string()),
         ];
         vec![Operation::Mutate { table: BALANCER.into(), conditions, mutations }]
-    }
-}
-
-/// Each VIP, with the backends that leave it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Reflush(Vec<(Text, BTreeSet<String>)>);
-
-impl Reflush {
-    pub fn note(&mut self, old: &BalancerRow, new: &BalancerRow) {
-        if [old, new].iter().any(|row| row.options.get(keys::FLUSH).is_none_or(|value| value != "true")) {
-            return;
-        }
-        for (vip, list) in &old.vips {
-            let staying: BTreeSet<_> = new.vips.get(vip).into_iter().flat_map(|list| keys::items(list)).collect();
-            let leaving: BTreeSet<_> =
-                keys::items(list).filter(|backend| !staying.contains(backend)).map(String::from).collect();
-            if !leaving.is_empty() {
-                self.0.push((vip.clone(), leaving));
-            }
-        }
-    }
-
-    pub fn transactions(&self, id: LoadBalancerId) -> Vec<Deferred> {
-        let after =
-            |seconds, puts_in| Deferred { after: Duration::from_secs(seconds), id, left: self.clone(), puts_in };
-        let times = TIMES.into_iter().filter(|_| !self.0.is_empty());
-        times.flat_map(|(from, until)| [after(from, true), after(until, false)]).collect()
     }
 }

@@ -293,8 +293,8 @@ impl<'a> Edit<'a> {
             plan.needs_census = true;
             return plan.insert(BALANCER, operations::balancer_columns(&self.row, checks));
         };
-        if self.row.role().leads_clients() && self.row.id().is_some() {
-            plan.reflush.note(stored.row, &self.row);
+        if self.row.id().is_some() {
+            plan.leavers.note(stored.row, &self.row);
         }
         let keeps_checks = checks.len() == stored.checks.len() && checks.iter().all(|check| check.as_uuid().is_some());
         if !keeps_checks || self.row != *stored.row {
