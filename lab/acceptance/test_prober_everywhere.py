@@ -51,6 +51,8 @@ def test_a_physical_network_goes_to_the_prober_whose_chassis_has_it(cloud, east,
     on(east, "ovs-vsctl", "remove", "Open_vSwitch", ".", "external_ids", "ovn-bridge-mappings")
     try:
         with prober(east):
+            # An earlier test's prober counts as alive for 10 s after its end.
+            eventually(lambda: [each["chassis"] for each in status()["probers"]], [east], 30)
             lb, _ = monitored(cloud, subnet, tmp_path, "a")
             stays(lambda: (lb.operating(*lb.members), subport(cloud, subnet)), (["NO_MONITOR"], []), 8)
             with prober("lab"):
