@@ -182,9 +182,10 @@ def conversations(objects):
     }
 
 
-def without_time(reply):
-    """The text of a database error quotes the statement's parameters."""
-    return re.sub(r"datetime\.datetime\(.*?\)", "now", json.dumps(reply, sort_keys=True))
+def comparable(reply):
+    """The text of a database error quotes the statement, with its times and the reporter's lock on a deleted row."""
+    text = json.dumps(reply, sort_keys=True).replace(" FOR UPDATE", "")
+    return re.sub(r"datetime\.datetime\(.*?\)", "now", text)
 
 
 def test_both_ways_give_the_same_replies_and_tables(objects):
@@ -195,7 +196,7 @@ def test_both_ways_give_the_same_replies_and_tables(objects):
             restore(start)
             outcomes.append([(send(path, message), without_clock(dump())) for message in messages])
         for message, (expected, wanted), (reply, tables) in zip(messages, *outcomes):
-            assert without_time(reply) == without_time(expected), (name, message)
+            assert comparable(reply) == comparable(expected), (name, message)
             assert tables == wanted, (name, message)
             codes.add(reply and reply["status_code"])
         assert (tables == without_clock(start)) == (name in ("unknown ids", "bad shapes")), name
