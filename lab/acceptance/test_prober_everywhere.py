@@ -5,7 +5,7 @@ from agents import agent_configured_with, status
 from balancer import eventually, who_answers
 from cloud import on, rows
 from operations import Service, stays, tidy  # noqa: F401
-from probers import prober
+from probers import living_probers, prober
 from scenes import HTTP, PATIENT
 from servers import Website
 
@@ -52,7 +52,7 @@ def test_a_physical_network_goes_to_the_prober_whose_chassis_has_it(cloud, east,
     try:
         with prober(east):
             # An earlier test's prober counts as alive for 10 s after its end.
-            eventually(lambda: [each["chassis"] for each in status()["probers"]], [east], 30)
+            eventually(living_probers, [east], 30)
             lb, _ = monitored(cloud, subnet, tmp_path, "a")
             stays(lambda: (lb.operating(*lb.members), subport(cloud, subnet)), (["NO_MONITOR"], []), 8)
             with prober("lab"):
